@@ -1,0 +1,12 @@
+from django.apps import AppConfig
+from django.db.models.signals import post_migrate
+
+
+class EventsConfig(AppConfig):
+    name = "events_app"
+    verbose_name = "The log"
+
+    def ready(self) -> None:
+        from events_app.store.triggers import install_triggers
+
+        post_migrate.connect(install_triggers, sender=self)

@@ -1,0 +1,54 @@
+"""Making text from tools and models safe to store: visibly, and without secrets."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+Secrets = Mapping[str, str]
+
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+_find_secrets: Callable[[], Secrets] = dict
+
+
+def use_secrets(source: Callable[[], Secrets]) -> None:
+    """Name where the secrets to mask come from: a function that gives each one's value by its name."""
+    global _find_secrets
+    _find_secrets = source
+
+
+def current_secrets() -> Secrets:
+    return _find_secrets()
+
+
+def mask(text: str, secrets: Secrets) -> str:
+    # Longest first, or a secret that contains another would be left half visible.
+    for name, value in sorted(secrets.items(), key=lambda secret: -len(secret[1])):
+        text = text.replace(value, f"[secret:{name}]")
+    return text
+
+
+def clean(value: Any) -> Any:
+    """A copy of JSON-like data with secrets masked, and lone surrogates, NaN and infinities spelled out."""
+    return _clean(value, current_secrets())
+
+
+def _clean(value: Any, secrets: Secrets) -> Any:
+    if isinstance(value, str):
+        if not value.isascii():
+            value = _LONE_SURROGATE.sub("\N{REPLACEMENT CHARACTER}", value)
+        return mask(value, secrets) if secrets else value
+    if isinstance(value, dict):
+        return {_clean(key, secrets): _clean(item, secrets) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_clean(item, secrets) for item in value]
+    if isinstance(value, tuple):
+        return tuple(_clean(item, secrets) for item in value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    return value
+
+
+def column_text(text: str) -> str:
+    """Text for a projection's column: PostgreSQL refuses NUL."""
+    return text.replace("\0", "\N{SYMBOL FOR NULL}")

@@ -1,0 +1,37 @@
+import sys
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandError
+
+from events_app import installation
+from events_app.errors import CorrexError
+
+
+class CorrexCommand(BaseCommand):
+    """A command that sets up what it needs, and reports a known error as one line and exit status 1."""
+
+    requires_system_checks = []
+    suppressed_base_arguments = {
+        "--version",
+        "--verbosity",
+        "--settings",
+        "--pythonpath",
+        "--traceback",
+        "--no-color",
+        "--force-color",
+    }
+
+    def needs_database(self, options: dict[str, Any]) -> bool:
+        return True
+
+    def say(self, line: str) -> None:
+        """Tell the person, on standard error, so that standard output holds only the result."""
+        print(line, file=sys.stderr)
+
+    def execute(self, *args: Any, **options: Any) -> Any:
+        try:
+            if self.needs_database(options):
+                installation.prepare(self.say)
+            return super().execute(*args, **options)
+        except CorrexError as error:
+            raise CommandError(error.message) from error

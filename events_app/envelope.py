@@ -1,0 +1,79 @@
+"""An event as the rest of Correx sees it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from uuid import UUID
+
+from events_app import canonical, encoding
+from events_app.actors import Actor
+from events_app.chain import Row
+from events_app.payloads import PAYLOAD_TYPES, Payload, UnknownPayload
+from events_app.values import JsonObject
+
+SYSTEM_STREAM = UUID(int=0)
+
+
+@dataclass(frozen=True)
+class Event:
+    row: Row
+    artifacts: Mapping[str, bytes] = field(repr=False)
+    # The writer already has the payload, and need not parse it again.
+    written: Payload | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def id(self) -> int:
+        return self.row.id
+
+    @property
+    def session_id(self) -> UUID:
+        return self.row.session_id
+
+    @property
+    def sequence(self) -> int:
+        return self.row.sequence
+
+    @property
+    def type(self) -> str:
+        return self.row.type
+
+    @property
+    def at(self) -> datetime:
+        return self.row.at
+
+    @cached_property
+    def actor(self) -> Actor:
+        # Not validated: a newer release may have more kinds of actor.
+        row = self.row
+        return Actor.model_construct(kind=row.actor_kind, id=row.actor_id, name=row.actor_name)  # type: ignore[arg-type]
+
+    @cached_property
+    def data(self) -> JsonObject:
+        return encoding.decode(self.row.payload, self.artifacts)
+
+    @cached_property
+    def payload(self) -> Payload:
+        if self.written is not None:
+            return self.written
+        if known := PAYLOAD_TYPES.get(self.type):
+            return known.model_validate(self.data)
+        return UnknownPayload(stored_type=self.type)
+
+    def as_json(self) -> JsonObject:
+        """The form that REST and the sockets both send."""
+        row = self.row
+        return {
+            "id": row.id,
+            "session_id": str(row.session_id),
+            "sequence": row.sequence,
+            "type": row.type,
+            "at": canonical.timestamp(row.at),
+            "actor": {"kind": row.actor_kind, "id": row.actor_id, "name": row.actor_name},
+            "causation_id": row.causation_id,
+            "correlation_id": str(row.correlation_id),
+            "payload": self.data,
+            "artifacts": list(self.artifacts),
+            "hash": row.hash.hex(),
+            "known": row.type in PAYLOAD_TYPES,
+        }

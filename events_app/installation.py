@@ -1,0 +1,81 @@
+"""Making, or checking, the folders, key and schema that a process needs."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from django.conf import settings
+from django.core.management import call_command
+from django.db import DatabaseError, connection
+from django.db.migrations.executor import MigrationExecutor
+from filelock import FileLock
+
+from events_app import keys
+from events_app.errors import CorrexError
+from events_app.models import KeyFingerprint
+from events_app.store.transactions import APPEND_LOCK
+from events_app.store.triggers import install_triggers
+
+SETUP_LOCK = APPEND_LOCK + 1
+
+
+class SetupFailed(CorrexError):
+    code = "setup_failed"
+    status = 503
+
+
+def prepare(say: Callable[[str], None]) -> None:
+    """Safe to call on every start, and from several processes at once."""
+    try:
+        _make_folder(settings.CORREX_CONFIG_DIR, say)
+        _make_folder(settings.CORREX_DATA_DIR, say)
+        with one_process_at_a_time():
+            _migrate(say)
+            if not KeyFingerprint.objects.exists():
+                if keys.create_key():
+                    say(f"Made the key {keys.key_path()}. Back it up with the database.")
+                install_triggers(using=connection.alias)
+                KeyFingerprint.objects.create(fingerprint=keys.fingerprint())
+        check_key()
+    except OSError as error:
+        raise SetupFailed(f"Cannot use {error.filename}: {error.strerror}.") from error
+    except DatabaseError as error:
+        raise SetupFailed(f"Cannot use the database: {' '.join(str(error).split())}") from error
+
+
+def check_key() -> None:
+    """Refuse a missing or different key: with it nothing could be loaded, and new seals would be wrong."""
+    path = keys.key_path()
+    if not path.exists():
+        raise keys.KeyUnusable(
+            f"The key {path} is missing. Restore the one that this database was made with."
+        )
+    if keys.derive_from(keys.read_key(), "fingerprint").hex() != KeyFingerprint.objects.get().fingerprint:
+        raise keys.KeyUnusable(f"The key {path} is not the one that this database was made with.")
+
+
+@contextmanager
+def one_process_at_a_time() -> Iterator[None]:
+    if connection.vendor != "postgresql":
+        with FileLock(settings.CORREX_DATA_DIR / "setup.lock"):
+            yield
+        return
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_advisory_lock(%s)", [SETUP_LOCK])
+        try:
+            yield
+        finally:
+            cursor.execute("SELECT pg_advisory_unlock(%s)", [SETUP_LOCK])
+
+
+def _make_folder(folder: Path, say: Callable[[str], None]) -> None:
+    if not folder.is_dir():
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        say(f"Made the folder {folder}.")
+
+
+def _migrate(say: Callable[[str], None]) -> None:
+    executor = MigrationExecutor(connection)
+    if executor.migration_plan(executor.loader.graph.leaf_nodes()):
+        say("Setting up the database schema.")
+        call_command("migrate", interactive=False, verbosity=0, skip_checks=True)

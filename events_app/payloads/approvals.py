@@ -1,0 +1,92 @@
+from datetime import datetime
+from typing import Literal
+from uuid import UUID
+
+from events_app.actors import Actor, Channel, Role
+from events_app.payloads.base import Payload
+from events_app.payloads.calls import ProposedCall, Risk, Verdict
+from events_app.payloads.sessions import Ancestor
+from events_app.values import Value
+
+ApprovalKind = Literal["tool", "stage", "question", "unknown_outcome", "checkpoint", "outside"]
+Outcome = Literal["approved", "rejected", "expired", "withdrawn"]
+
+
+class Option(Value):
+    id: str
+    label: str
+
+
+class Origin(Value):
+    """Where a request comes from. An outside request has only a `starter`."""
+
+    starter: Actor
+    workflow_id: str = ""
+    stage: str = ""
+    ancestry: tuple[Ancestor, ...] = ()
+
+
+class Terms(Value):
+    """What a person is shown, and who must agree by when. An edit replaces all of it."""
+
+    message: str = ""
+    options: tuple[Option, ...] = ()
+    call: ProposedCall | None = None
+    risk: Risk = Risk(level="low")
+    verdict: Verdict | None = None
+    digest: str
+    required: int = 1
+    self_approval: bool = True
+    expires_at: datetime
+
+
+class ApprovalRequested(Payload, name="approval.requested"):
+    """Something waits for a person's decision."""
+
+    approval_id: UUID
+    kind: ApprovalKind
+    origin: Origin
+    terms: Terms
+    call_id: str | None = None
+    # What the model wrote beside its call: the agent's claim, not a fact.
+    agent_reason: str = ""
+    # The approved request that went stale before its call could run.
+    replaces: UUID | None = None
+
+
+class ApprovalEdited(Payload, name="approval.edited"):
+    """An approver changed the arguments, which voids the votes so far."""
+
+    approval_id: UUID
+    terms: Terms
+
+
+class ApprovalVoted(Payload, name="approval.voted"):
+    """One person's decision on what `digest` stands for."""
+
+    approval_id: UUID
+    decision: Literal["approve", "reject"]
+    digest: str
+    comment: str = ""
+    option: str | None = None
+    roles: tuple[Role, ...] = ()
+    via: Channel = "browser"
+
+
+class ApprovalResolved(Payload, name="approval.resolved"):
+    """A request's one outcome."""
+
+    approval_id: UUID
+    status: Outcome
+    option: str | None = None
+    comment: str = ""
+    # Those whose votes settled it; nobody for an expiry or a withdrawal.
+    decided_by: tuple[Actor, ...] = ()
+
+
+class DecisionRefused(Payload, name="approval.decision_refused"):
+    """Someone tried to decide, and was not allowed to."""
+
+    approval_id: UUID
+    code: str
+    message: str

@@ -1,0 +1,95 @@
+"""How a tool call is described, by the tool that would run it and by the gate that judges it."""
+
+from enum import StrEnum
+from typing import Literal
+from uuid import UUID
+
+from events_app.values import JsonObject, Value
+
+RiskLevel = Literal["low", "medium", "high", "critical"]
+Action = Literal["allow", "ask", "deny"]
+
+
+class Tier(StrEnum):
+    """T0 has no effect, T1 reads the workspace, T2 writes it, T3 runs code or uses the network, and T4 acts
+    irreversibly outside."""
+
+    T0 = "T0"
+    T1 = "T1"
+    T2 = "T2"
+    T3 = "T3"
+    T4 = "T4"
+
+
+class Capability(StrEnum):
+    READS_FILES = "reads_files"
+    WRITES_FILES = "writes_files"
+    RUNS_CODE = "runs_code"
+    USES_NETWORK = "uses_network"
+    ACTS_OUTSIDE = "acts_outside"
+    # The written bytes come wholly from a source that the call names, never from model output.
+    CONTENT_FROM_SOURCE = "content_from_source"
+
+
+class Intent(Value):
+    """What a call will touch. Paths are relative to the workspace, with links resolved."""
+
+    reads: tuple[str, ...] = ()
+    writes: tuple[str, ...] = ()
+    hosts: tuple[str, ...] = ()
+
+
+class ProposedCall(Value):
+    """A validated call, and all that a person or the policy needs to judge it."""
+
+    tool: str
+    arguments: JsonObject
+    tier: Tier
+    capabilities: tuple[Capability, ...] = ()
+    idempotent: bool = False
+    workspace: str = ""
+    intent: Intent = Intent()
+    # Facts that an approval is bound to: a file's prior hash, a push's URL and commit.
+    bound: dict[str, str] = {}
+    summary: str = ""
+    preview: str = ""
+    preview_format: Literal["text", "diff", "command"] = "text"
+    lines_removed: int = 0
+    # None for a tool that runs no command.
+    sandboxed: bool | None = None
+    # Why no allow rule can let this call through: there is no sandbox, say.
+    must_ask: str = ""
+
+
+class Risk(Value):
+    level: RiskLevel
+    reasons: tuple[str, ...] = ()
+
+
+class Verdict(Value):
+    action: Action
+    reason: str
+    rule: str | None = None
+    policy_hash: str = ""
+    grant_id: UUID | None = None
+    approvals: int = 1
+    self_approval: bool = True
+    timeout_seconds: float = 86400
+
+
+class Assessment(Value):
+    risk: Risk
+    verdict: Verdict
+    digest: str
+
+
+class RequestedCall(Value):
+    """A call as a model or a `tool` stage asked for it. `call_id` is unique in its session."""
+
+    call_id: str
+    tool: str
+    arguments: JsonObject
+    # The id that the model knows it by.
+    model_call_id: str = ""
+    # What the model sent instead of a JSON object, if it did.
+    unparsed_arguments: str | None = None

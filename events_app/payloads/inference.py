@@ -1,0 +1,83 @@
+from datetime import datetime
+from typing import Literal
+
+from events_app.payloads.base import Payload
+from events_app.payloads.calls import RequestedCall
+from events_app.values import JsonObject, Value
+
+Purpose = Literal["turn", "summary", "answer"]
+
+
+class Usage(Value):
+    """`input_tokens` includes the cached ones. `cost` is in US dollars, and None if no price is known."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    cost: float | None = None
+    # The provider reported no usage, so the counts are Correx's own estimate.
+    estimated: bool = False
+
+
+class ContextPack(Value):
+    """What went into a request. With the events before it, this gives the request back exactly."""
+
+    budget: int
+    # Estimated tokens, by part.
+    parts: dict[str, int]
+    # How many entries of the journal it holds, counted from the oldest that is not summarised.
+    entries: int
+    # Of the request itself, to check a rebuilt one against.
+    digest: str
+
+
+class InferenceStarted(Payload, name="inference.started"):
+    """One attempt at a model call: an agent's turn, a summary of its journal, or an answer to a question."""
+
+    stored_apart = ("tools",)
+
+    purpose: Purpose
+    attempt: int
+    provider: str
+    model: str
+    max_output_tokens: int
+    tools: tuple[JsonObject, ...] = ()
+    context: ContextPack
+
+
+class InferenceCompleted(Payload, name="inference.completed"):
+    """The model's whole reply."""
+
+    purpose: Purpose
+    provider: str
+    model: str
+    text: str = ""
+    calls: tuple[RequestedCall, ...] = ()
+    finish_reason: str = ""
+    usage: Usage
+    latency_ms: int
+    late: bool = False
+
+
+class InferenceFailed(Payload, name="inference.failed"):
+    """An attempt gave no usable reply. `retry_at` is when that provider is tried again, if it is."""
+
+    purpose: Purpose
+    provider: str
+    reason: str
+    message: str
+    retry_at: datetime | None = None
+    usage: Usage | None = None
+    latency_ms: int = 0
+    late: bool = False
+
+
+class ContextCompacted(Payload, name="context.compacted"):
+    """The oldest `entries` of the journal were trimmed of tool output, or replaced by the latest summary."""
+
+    method: Literal["trim", "summary"]
+    entries: int
+    tokens_before: int
+    # What a trimmed result keeps.
+    keep_characters: int = 0

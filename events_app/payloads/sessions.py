@@ -1,0 +1,109 @@
+from datetime import datetime
+from typing import Literal
+from uuid import UUID
+
+from events_app.actors import Actor
+from events_app.attribution import Attribution, attribute
+from events_app.payloads.base import Payload
+from events_app.payloads.workspaces import Workspace
+from events_app.values import JsonObject, Value
+
+WaitingFor = Literal["approval", "children", "retry"]
+
+
+class Ancestor(Value):
+    session_id: UUID
+    workflow_id: str
+
+
+class Budget(Value):
+    """Limits on what the session `owner` and all its descendants spend together."""
+
+    owner: UUID
+    tokens: int | None = None
+    cost: float | None = None
+    turns: int | None = None
+    deadline: datetime | None = None
+
+
+class Failure(Value):
+    reason: str
+    message: str = ""
+    attribution: Attribution = Attribution.UNKNOWN
+
+    @classmethod
+    def of(cls, reason: str, message: str) -> "Failure":
+        return cls(reason=reason, message=message, attribution=attribute(reason))
+
+    def classified(self) -> "Failure":
+        """With the attribution that an event stored without one would be given today."""
+        return Failure.of(self.reason, self.message) if self.attribution is Attribution.UNKNOWN else self
+
+
+class SessionStarted(Payload, name="session.started"):
+    """A session began, pinned to one version of its workflow."""
+
+    kind: Literal["hosted", "guided"] = "hosted"
+    workflow_id: str
+    workflow_hash: str
+    # The pinned version of each workflow that this session's descendants may run.
+    child_versions: dict[str, str] = {}
+    inputs: JsonObject = {}
+    workspace: Workspace
+    hosts: tuple[str, ...] = ()
+    starter: Actor
+    # From the root down to the parent.
+    ancestry: tuple[Ancestor, ...] = ()
+    budgets: tuple[Budget, ...] = ()
+    # Of the request that started it, to tell a retry from another use of the same id.
+    request_digest: str = ""
+
+
+class SessionSuspended(Payload, name="session.suspended"):
+    """Nothing can be done until another event arrives, or `until`."""
+
+    waiting_for: WaitingFor
+    until: datetime | None = None
+
+
+class SessionCompleted(Payload, name="session.completed"):
+    """The last stage finished."""
+
+
+class SessionFailed(Payload, name="session.failed"):
+    """The session stopped on a failure. It can be resumed."""
+
+    failure: Failure
+
+
+class SessionCancelled(Payload, name="session.cancelled"):
+    """Someone stopped the session, or its parent ended."""
+
+
+class SessionResumed(Payload, name="session.resumed"):
+    """A failed session goes on from its failed stage. It gets its own budget anew."""
+
+    budgets: tuple[Budget, ...] = ()
+
+
+class FailureTicketOpened(Payload, name="failure.ticket_opened"):
+    """Something failed, and the session went on."""
+
+    stage: str
+    failure: Failure
+
+
+class ChildStarted(Payload, name="child.started"):
+    """A `workflow` stage started the child for its item number `index`."""
+
+    child_id: UUID
+    index: int
+
+
+class ChildFinished(Payload, name="child.finished"):
+    """A child session ended."""
+
+    child_id: UUID
+    status: Literal["completed", "failed", "cancelled"]
+    outputs: JsonObject = {}
+    failure: Failure | None = None

@@ -1,0 +1,62 @@
+from datetime import datetime
+
+from events_app.payloads.base import Payload
+from events_app.payloads.calls import RequestedCall
+from events_app.values import JsonObject, Value
+
+
+class Condition(Value):
+    when: str
+    result: bool
+
+
+class Transition(Value):
+    """The conditions that were evaluated, in order, and where they led; None ends the session."""
+
+    conditions: tuple[Condition, ...] = ()
+    to: str | None = None
+
+
+class StageStarted(Payload, name="stage.started"):
+    """A stage began, with its templates as they were rendered."""
+
+    stage: str
+    kind: str
+    visit: int = 1
+    system: str = ""
+    # An agent's prompt, or an approval's message.
+    prompt: str = ""
+    # A `tool` stage's call, or those that prepare an agent's context.
+    calls: tuple[RequestedCall, ...] = ()
+    # The inputs of each child of a `workflow` stage.
+    children: tuple[JsonObject, ...] = ()
+
+
+class StageCompleted(Payload, name="stage.completed"):
+    """A stage gave its output. `transition` is None if choosing the next stage failed."""
+
+    stage: str
+    output: JsonObject
+    transition: Transition | None
+
+
+class StageRetryScheduled(Payload, name="stage.retry_scheduled"):
+    """A `tool` stage's call failed, and `call` repeats it no sooner than `at`."""
+
+    stage: str
+    call: RequestedCall
+    at: datetime
+
+
+class OutputAccepted(Payload, name="output.accepted"):
+    """An agent's answer passed its stage's schema and checks."""
+
+    stage: str
+    data: object
+
+
+class OutputRefused(Payload, name="output.refused"):
+    """An agent's answer did not pass. The reasons go back to the model."""
+
+    stage: str
+    reasons: tuple[str, ...]

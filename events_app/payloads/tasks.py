@@ -1,0 +1,15 @@
+from typing import Literal
+
+from events_app.payloads.base import Payload
+from events_app.values import Value
+
+
+class Task(Value):
+    title: str
+    status: Literal["pending", "in_progress", "done"] = "pending"
+
+
+class TasksUpdated(Payload, name="tasks.updated"):
+    """The agent replaced its task list."""
+
+    tasks: tuple[Task, ...]

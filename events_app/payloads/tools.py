@@ -1,0 +1,87 @@
+from typing import Literal
+from uuid import UUID
+
+from events_app.payloads.base import Payload
+from events_app.payloads.calls import Assessment, Capability, Intent, Tier
+from events_app.values import JsonObject, Value
+
+
+class ChangedPath(Value):
+    """A file's SHA-256 before and after; None where it did not exist."""
+
+    path: str
+    before: str | None
+    after: str | None
+
+
+class Receipt(Value):
+    duration_ms: int
+    exit_status: int | None = None
+    changed: tuple[ChangedPath, ...] = ()
+    # The address of the artifact that holds the result.
+    output: str | None = None
+
+
+class ToolAssessed(Payload, name="tool.assessed"):
+    """A call's risk was rated and the policy gave its verdict."""
+
+    call_id: str
+    tool: str
+    assessment: Assessment
+
+
+class ToolStarted(Payload, name="tool.started"):
+    """The intent to run a call, committed before it runs."""
+
+    call_id: str
+    attempt: int
+    tool: str
+    arguments: JsonObject
+    tier: Tier
+    capabilities: tuple[Capability, ...]
+    intent: Intent
+    idempotent: bool
+    sandboxed: bool | None = None
+    allowed_by: Literal["default", "rule", "grant", "approval"]
+    approval_id: UUID | None = None
+    grant_id: UUID | None = None
+
+
+class ToolCompleted(Payload, name="tool.completed"):
+    """A call gave its result. A `late` one came after the session had stopped waiting for it."""
+
+    stored_apart = ("result",)
+
+    call_id: str
+    tool: str
+    result: JsonObject
+    # None when nothing ran here: a person answered a question, or said that the call was done.
+    receipt: Receipt | None = None
+    late: bool = False
+
+
+class ToolFailed(Payload, name="tool.failed"):
+    """A call was invalid, or ran and gave no result."""
+
+    call_id: str
+    tool: str
+    reason: str
+    message: str
+    receipt: Receipt | None = None
+    late: bool = False
+
+
+class ToolRefused(Payload, name="tool.refused"):
+    """A call was not allowed to run."""
+
+    call_id: str
+    tool: str
+    reason: Literal["denied", "rejected", "expired", "withdrawn"]
+    message: str
+
+
+class ToolInterrupted(Payload, name="tool.interrupted"):
+    """The worker stopped between a call's start and its result."""
+
+    call_id: str
+    tool: str

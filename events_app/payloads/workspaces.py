@@ -1,0 +1,15 @@
+from events_app.payloads.base import Payload
+from events_app.values import Value
+
+
+class Workspace(Value):
+    """The folder that a session's tools work in. `name` is None for a new empty folder."""
+
+    path: str
+    name: str | None = None
+
+
+class HostAllowed(Payload, name="egress.host_allowed"):
+    """An approved call added a host to its session's allow-list."""
+
+    host: str

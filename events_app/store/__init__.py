@@ -1,0 +1,26 @@
+"""The log. Nothing else writes events or artifacts."""
+
+from events_app.store.appending import SequenceTaken, append
+from events_app.store.reading import (
+    TamperedLog,
+    last_id,
+    load,
+    load_event,
+    read,
+    read_artifact,
+    read_everything,
+)
+from events_app.store.transactions import writing
+
+__all__ = [
+    "SequenceTaken",
+    "TamperedLog",
+    "append",
+    "last_id",
+    "load",
+    "load_event",
+    "read",
+    "read_artifact",
+    "read_everything",
+    "writing",
+]

@@ -1,0 +1,142 @@
+"""`load` checks what it reads, and is for anything that acts. `read` does not, and is for showing."""
+
+import hashlib
+import hmac
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any
+from uuid import UUID
+
+from events_app import chain, encoding, keys
+from events_app.chain import Row
+from events_app.envelope import Event
+from events_app.errors import Conflict, NotFound
+from events_app.store import sql
+
+PAGE = 500
+
+_SELECT = f"SELECT {', '.join(Row._fields)} FROM events"
+
+
+class TamperedLog(Conflict):
+    code = "log_tampered"
+
+    def __init__(self, session_id: UUID, sequence: int, problem: str) -> None:
+        super().__init__(
+            f"The log of session {session_id} fails its check at sequence {sequence}: {problem}."
+        )
+        self.session_id, self.sequence, self.problem = session_id, sequence, problem
+
+
+def last_id() -> int:
+    [(highest,)] = sql.fetch("SELECT MAX(id) FROM events")
+    return highest or 0
+
+
+def load(session_id: UUID, *, after: int = 0, until: int | None = None) -> list[Event]:
+    """A stream's events after one sequence and up to another, with chain, seals and artifacts checked."""
+    where, parameters = "session_id = %s AND sequence >= %s", [session_id, after]
+    if until is not None:
+        where, parameters = f"{where} AND sequence <= %s", [*parameters, until]
+    rows = _rows(f"{where} ORDER BY sequence", parameters)
+    # The event at `after` is read only for its hash, which the next event's own seal vouches for.
+    previous = rows.pop(0).hash if after and rows and rows[0].sequence == after else None
+    for sequence, row in enumerate(rows, start=after + 1):
+        if problem := _problem(row, sequence, previous):
+            raise TamperedLog(session_id, sequence, problem)
+        previous = row.hash
+    return _events(rows, strict=True)
+
+
+def load_event(event_id: int) -> Event:
+    """One event, checked."""
+    found = sql.fetch("SELECT session_id, sequence FROM events WHERE id = %s", [event_id])
+    if not found:
+        raise NotFound(f"There is no event {event_id}.")
+    [(session_id, sequence)] = found
+    return load(sql.as_uuid(session_id), after=sequence - 1, until=sequence)[0]
+
+
+def read(
+    *, after: int = 0, session_id: UUID | None = None, types: Collection[str] = (), limit: int = PAGE
+) -> list[Event]:
+    """Up to `limit` events whose `id` is above the cursor `after`, in order."""
+    conditions, parameters = ["id > %s"], list[Any]([after])
+    if types:
+        conditions.append(f"type IN ({','.join(['%s'] * len(types))})")
+        parameters += types
+    if session_id is not None:
+        # By sequence, so that the fence's index serves the page however long the session is.
+        conditions.append("session_id = %s AND sequence > %s")
+        parameters += [session_id, _sequence_at(session_id, after)]
+    order = "id" if session_id is None else "sequence"
+    rows = _rows(f"{' AND '.join(conditions)} ORDER BY {order} LIMIT %s", [*parameters, limit])
+    return _events(rows, strict=False)
+
+
+def read_everything(
+    *, after: int = 0, session_id: UUID | None = None, types: Collection[str] = ()
+) -> Iterator[Event]:
+    """Like `read`, to the end of the log, holding one page at a time."""
+    while page := read(after=after, session_id=session_id, types=types):
+        yield from page
+        after = page[-1].id
+
+
+def read_artifact(address: str) -> bytes:
+    content = _artifacts([address]).get(address)
+    if content is None:
+        raise NotFound(f"There is no intact artifact {address}.")
+    return content
+
+
+def _sequence_at(session_id: UUID, cursor: int) -> int:
+    """The sequence of the event that `cursor` names, if it is in this session; otherwise 0."""
+    found = cursor and sql.fetch(
+        "SELECT sequence FROM events WHERE id = %s AND session_id = %s", [cursor, session_id]
+    )
+    return int(found[0][0]) if found else 0
+
+
+def _problem(row: Row, sequence: int, previous: bytes | None) -> str | None:
+    if row.sequence != sequence:
+        return "the event is missing"
+    if chain.hash_of(row, previous) != row.hash:
+        return "the event does not match its hash"
+    if not hmac.compare_digest(keys.seal(row.hash), row.seal):
+        return "the seal is wrong"
+    return None
+
+
+def _rows(where: str, parameters: Sequence[Any]) -> list[Row]:
+    return [
+        Row(
+            event_id, sql.as_uuid(session_id), sequence, type_name, sql.as_datetime(at),
+            kind, actor_id, name, cause, sql.as_uuid(root), *sealed,
+        )
+        for event_id, session_id, sequence, type_name, at, kind, actor_id, name, cause, root, *sealed
+        in sql.fetch(f"{_SELECT} WHERE {where}", parameters)
+    ]  # fmt: skip
+
+
+def _events(rows: list[Row], *, strict: bool) -> list[Event]:
+    wanted = [encoding.references(row.payload) for row in rows]
+    found = _artifacts({address for addresses in wanted for address in addresses})
+    events = []
+    for row, addresses in zip(rows, wanted, strict=True):
+        artifacts = {address: found[address] for address in addresses if address in found}
+        if strict and len(artifacts) < len(addresses):
+            raise TamperedLog(row.session_id, row.sequence, "an artifact is missing or altered")
+        events.append(Event(row, artifacts))
+    return events
+
+
+def _artifacts(addresses: Iterable[str]) -> dict[str, bytes]:
+    """Those of the artifacts that are present and still match their address."""
+    remaining, found = list(addresses), {}
+    for start in range(0, len(remaining), PAGE):
+        batch = remaining[start : start + PAGE]
+        statement = f"SELECT sha256, content FROM artifacts WHERE sha256 IN ({','.join(['%s'] * len(batch))})"
+        for address, content in sql.fetch(statement, batch):
+            if isinstance(content, bytes) and hashlib.sha256(content).hexdigest() == address:
+                found[address] = content
+    return found

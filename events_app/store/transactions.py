@@ -1,0 +1,69 @@
+"""The transaction that every append runs in."""
+
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+from django.db import connection, transaction
+
+from events_app import dispatcher
+from events_app.envelope import Event
+
+logger = logging.getLogger("correx.log")
+
+APPEND_LOCK = 0x636F72726578  # "correx"
+
+# SQLite's busy handler starves some writers, so those of one process queue here instead.
+_sqlite_queue = threading.Lock()
+
+
+class _Open(threading.local):
+    appended: list[Event] | None = None
+
+
+_open = _Open()
+
+
+@contextmanager
+def writing() -> Iterator[list[Event]]:
+    """One transaction under the log's global lock, so that `id` order is commit order.
+
+    Whatever is read inside stays true until the commit. Keep it short, and enter it before taking
+    any row lock. Nested uses join the outer one, and an error must leave that one too: there are no
+    savepoints. It yields the events appended so far.
+    """
+    if _open.appended is not None:
+        yield _open.appended
+        return
+    is_sqlite = connection.vendor == "sqlite"
+    is_nested = connection.in_atomic_block
+    appended: list[Event] = []
+    _open.appended = appended
+    try:
+        # An enclosing SQLite transaction holds the write lock, which the head of the queue is waiting for.
+        with _sqlite_queue if is_sqlite and not is_nested else nullcontext(), transaction.atomic():
+            if not is_sqlite:
+                with connection.cursor() as cursor:
+                    cursor.execute(f"SELECT pg_advisory_xact_lock({APPEND_LOCK})")
+            yield appended
+    except BaseException:
+        _log(appended, "rolled_back")
+        raise
+    finally:
+        _open.appended = None
+    if appended:
+        transaction.on_commit(lambda: _announce(appended))
+
+
+def _announce(events: list[Event]) -> None:
+    _log(events, "committed")
+    dispatcher.dispatch(events)
+
+
+def _log(events: list[Event], outcome: str) -> None:
+    level = logging.DEBUG if outcome == "committed" else logging.WARNING
+    if logger.isEnabledFor(level):
+        for event in events:
+            fields = {"session": str(event.session_id), "type": event.type, "outcome": outcome}
+            logger.log(level, "append", extra={"fields": fields})

@@ -1,0 +1,36 @@
+"""The database itself refuses to change history."""
+
+from typing import Any
+
+from django.db import connections
+
+TABLES = ("events", "artifacts")
+REFUSAL = "the Correx log is append-only"
+
+
+def install_triggers(*, using: str, **_: Any) -> None:
+    """Runs after every migration, because SQLite drops a table's triggers when it rebuilds the table."""
+    connection = connections[using]
+    present = connection.introspection.table_names()
+    statements_for = _postgresql if connection.vendor == "postgresql" else _sqlite
+    with connection.cursor() as cursor:
+        for table in (table for table in TABLES if table in present):
+            for statement in statements_for(table):
+                cursor.execute(statement)
+
+
+def _sqlite(table: str) -> list[str]:
+    return [
+        f"CREATE TRIGGER IF NOT EXISTS {table}_no_{change} BEFORE {change} ON {table} "
+        f"BEGIN SELECT RAISE(ABORT, '{REFUSAL}'); END"
+        for change in ("update", "delete")
+    ]
+
+
+def _postgresql(table: str) -> list[str]:
+    return [
+        "CREATE OR REPLACE FUNCTION correx_refuse_change() RETURNS trigger LANGUAGE plpgsql AS "
+        f"$$ BEGIN RAISE EXCEPTION '{REFUSAL}' USING ERRCODE = 'integrity_constraint_violation'; END $$",
+        f"CREATE OR REPLACE TRIGGER {table}_append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON {table} "
+        "FOR EACH STATEMENT EXECUTE FUNCTION correx_refuse_change()",
+    ]

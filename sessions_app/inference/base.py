@@ -1,0 +1,86 @@
+"""A model call, in no provider's dialect."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from events_app.payloads.inference import Usage
+from events_app.values import JsonObject
+
+Reason = Literal[
+    "provider_unreachable",
+    "provider_rate_limited",
+    "provider_error",
+    "provider_unauthorized",
+    "provider_rejected",
+    "provider_not_configured",
+    "context_overflow",
+    "reply_truncated",
+    "reply_invalid",
+    "cancelled",
+]
+
+
+@dataclass(frozen=True)
+class ModelCall:
+    """`id` is not empty, and is unique in its reply. `unparsed` is what came instead of a JSON object."""
+
+    id: str
+    tool: str
+    arguments: JsonObject
+    unparsed: str | None = None
+
+
+@dataclass(frozen=True)
+class Message:
+    """An assistant's `calls` are each followed by one `tool` message that names it in `call_id`."""
+
+    role: Literal["user", "assistant", "tool"]
+    text: str
+    calls: tuple[ModelCall, ...] = ()
+    call_id: str = ""
+    is_error: bool = False
+
+
+@dataclass(frozen=True)
+class ModelRequest:
+    system: str
+    messages: tuple[Message, ...]
+    # Each has `name`, `description` and `parameters`.
+    tools: tuple[JsonObject, ...]
+    max_output_tokens: int
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    calls: tuple[ModelCall, ...]
+    finish_reason: str
+    # None if the provider reported none.
+    usage: Usage | None
+
+
+class ProviderError(Exception):
+    def __init__(
+        self, reason: Reason, message: str, *, retry_after: float | None = None, usage: Usage | None = None
+    ) -> None:
+        super().__init__(message)
+        self.reason, self.retry_after, self.usage = reason, retry_after, usage
+
+
+class Provider(ABC):
+    name: str
+    model: str
+    context_tokens: int
+    max_output_tokens: int
+
+    @abstractmethod
+    def complete(
+        self, request: ModelRequest, *, on_text: Callable[[str], None], is_cancelled: Callable[[], bool]
+    ) -> Reply:
+        """Make one attempt, and raise `ProviderError` unless a whole reply arrives."""
+
+    @abstractmethod
+    def cost_of(self, usage: Usage) -> float | None:
+        """US dollars, or None if no price is known."""

@@ -1,0 +1,63 @@
+from django.db import models
+
+
+class Status(models.TextChoices):
+    QUEUED = "queued"
+    RUNNING = "running"
+    WAITING = "waiting"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+ACTIVE = (Status.QUEUED, Status.RUNNING, Status.WAITING)
+
+
+class Session(models.Model):
+    """A projection, for listing and for finding work. What runs is decided from the log, never from this."""
+
+    id = models.UUIDField(primary_key=True)
+    started_event_id = models.BigIntegerField(unique=True)
+    kind = models.TextField()
+    workflow_id = models.TextField()
+    workflow_hash = models.TextField()
+    workspace_path = models.TextField()
+    starter_kind = models.TextField()
+    starter_id = models.TextField()
+    starter_name = models.TextField()
+    parent_id = models.UUIDField(null=True)
+    root_id = models.UUIDField(db_index=True)
+    status = models.TextField(choices=Status)
+    stage = models.TextField(null=True)
+    waiting_for = models.TextField(null=True)
+    wake_at = models.DateTimeField(null=True, help_text="From when a hosted session has work to do.")
+    started_at = models.DateTimeField()
+    finished_at = models.DateTimeField(null=True)
+    turns = models.IntegerField()
+    input_tokens = models.BigIntegerField()
+    output_tokens = models.BigIntegerField()
+    cost_nanodollars = models.BigIntegerField()
+    estimated_calls = models.IntegerField(help_text="Model calls whose usage the provider did not report.")
+    unpriced_calls = models.IntegerField(help_text="Model calls with no known price.")
+    failure_reason = models.TextField(null=True)
+    failure_message = models.TextField(null=True)
+    failure_attribution = models.TextField(null=True)
+
+    class Meta:
+        db_table = "sessions"
+        indexes = [
+            models.Index(fields=["status", "started_event_id"], name="sessions_by_status"),
+            models.Index(fields=["workflow_id", "started_event_id"], name="sessions_by_workflow"),
+            models.Index(
+                fields=["wake_at"],
+                name="sessions_with_work",
+                condition=models.Q(wake_at__isnull=False),
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.workflow_id} {self.id}"
+
+    @property
+    def cost(self) -> float:
+        return self.cost_nanodollars / 1e9

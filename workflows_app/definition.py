@@ -1,0 +1,118 @@
+"""What a hosted workflow's TOML file holds."""
+
+from datetime import timedelta
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from events_app.durations import Duration
+from events_app.values import JsonObject
+from workflows_app.sources.toml_files import Table
+
+Count = Annotated[int, Field(ge=1, strict=True)]
+
+
+class Route(Table):
+    to: str
+    when: str | None = None
+
+
+def _routes(given: Any) -> Any:
+    return [{"to": given}] if isinstance(given, str) else given
+
+
+class Retry(Table):
+    """`attempts` counts the first one. The wait starts at `backoff` and doubles."""
+
+    attempts: Count = 3
+    backoff: Duration = timedelta(seconds=1)
+
+
+class Choice(Table):
+    id: str
+    label: str
+
+
+class Check(Table):
+    """A CEL condition on an agent's `data` and `text`, and what the model is told when it is false."""
+
+    that: str
+    message: str = ""
+
+
+class Limits(Table):
+    tokens: Count | None = None
+    cost: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    turns: Count | None = None
+    time: Duration | None = None
+
+
+class BaseStage(Table):
+    title: str = ""
+    next: Annotated[tuple[Route, ...], BeforeValidator(_routes)] = ()
+    max_visits: Count = 100
+
+
+class AgentStage(BaseStage):
+    kind: Literal["agent"]
+    prompt: str
+    system: str = ""
+    provider: str | None = None
+    tools: tuple[str, ...] = ()
+    output: JsonObject | None = None
+    checks: tuple[Check, ...] = ()
+    # How many answers may be checked against `output` and `checks`.
+    output_attempts: Count = 3
+    max_turns: Count = 100
+    # For each provider, of each model call.
+    retry: Retry = Retry(attempts=4)
+    repo_map: bool = False
+    # Pull diagnostics for a file after each edit.
+    diagnostics: bool = False
+
+
+class ToolStage(BaseStage):
+    kind: Literal["tool"]
+    tool: str
+    args: JsonObject = {}
+    retry: Retry = Retry(attempts=1)
+
+
+class ApprovalStage(BaseStage):
+    kind: Literal["approval"]
+    message: str
+    options: tuple[Choice, ...] = ()
+    approvals: Count = 1
+    self_approval: bool = True
+    timeout: Duration = timedelta(hours=24)
+    on_reject: str | None = None
+    on_expire: str | None = None
+
+
+class SetStage(BaseStage):
+    kind: Literal["set"]
+    values: dict[str, str] = {}
+
+
+class WorkflowStage(BaseStage):
+    kind: Literal["workflow"]
+    workflow: str
+    inputs: JsonObject = {}
+    for_each: str | None = None
+    concurrency: Count = 4
+
+
+Stage = Annotated[
+    AgentStage | ToolStage | ApprovalStage | SetStage | WorkflowStage, Field(discriminator="kind")
+]
+
+
+class Workflow(Table):
+    id: str
+    title: str = ""
+    description: str = ""
+    start: str
+    inputs: dict[str, JsonObject] = {}
+    hosts: tuple[str, ...] = ()
+    budget: Limits | None = None
+    stages: dict[str, Stage]

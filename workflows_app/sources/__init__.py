@@ -1,0 +1,1 @@
+"""Reading the files that people write: workflows, the policy and the config."""

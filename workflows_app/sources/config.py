@@ -1,0 +1,94 @@
+"""`config.toml`. Each part of Correx declares the top-level table that it reads."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, TypeVar, cast
+
+from django.conf import settings
+from pydantic import TypeAdapter
+
+from events_app.values import JsonObject
+from workflows_app.sources.faults import Fault, FaultyFile, suggest
+from workflows_app.sources.toml_files import parse_toml, read_text, validate
+
+logger = logging.getLogger(__name__)
+
+Shape = TypeVar("Shape")
+
+_SECTIONS: dict[str, "Section[Any]"] = {}
+
+
+class Section(Generic[Shape]):
+    """Declare one at import, in a module that its app's `ready` imports. A missing table reads as `empty`."""
+
+    def __init__(self, name: str, shape: type[Shape], *, empty: Any = None) -> None:
+        self.name = name
+        self.shape = TypeAdapter(shape)
+        self.empty = {} if empty is None else empty
+        _SECTIONS[name] = self
+
+    def current(self) -> Shape:
+        """The table as the file has it now or, while the file is faulty, as it last was in this process."""
+        reading = _read()
+        if reading.tables is None:
+            raise FaultyFile(reading.faults)
+        return cast(Shape, reading.tables[self.name])
+
+
+@dataclass(frozen=True)
+class _Reading:
+    text: str | None
+    tables: JsonObject | None
+    faults: tuple[Fault, ...] = ()
+
+
+_latest: dict[tuple[Path, int], _Reading] = {}
+
+
+def config_path() -> Path:
+    return Path(settings.CORREX_CONFIG_DIR, "config.toml")
+
+
+def faults() -> tuple[Fault, ...]:
+    return _read().faults
+
+
+def require_valid() -> None:
+    if found := faults():
+        raise FaultyFile(found)
+
+
+def parse_config(text: str, file: str) -> JsonObject:
+    data = parse_toml(text, file)
+    found = [
+        Fault(file, name, "unknown key", suggest(name, _SECTIONS)) for name in data if name not in _SECTIONS
+    ]
+    tables = {}
+    for name, section in _SECTIONS.items():
+        try:
+            tables[name] = validate(section.shape, data.get(name, section.empty), file, under=name)
+        except FaultyFile as error:
+            found += error.faults
+    if found:
+        raise FaultyFile(found)
+    return tables
+
+
+def _read() -> _Reading:
+    path = config_path()
+    key = (path, len(_SECTIONS))
+    before = _latest.get(key)
+    text = None
+    try:
+        # The text is compared, not the time stamp, which misses two saves in one clock tick.
+        text = read_text(path) if path.exists() else ""
+        if before and before.text == text:
+            return before
+        reading = _Reading(text, parse_config(text, str(path)))
+    except FaultyFile as error:
+        reading = _Reading(text, before.tables if before else None, error.faults)
+        if before and before.tables is not None and before.faults != error.faults:
+            logger.warning("The config has faults, so its last good version stays in use: %s", error)
+    _latest[key] = reading
+    return reading
