@@ -1,0 +1,32 @@
+"""Showing the characters that would otherwise hide, move or recolour what a person reads."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+
+_BEYOND_PLAIN = re.compile(r"[^\t\n -~]")
+# Unicode calls these letters, marks or symbols, but they are drawn as nothing.
+_BLANK = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
+)
+_EMOJI_STYLE = "\ufe0f"
+
+
+def label(character: str) -> str:
+    return f"⟨U+{ord(character):04X}⟩"
+
+
+def reveal(text: str, show: Callable[[str], str] = label) -> str:
+    """The text with each control or invisible character, but for tab and line feed, replaced by `show`."""
+
+    def replace(found: re.Match[str]) -> str:
+        before = text[max(found.start() - 1, 0) : found.start()]
+        return show(found[0]) if _is_hidden(found[0], before) else found[0]
+
+    return _BEYOND_PLAIN.sub(replace, text)
+
+
+def _is_hidden(character: str, before: str) -> bool:
+    if character == _EMOJI_STYLE and before and unicodedata.category(before) == "So":
+        return False
+    return not character.isprintable() or _BLANK.match(character) is not None
