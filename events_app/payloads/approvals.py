@@ -52,6 +52,8 @@ class ApprovalRequested(Payload, name="approval.requested"):
     agent_reason: str = ""
     # The approved request that went stale before its call could run.
     replaces: UUID | None = None
+    # Of an outside request's body, to tell a retry from another use of the same id.
+    request_digest: str = ""
 
 
 class ApprovalEdited(Payload, name="approval.edited"):

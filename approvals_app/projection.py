@@ -1,0 +1,207 @@
+"""Keeps the approval, vote, grant and policy tables."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from django.db.models import F
+
+from approvals_app.models import ActionOutcome, Approval, Grant, GrantUse, Kind, PolicyVersion, Status, Vote
+from events_app.actors import Actor
+from events_app.cleaning import column_text
+from events_app.envelope import Event
+from events_app.payloads.approvals import (
+    ApprovalEdited,
+    ApprovalRequested,
+    ApprovalResolved,
+    ApprovalVoted,
+    Terms,
+)
+from events_app.payloads.grants import GrantCreated, GrantRevoked
+from events_app.payloads.policies import PolicyChanged
+from events_app.payloads.sessions import SessionCancelled
+from events_app.payloads.tools import ToolCompleted, ToolFailed, ToolInterrupted, ToolRefused, ToolStarted
+from events_app.projections import projection
+from events_app.store import sql
+
+SUMMARY_LENGTH = 300
+
+
+@projection(
+    Approval,
+    Vote,
+    on=[
+        *(ApprovalRequested, ApprovalEdited, ApprovalVoted, ApprovalResolved),
+        *(ToolStarted, ToolCompleted, ToolFailed, ToolRefused, ToolInterrupted, SessionCancelled),
+    ],
+)
+def project_approvals(events: Sequence[Event]) -> None:
+    for event in events:
+        match payload := event.payload:
+            case ApprovalRequested():
+                _requested(event, payload)
+            case ApprovalEdited(approval_id=key, terms=terms):
+                Approval.objects.filter(id=key).update(edits=F("edits") + 1, **_terms(event, terms))
+                Vote.objects.filter(approval_id=key).update(voided=True)
+            case ApprovalVoted():
+                _voted(event, payload)
+            case ApprovalResolved():
+                _resolved(event, payload)
+            case ToolStarted(approval_id=key) if key:
+                Approval.objects.filter(id=key).update(
+                    outcome=ActionOutcome.RUNNING, outcome_detail="", outcome_event_id=event.id
+                )
+            case ToolCompleted(call_id=call_id, receipt=receipt, late=late):
+                status = receipt.exit_status if receipt else None
+                outcome = ActionOutcome.FAILED if status else ActionOutcome.SUCCEEDED
+                detail = f"The command exited with status {status}." if status else ""
+                _call_ended(event, call_id, outcome, detail, late=late)
+            case ToolFailed(call_id=call_id, message=message, late=late):
+                _call_ended(event, call_id, ActionOutcome.FAILED, message, late=late)
+            case ToolRefused(call_id=call_id, message=message):
+                _call_ended(event, call_id, ActionOutcome.NOT_RUN, message)
+            case ToolInterrupted(call_id=call_id):
+                _call_ended(event, call_id, ActionOutcome.UNKNOWN, "The worker stopped while it ran.")
+            case SessionCancelled():
+                Approval.objects.filter(stream_id=event.session_id, outcome=ActionOutcome.WAITING).update(
+                    outcome=ActionOutcome.NOT_RUN,
+                    outcome_detail="The session was cancelled first.",
+                    outcome_event_id=event.id,
+                )
+
+
+@projection(Grant, GrantUse, on=[GrantCreated, GrantRevoked, ToolStarted])
+def project_grants(events: Sequence[Event]) -> None:
+    for event in events:
+        match payload := event.payload:
+            case GrantCreated():
+                Grant.objects.create(
+                    id=payload.grant_id,
+                    created_event_id=event.id,
+                    approval_id=payload.approval_id,
+                    scope=payload.scope,
+                    session_id=payload.session_id,
+                    workflow_id=column_text(payload.workflow_id),
+                    tool=column_text(payload.tool),
+                    summary=_short(payload.summary),
+                    call_key=payload.call_key,
+                    created_at=event.at,
+                    expires_at=payload.expires_at,
+                    **_person("granter", event.actor),
+                )
+            case GrantRevoked(grant_id=key):
+                Grant.objects.filter(id=key).update(
+                    revoked_at=event.at, revoked_event_id=event.id, revoker_name=event.actor.name
+                )
+            case ToolStarted(grant_id=key, call_id=call_id) if key:
+                GrantUse.objects.create(
+                    event_id=event.id,
+                    grant_id=key,
+                    session_id=event.session_id,
+                    call_id=column_text(call_id),
+                    at=event.at,
+                )
+
+
+@projection(PolicyVersion, on=[PolicyChanged])
+def project_policies(events: Sequence[Event]) -> None:
+    for event in events:
+        if isinstance(payload := event.payload, PolicyChanged):
+            PolicyVersion.objects.create(
+                event_id=event.id, hash=payload.policy_hash, at=event.at, is_faulty=bool(payload.faults)
+            )
+
+
+def _requested(event: Event, request: ApprovalRequested) -> None:
+    in_session = request.kind != Kind.OUTSIDE
+    Approval.objects.create(
+        id=request.approval_id,
+        requested_event_id=event.id,
+        stream_id=event.session_id,
+        sequence=event.sequence,
+        session_id=event.session_id if in_session else None,
+        root_id=event.row.correlation_id if in_session else None,
+        kind=request.kind,
+        status=Status.PENDING,
+        workflow_id=column_text(request.origin.workflow_id),
+        stage=column_text(request.origin.stage),
+        call_id=request.call_id and column_text(request.call_id),
+        edits=0,
+        replaces_id=request.replaces,
+        requested_at=event.at,
+        **_person("starter", request.origin.starter),
+        **_terms(event, request.terms),
+    )
+    if request.replaces:
+        replaced = Approval.objects.filter(id=request.replaces)
+        replaced.update(replaced_by_id=request.approval_id)
+        replaced.filter(outcome=ActionOutcome.WAITING).update(
+            outcome=ActionOutcome.STALE,
+            outcome_detail="What was approved changed before it could run, so it was asked again.",
+            outcome_event_id=event.id,
+        )
+
+
+def _terms(event: Event, terms: Terms) -> dict[str, Any]:
+    rule = terms.verdict and terms.verdict.rule
+    return {
+        "terms_event_id": event.id,
+        "tool": column_text(terms.call.tool) if terms.call else None,
+        "tier": terms.call.tier.value if terms.call else None,
+        "risk_level": terms.risk.level,
+        "rule": column_text(rule) if rule else None,
+        "summary": _short(terms.message),
+        "digest": terms.digest,
+        "required": terms.required,
+        "approved_votes": 0,
+        "expires_at": terms.expires_at,
+    }
+
+
+def _voted(event: Event, vote: ApprovalVoted) -> None:
+    votes = Vote.objects.filter(approval_id=vote.approval_id, voided=False)
+    votes.filter(actor_kind=event.actor.kind, actor_id=event.actor.id).update(voided=True)
+    Vote.objects.create(
+        event_id=event.id,
+        approval_id=vote.approval_id,
+        at=event.at,
+        roles=",".join(vote.roles),
+        via=vote.via,
+        decision=vote.decision,
+        option=vote.option and column_text(vote.option),
+        comment=column_text(vote.comment),
+        digest=vote.digest,
+        voided=False,
+        **_person("actor", event.actor),
+    )
+    agreeing = Counter(votes.filter(decision="approve").values_list("option", flat=True))
+    Approval.objects.filter(id=vote.approval_id).update(approved_votes=max(agreeing.values(), default=0))
+
+
+def _resolved(event: Event, resolution: ApprovalResolved) -> None:
+    approval = Approval.objects.filter(id=resolution.approval_id)
+    approval.update(status=resolution.status, resolved_at=event.at, resolved_event_id=event.id)
+    if resolution.status == Status.APPROVED:
+        will_run = Kind.UNKNOWN_OUTCOME if resolution.option == "rerun" else Kind.TOOL
+        approval.filter(kind=will_run).update(outcome=ActionOutcome.WAITING)
+
+
+def _call_ended(
+    event: Event, call_id: str, outcome: ActionOutcome, detail: str, *, late: bool = False
+) -> None:
+    # Plain SQL, as this runs for every call and most have no request. Only a real result clears up an
+    # unknown outcome: a person saying "done" does not.
+    before = ActionOutcome.UNKNOWN if late else ActionOutcome.WAITING
+    sql.execute(
+        "UPDATE approvals SET outcome = %s, outcome_detail = %s, outcome_event_id = %s"
+        " WHERE stream_id = %s AND call_id = %s AND outcome IN ('running', %s)",
+        [outcome.value, _short(detail), event.id, event.session_id, column_text(call_id), before.value],
+    )
+
+
+def _person(prefix: str, actor: Actor) -> dict[str, str]:
+    return {f"{prefix}_{field}": column_text(getattr(actor, field)) for field in ("kind", "id", "name")}
+
+
+def _short(text: str) -> str:
+    return column_text(text if len(text) <= SUMMARY_LENGTH else text[: SUMMARY_LENGTH - 1] + "…")

@@ -1,0 +1,31 @@
+from datetime import datetime
+from typing import Literal
+from uuid import UUID
+
+from events_app.payloads.base import Payload
+from events_app.values import JsonObject
+
+GrantScope = Literal["session", "workflow"]
+
+
+class GrantCreated(Payload, name="grant.created"):
+    """An approver let one exact call run without asking, in a scope and until a time."""
+
+    grant_id: UUID
+    approval_id: UUID
+    scope: GrantScope
+    # Of the request that it was given on. Only the one that `scope` names limits it.
+    session_id: UUID
+    workflow_id: str
+    tool: str
+    arguments: JsonObject
+    summary: str = ""
+    # Stands for the tool, its arguments, what they resolve to, and whether it runs in the sandbox.
+    call_key: str
+    expires_at: datetime
+
+
+class GrantRevoked(Payload, name="grant.revoked"):
+    """A grant was ended before its time."""
+
+    grant_id: UUID
