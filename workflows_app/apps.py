@@ -1,6 +1,11 @@
+from importlib import import_module
+
 from django.apps import AppConfig
 
 
 class WorkflowsConfig(AppConfig):
     name = "workflows_app"
     verbose_name = "Workflows"
+
+    def ready(self) -> None:
+        import_module("workflows_app.versions")

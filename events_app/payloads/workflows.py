@@ -1,0 +1,12 @@
+from events_app.payloads.base import Payload
+
+
+class WorkflowPinned(Payload, name="workflow.pinned"):
+    """A version of a workflow was used for the first time. `hash` is the SHA-256 of `text`."""
+
+    stored_apart = ("text",)
+
+    workflow_id: str
+    hash: str
+    file: str
+    text: str

@@ -1,0 +1,1 @@
+"""Live events and model text over WebSocket."""

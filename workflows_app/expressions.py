@@ -1,0 +1,227 @@
+"""CEL, for conditions and computed values."""
+
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, Any
+
+from events_app import canonical
+from events_app.errors import CorrexError
+from workflows_app import metering
+from workflows_app.sources.faults import suggest
+
+if TYPE_CHECKING:
+    from cel import Program
+
+MAX_LENGTH = 2000
+_DEEPEST_PATH = 8
+
+Path = tuple[str, ...]
+# The keys to keep of a map, each with what to keep of its value. None keeps all.
+Selection = dict[str, "Selection | None"]
+
+_TOKEN = re.compile(
+    r"""//[^\n]*"""
+    r"""|[bB]?[rR](?:'''.*?'''|\"\"\".*?\"\"\"|'[^']*'|"[^"]*")"""
+    r"""|[bB]?(?:'''(?:\\.|[^\\])*?'''|\"\"\"(?:\\.|[^\\])*?\"\"\"|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")"""
+    r"""|\w+|\S""",
+    re.DOTALL,
+)
+_QUOTED_KEY = re.compile(r"""(["'])([^"'\\]*)\1""")
+_LOOPS = {"all", "exists", "exists_one", "existsOne", "filter", "map"}
+_TYPES = {"bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"}
+_BUILT_IN = {
+    *("size", "contains", "startsWith", "endsWith", "matches", "timestamp", "duration", "dyn"),
+    *("bytes", "double", "int", "string", "type", "uint"),
+    *("getFullYear", "getMonth", "getDate", "getDayOfMonth", "getDayOfWeek", "getDayOfYear"),
+    *("getHours", "getMinutes", "getSeconds", "getMilliseconds"),
+}
+
+
+class ExpressionFailed(CorrexError):
+    code = "expression_failed"
+
+    def __init__(self, source: str, reason: str) -> None:
+        super().__init__(f"The expression `{source[:200]}` failed: {reason}.")
+        self.reason = reason
+
+
+@dataclass(frozen=True)
+class Compiled:
+    program: "Program"
+    # What it reads from its scope, as far as that is spelled out: ("stages", "test", "exit_code").
+    paths: tuple[Path, ...]
+    selection: Selection
+    functions: Mapping[str, Callable[..., Any]]
+
+
+def evaluate(source: str, scope: Mapping[str, Any]) -> Any:
+    """The expression's value, as JSON data."""
+    compiled = compile_expression(source)
+    # CEL copies all that it is given, and earlier stages' outputs can be large.
+    context = _select(scope, compiled.selection)
+    try:
+        if not compiled.functions:
+            return _as_json(compiled.program.execute(context))
+        with metering.allowance():
+            value = compiled.program.execute({**context, **compiled.functions})
+            metering.spend_on(value)
+        return _as_json(value)
+    except Exception as error:
+        raise ExpressionFailed(source, _explain(error)) from error
+
+
+def holds(source: str, scope: Mapping[str, Any]) -> bool:
+    value = evaluate(source, scope)
+    if not isinstance(value, bool):
+        raise ExpressionFailed(source, f"a condition must be true or false, not {canonical.dumps(value):.60}")
+    return value
+
+
+@lru_cache(maxsize=4096)
+def compile_expression(source: str) -> Compiled:
+    import cel
+
+    if len(source) > MAX_LENGTH:
+        raise ExpressionFailed(source, f"it is longer than {MAX_LENGTH} characters")
+    try:
+        program = cel.compile(source)
+    except ValueError as error:
+        raise ExpressionFailed(source, _syntax_fault(str(error))) from error
+    called = {name for name in program.functions() if name[0].isalpha()}
+    extra = _extra_functions()
+    if unknown := sorted(called - _BUILT_IN - extra.keys()):
+        hint = suggest(unknown[0], _BUILT_IN | _LOOPS | extra.keys())
+        raise ExpressionFailed(source, f"there is no function {unknown[0]!r} with these arguments ({hint})")
+    functions = {name: extra[name] for name in called & extra.keys()}
+
+    found = [token for token in _TOKEN.finditer(source) if not token[0].startswith("//")]
+    tokens = [token[0] for token in found]
+    loops = [
+        at
+        for at in range(len(tokens) - 3)
+        if tokens[at] == "." and tokens[at + 1] in _LOOPS and tokens[at + 2] == "("
+    ]
+    if loops:
+        # The library has no cost limit, so each loop pays for its range before it starts.
+        for at in reversed(loops):
+            builds_list = "true" if tokens[at + 1] in ("map", "filter") else "false"
+            source = f"{source[: found[at].start()]}.metered({builds_list}){source[found[at].start() :]}"
+        program, functions = cel.compile(source), {**functions, "metered": _loop_range}
+    paths = tuple(_paths(tokens, set(program.variables()) - _TYPES))
+    bound = {tokens[at + 3] for at in loops}
+    return Compiled(program, tuple(path for path in paths if path[0] not in bound), _merge(paths), functions)
+
+
+def _paths(tokens: list[str], variables: set[str]) -> Iterator[Path]:
+    padded = [*tokens, "", "", ""]
+    for start, token in enumerate(tokens):
+        if token not in variables or padded[start - 1] == ".":
+            continue
+        path, at = [token], start + 1
+        while len(path) < _DEEPEST_PATH:
+            first, second, third = padded[at : at + 3]
+            if first == "." and second.isidentifier() and third != "(":
+                path.append(second)
+                at += 2
+            elif first == "[" and third == "]" and (key := _QUOTED_KEY.fullmatch(second)):
+                path.append(key[2])
+                at += 3
+            else:
+                break
+        yield tuple(path)
+
+
+def _merge(paths: tuple[Path, ...]) -> Selection:
+    return {
+        key: None if (key,) in paths else _merge(tuple(path[1:] for path in paths if path[0] == key))
+        for key in {path[0] for path in paths}
+    }
+
+
+def _select(data: Mapping[str, Any], selection: Selection) -> dict[str, Any]:
+    return {
+        key: _select(data[key], inner) if inner and isinstance(data[key], dict) else data[key]
+        for key, inner in selection.items()
+        if key in data
+    }
+
+
+def _loop_range(items: Any, builds_list: bool) -> Any:
+    metering.spend_on(items)
+    # The library copies the list that it builds at every step.
+    metering.spend(len(items) * (metering.PER_ITERATION + (len(items) if builds_list else 0)))
+    # CEL walks a map in a different order each time.
+    return sorted(items) if isinstance(items, dict) else items
+
+
+@cache
+def _extra_functions() -> dict[str, Callable[..., Any]]:
+    from cel import stdlib
+
+    def join(items: list[Any], separator: str = "") -> str:
+        metering.spend(len(items) * len(separator))
+        return stdlib.join(items, separator)
+
+    def replace(text: str, old: str, new: str) -> str:
+        metering.spend(text.count(old) * len(new))
+        return stdlib.replace(text, old, new)
+
+    def metered(function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any) -> Any:
+            metering.spend_on(arguments)
+            return function(*arguments)
+
+        return call
+
+    functions: dict[str, Callable[..., Any]] = {
+        "flatten": stdlib.flatten,
+        "indexOf": stdlib.index_of,
+        "join": join,
+        "lowerAscii": stdlib.lower_ascii,
+        "max": stdlib.max_,
+        "min": stdlib.min_,
+        "replace": replace,
+        "slice": stdlib.slice_,
+        "sort": stdlib.sort,
+        "split": stdlib.split,
+        "substring": stdlib.substring,
+        "sum": stdlib.sum_,
+        "trim": stdlib.trim,
+        "upperAscii": stdlib.upper_ascii,
+    }
+    return {name: metered(function) for name, function in functions.items()}
+
+
+def _as_json(value: Any) -> Any:
+    if value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    if isinstance(value, list):
+        return [_as_json(item) for item in value]
+    if isinstance(value, dict):
+        if not all(isinstance(key, str) for key in value):
+            raise ValueError("the keys of a map in its result must be strings")
+        return {key: _as_json(value[key]) for key in sorted(value)}
+    if isinstance(value, datetime):
+        return canonical.timestamp(value)
+    if isinstance(value, timedelta):
+        return f"{value.total_seconds():.15g}s"
+    raise ValueError(f"JSON cannot hold its result {value!r:.60}")
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, KeyError):
+        return f"there is no key {error} (has(a.b) tests for one)"
+    return " ".join(str(error).partition(". Check ")[0].split())[:400].rstrip(".")
+
+
+def _syntax_fault(report: str) -> str:
+    found = re.search(r"ERROR: <input>:(\d+):(\d+): (?:Syntax error: )?(.*)", report)
+    if not found:
+        return "it is not valid CEL"
+    problem = found[3].partition(" expecting {")[0].replace("mismatched input '<EOF>'", "it ends too early")
+    place = f"column {found[2]}" if found[1] == "1" else f"line {found[1]}, column {found[2]}"
+    return f"it is not valid CEL at {place}: {problem:.200}"

@@ -1,0 +1,56 @@
+"""A workflow's shape, whether it is hosted or guided."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from workflows_app.definition import ApprovalStage, Stage, Workflow
+
+
+@dataclass(frozen=True)
+class Node:
+    id: str
+    kind: str
+    title: str = ""
+
+
+@dataclass(frozen=True)
+class Edge:
+    source: str
+    target: str
+    label: str = ""
+
+
+@dataclass(frozen=True)
+class Graph:
+    nodes: tuple[Node, ...]
+    edges: tuple[Edge, ...]
+    start: str
+
+    def reachable(self) -> set[str]:
+        targets: dict[str, list[str]] = {}
+        for edge in self.edges:
+            targets.setdefault(edge.source, []).append(edge.target)
+        seen, waiting = set[str](), [self.start]
+        while waiting:
+            if (node := waiting.pop()) not in seen:
+                seen.add(node)
+                waiting += targets.get(node, ())
+        return seen
+
+
+def of(workflow: Workflow) -> Graph:
+    return Graph(
+        nodes=tuple(Node(name, stage.kind, stage.title) for name, stage in workflow.stages.items()),
+        edges=tuple(edge for name, stage in workflow.stages.items() for edge in _edges(name, stage)),
+        start=workflow.start,
+    )
+
+
+def _edges(name: str, stage: Stage) -> Iterator[Edge]:
+    for route in stage.next:
+        yield Edge(name, route.to, route.when or ("otherwise" if len(stage.next) > 1 else ""))
+    if isinstance(stage, ApprovalStage):
+        if stage.on_reject is not None:
+            yield Edge(name, stage.on_reject, "rejected")
+        if stage.on_expire is not None:
+            yield Edge(name, stage.on_expire, "expired")

@@ -1,0 +1,36 @@
+"""From a workflow's text to its definition."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cache
+
+from pydantic import TypeAdapter
+
+from workflows_app.definition import Workflow
+from workflows_app.sources.toml_files import parse_toml, validate
+
+
+@dataclass(frozen=True)
+class Version:
+    workflow: Workflow
+    hash: str
+    text: str
+    file: str
+
+
+def hash_of(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def parse(text: str, file: str) -> Workflow:
+    """Only the shape is checked, so a pinned version stays readable when the rules for new files tighten."""
+    return validate(_shape(), parse_toml(text, file), file)
+
+
+def load(text: str, file: str) -> Version:
+    return Version(parse(text, file), hash_of(text), text, file)
+
+
+@cache
+def _shape() -> TypeAdapter[Workflow]:
+    return TypeAdapter(Workflow)

@@ -1,0 +1,179 @@
+"""The workflows folder as it is now. It is scanned when asked, and only a changed file is parsed again."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from django.conf import settings
+
+from events_app.errors import CorrexError
+from workflows_app import graph, loader
+from workflows_app.graph import Graph
+from workflows_app.loader import Version
+from workflows_app.sources.faults import Fault, FaultyFile, suggest
+from workflows_app.sources.toml_files import parse_toml, read_text
+
+# Two saves within one tick of the file system's clock leave the same time stamp.
+_CLOCK_TICK_NS = 2_000_000_000
+
+
+class UnknownWorkflow(CorrexError):
+    code = "unknown_workflow"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One file or guided folder. It can be run if it has no faults; `version` is for hosted ones."""
+
+    id: str
+    kind: Literal["hosted", "guided"]
+    file: str
+    title: str = ""
+    description: str = ""
+    text: str = ""
+    hash: str = ""
+    graph: Graph | None = None
+    faults: tuple[Fault, ...] = ()
+    version: Version | None = None
+
+
+@dataclass(frozen=True)
+class _Seen:
+    stamp: tuple[int, ...] | None
+    entry: Entry
+
+
+_seen: dict[str, _Seen] = {}
+_sources: list[Callable[[], Iterable[Entry]]] = []
+
+
+def use_source(source: Callable[[], Iterable[Entry]]) -> None:
+    """List another kind of workflow beside the hosted ones."""
+    _sources.append(source)
+
+
+def folder() -> Path:
+    return Path(settings.CORREX_CONFIG_DIR, "workflows")
+
+
+def get(workflow_id: str) -> Version:
+    """The hosted workflow to start a session on."""
+    hosted = _scan()
+    claiming = [_in_context(entry, hosted) for entry in hosted if entry.id == workflow_id]
+    for entry in claiming:
+        if entry.version:
+            return entry.version
+    if claiming:
+        raise FaultyFile([fault for entry in claiming for fault in entry.faults])
+    if any(entry.id == workflow_id for source in _sources for entry in source()):
+        raise UnknownWorkflow(f"{workflow_id} is a guided workflow: an agent starts it over MCP.")
+    hint = suggest(workflow_id, {entry.id for entry in hosted}) or "the workflows folder has none"
+    raise UnknownWorkflow(f"There is no workflow {workflow_id[:100]!r} ({hint}).")
+
+
+def entries() -> list[Entry]:
+    """Good and faulty, hosted and guided, by id. Of those with one id, the usable one comes first."""
+    hosted = _scan()
+    found = [_in_context(entry, hosted) for entry in hosted] + [
+        entry for source in _sources for entry in source()
+    ]
+    return sorted(found, key=lambda entry: (entry.id, bool(entry.faults)))
+
+
+def find(workflow_id: str) -> Entry | None:
+    return next((entry for entry in entries() if entry.id == workflow_id), None)
+
+
+def check_file(path: Path) -> Entry:
+    """Any file, judged as if it and those beside it were installed in the workflows folder."""
+    entry = _read(path, None)
+    beside = [other for other in _read_folder(path.parent, {}).values() if other.entry.file != entry.file]
+    known = [entry, *(seen.entry for seen in beside)]
+    ids = {other.id for other in known}
+    return _in_context(entry, known + [other for other in _scan() if other.id not in ids])
+
+
+def _scan() -> list[Entry]:
+    global _seen
+    # Replaced whole, so that threads need no lock.
+    _seen = seen = _read_folder(folder(), _seen)
+    return [item.entry for item in seen.values()]
+
+
+def _read_folder(path: Path, before: dict[str, _Seen]) -> dict[str, _Seen]:
+    try:
+        with os.scandir(path) as listing:
+            # Editors keep their lock and swap files under names that start with a dot.
+            files = [file for file in listing if file.name.lower().endswith(".toml") and file.name[0] != "."]
+    except FileNotFoundError:
+        return {}
+    except OSError as error:
+        fault = Fault(str(path), "", f"cannot be read: {error.strerror}")
+        return {str(path): _Seen(None, Entry(path.name, "hosted", str(path), faults=(fault,)))}
+    seen = {}
+    for file in sorted(files, key=lambda file: file.name):
+        stamp, known = _stamp(file), before.get(file.path)
+        if known and stamp and known.stamp == stamp:
+            seen[file.path] = known
+        else:
+            seen[file.path] = _Seen(stamp, _read(Path(file.path), known.entry if known else None))
+    return seen
+
+
+def _stamp(file: os.DirEntry[str]) -> tuple[int, ...] | None:
+    """None if it cannot vouch that the file will not change unnoticed."""
+    try:
+        status = file.stat()
+    except OSError:
+        return None
+    if time.time_ns() - status.st_ctime_ns < _CLOCK_TICK_NS:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _read(path: Path, before: Entry | None) -> Entry:
+    file, text = os.fsencode(path).decode(errors="replace"), ""
+    try:
+        text = read_text(path)
+        if before and text and before.text == text:
+            return before
+        version = loader.load(text, file)
+    except FaultyFile as error:
+        faults = tuple(replace(fault, file=file) for fault in error.faults)
+        return Entry(_claimed_id(text) or Path(file).stem, "hosted", file, text=text, faults=faults)
+    workflow = version.workflow
+    return Entry(
+        id=workflow.id,
+        kind="hosted",
+        file=file,
+        title=workflow.title,
+        description=workflow.description,
+        text=text,
+        hash=version.hash,
+        graph=graph.of(workflow),
+        version=version,
+    )
+
+
+def _claimed_id(text: str) -> str | None:
+    try:
+        claimed = parse_toml(text, "").get("id")
+    except FaultyFile:
+        return None
+    return claimed if isinstance(claimed, str) else None
+
+
+def _in_context(entry: Entry, hosted: Sequence[Entry]) -> Entry:
+    """With the faults that depend on more than its own text."""
+    if entry.version is None:
+        return entry
+    faults = []
+    rivals = [other for other in hosted if other.id == entry.id and other.file != entry.file]
+    # A copy whose id was not changed yet must not disable its original.
+    if rivals and Path(entry.file).stem != entry.id:
+        message = f"{entry.id!r} is also the id of {Path(rivals[0].file).name}"
+        faults.append(Fault(entry.file, "id", message, "give each workflow its own id"))
+    return replace(entry, faults=tuple(faults), version=None) if faults else entry
