@@ -1,0 +1,3 @@
+from correx_site.cli import main
+
+main()

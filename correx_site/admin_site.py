@@ -1,0 +1,42 @@
+from typing import Any
+
+from django.contrib import admin
+from django.contrib.admin.apps import AdminConfig
+from django.http import HttpRequest, HttpResponse
+
+from events_app.actors import Role
+from events_app.errors import Forbidden
+
+
+class RoleAdminConfig(AdminConfig):
+    default_site = "correx_site.admin_site.RoleAdminSite"
+
+
+class RoleAdminSite(admin.AdminSite):
+    """Entered by role, through Correx's one sign-in page.
+
+    Django loads this module before any model, hence the imports inside the methods.
+    """
+
+    site_header = site_title = "Correx"
+    index_title = "The record"
+    site_url = "/ui/"
+
+    def has_permission(self, request: HttpRequest) -> bool:
+        from events_app.web.principals import principal_of
+
+        return request.user.is_active and principal_of(request).has(Role.AUDITOR)
+
+    def login(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
+        from django.contrib.auth.views import redirect_to_login
+
+        from events_app.web.pages import error_page
+
+        if request.user.is_authenticated and not self.has_permission(request):
+            return error_page(request, Forbidden("The admin needs the auditor role."))
+        return redirect_to_login(request.GET.get("next", "/admin/"))
+
+    def password_change(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> Any:
+        from django.shortcuts import redirect
+
+        return redirect("change_password")

@@ -1,0 +1,15 @@
+"""Which application gets each connection."""
+
+import os
+
+import django
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "correx_site.settings")
+django.setup(set_prefix=False)
+
+from correx_site.routing import route  # noqa: E402
+
+application = route(
+    sockets=[],
+    mcp=None,
+)

@@ -1,0 +1,79 @@
+"""The `correx` program. `manage.py` runs the same function."""
+
+import os
+import sys
+from importlib import metadata
+
+import django
+from django.core.management import execute_from_command_line, get_commands, load_command_class
+
+from events_app.errors import CorrexError
+
+_APPS = ("correx_site", "sessions_app", "approvals_app", "workflows_app", "events_app")
+_FIRST = ("serve", "run", "user", "token", "validate", "doctor")
+
+# Django's own versions of these would change accounts, or serve, without the log knowing.
+_REPLACED = {
+    "createsuperuser": "user add NAME --role admin",
+    "changepassword": "user password NAME",
+    "runserver": "serve",
+}
+
+
+def main() -> None:
+    os.environ["DJANGO_SETTINGS_MODULE"] = "correx_site.settings"
+    try:
+        _run(sys.argv[1:])
+        sys.stdout.flush()
+    except CorrexError as error:
+        sys.exit(error.message)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:
+        # The reader, `head` say, has had enough. Python would fail again flushing at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+
+
+def _run(arguments: list[str]) -> None:
+    django.setup()
+    if arguments in ([], ["help"], ["--help"], ["-h"]):
+        print(_overview())
+    elif arguments in (["--version"], ["version"]):
+        print(f"correx {version()}")
+    elif arguments[0] in _REPLACED:
+        sys.exit(f"Use `correx {_REPLACED[arguments[0]]}`.")
+    else:
+        if arguments[0] == "migrate" or (arguments[0] == "check" and "--deploy" in arguments):
+            from events_app import installation
+
+            installation.prepare(lambda line: print(line, file=sys.stderr))
+        execute_from_command_line(["correx", *arguments])
+
+
+def version() -> str:
+    try:
+        return metadata.version("correx")
+    except metadata.PackageNotFoundError:
+        return "unreleased"
+
+
+def _overview() -> str:
+    commands = {name: app for name, app in get_commands().items() if app in _APPS}
+    names = [name for name in _FIRST if name in commands] + sorted(commands.keys() - set(_FIRST))
+    width = max(map(len, names))
+    summaries = {
+        name: load_command_class(commands[name], name).help.split(". ")[0].rstrip(".") for name in names
+    }
+    return "\n".join(
+        [
+            "Correx runs AI-agent workflows, stops risky actions for a person's approval, and keeps a",
+            "verifiable log.",
+            "",
+            "usage: correx COMMAND [OPTIONS]",
+            "",
+            *(f"  {name:<{width}}  {summary}" for name, summary in summaries.items()),
+            "",
+            "Start with `correx serve`. `correx COMMAND --help` explains a command.",
+        ]
+    )

@@ -1,0 +1,25 @@
+from django.contrib import admin
+from django.urls import include, path
+from django.views.generic import RedirectView
+
+from correx_site import error_views, probes
+from correx_site.accounts import signing_in
+
+urlpatterns = [
+    path("", RedirectView.as_view(url="/ui/")),
+    path("ui", RedirectView.as_view(url="/ui/")),
+    path("admin", RedirectView.as_view(url="/admin/")),
+    path("health", probes.Health.as_view()),
+    path("ui/sign-in", signing_in.sign_in, name="sign_in"),
+    path("ui/sign-out", signing_in.sign_out, name="sign_out"),
+    path("ui/password", signing_in.change_password, name="change_password"),
+    path("admin/", admin.site.urls),
+    path("", include("workflows_app.urls")),
+    path("", include("approvals_app.urls")),
+    path("", include("sessions_app.urls")),
+]
+
+handler400 = error_views.bad_request
+handler403 = error_views.forbidden
+handler404 = error_views.not_found
+handler500 = error_views.server_error

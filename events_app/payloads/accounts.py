@@ -1,0 +1,62 @@
+"""Changes to who may do what. All are in the system stream, and none holds a password or a token."""
+
+from datetime import datetime
+from uuid import UUID
+
+from events_app.payloads.base import Payload
+
+
+class UserAdded(Payload, name="user.added"):
+    """An account was made. `user_id` is the `id` of its actor."""
+
+    user_id: UUID
+    username: str
+    roles: tuple[str, ...]
+
+
+class UserRolesChanged(Payload, name="user.roles_changed"):
+    """A user's roles were replaced."""
+
+    user_id: UUID
+    username: str
+    roles: tuple[str, ...]
+    previous: tuple[str, ...]
+
+
+class UserPasswordChanged(Payload, name="user.password_changed"):
+    """A user got a new password, which signed them out of every browser."""
+
+    user_id: UUID
+    username: str
+
+
+class UserDisabled(Payload, name="user.disabled"):
+    """A user can no longer sign in or use a token."""
+
+    user_id: UUID
+    username: str
+
+
+class UserEnabled(Payload, name="user.enabled"):
+    """A disabled user was let back in."""
+
+    user_id: UUID
+    username: str
+
+
+class TokenCreated(Payload, name="token.created"):
+    """An API token was made for a user."""
+
+    token_id: UUID
+    user_id: UUID
+    username: str
+    can_approve: bool
+    expires_at: datetime | None
+
+
+class TokenRevoked(Payload, name="token.revoked"):
+    """An API token no longer works."""
+
+    token_id: UUID
+    user_id: UUID
+    username: str

@@ -1,0 +1,1 @@
+"""What every route, page and socket shares."""

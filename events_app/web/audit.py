@@ -1,0 +1,45 @@
+"""The one wrapper that every REST, page, socket and MCP call passes."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from events_app.actors import Actor
+from events_app.errors import CorrexError
+
+logger = logging.getLogger("correx.audit")
+
+
+@dataclass
+class Call:
+    """For a caller that learns the actor, or handles an error, inside the block."""
+
+    actor: Actor | None
+    outcome: str = "ok"
+    status: int | None = None
+
+
+@contextmanager
+def audited(kind: str, name: str, actor: Actor | None) -> Iterator[Call]:
+    call, started = Call(actor), time.perf_counter()
+    try:
+        yield call
+    except CorrexError as error:
+        call.outcome, call.status = error.code, error.status
+        raise
+    except BaseException as error:
+        call.outcome = "internal_error" if isinstance(error, Exception) else "interrupted"
+        raise
+    finally:
+        if logger.isEnabledFor(logging.INFO):
+            fields = {
+                "kind": kind,
+                "name": name[:300],
+                "actor": call.actor and call.actor.name,
+                "outcome": call.outcome,
+                "status": call.status,
+                "duration_ms": round((time.perf_counter() - started) * 1000, 1),
+            }
+            logger.info("call", extra={"fields": fields})

@@ -1,0 +1,102 @@
+"""JSON from clients, over REST and sockets alike: bounded, and refused with the cause named."""
+
+import json
+import math
+import re
+from collections import Counter
+from typing import Any, TypeVar
+
+from django.conf import settings
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from events_app.errors import BadInput
+
+MAX_BYTES: int = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
+MAX_DEPTH = 64
+_PROBLEMS_SHOWN = 5
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+Shape = TypeVar("Shape", bound=BaseModel)
+
+
+class Body(BaseModel):
+    """A request. An unknown key is refused, as it is most often a misspelt one."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+class TooLarge(BadInput):
+    code = "too_large"
+    status = 413
+
+    def __init__(self) -> None:
+        super().__init__(f"A request may hold at most {MAX_BYTES:,} bytes.")
+
+
+class _TooDeep(BadInput):
+    def __init__(self) -> None:
+        super().__init__(f"JSON may be nested at most {MAX_DEPTH} levels deep.")
+
+
+def parse_json(given: str | bytes) -> Any:
+    content = given.encode(errors="surrogatepass") if isinstance(given, str) else given
+    if len(content) > MAX_BYTES:
+        raise TooLarge
+    try:
+        data = json.loads(
+            content.decode("utf-8-sig"),
+            object_pairs_hook=_object,
+            parse_float=_finite,
+            parse_constant=_finite,
+        )
+    except UnicodeDecodeError as error:
+        raise BadInput("The JSON is not UTF-8 text.") from error
+    except RecursionError as error:
+        raise _TooDeep from error
+    except json.JSONDecodeError as error:
+        raise BadInput(f"This is not valid JSON: {error}.") from error
+    except ValueError as error:
+        raise BadInput("The JSON holds a number with too many digits.") from error
+    _check(data, depth=1)
+    return data
+
+
+def validated(shape: type[Shape], data: Any) -> Shape:
+    if not isinstance(data, dict):
+        raise BadInput("Expected a JSON object.")
+    try:
+        return shape.model_validate(data)
+    except ValidationError as error:
+        problems = []
+        for problem in error.errors(include_url=False, include_input=False)[:_PROBLEMS_SHOWN]:
+            field = ".".join(str(part)[:100] for part in problem["loc"])
+            said = "unknown key" if problem["type"] == "extra_forbidden" else problem["msg"]
+            problems.append(f"{field}: " * bool(field) + said.removeprefix("Value error, "))
+        raise BadInput("; ".join(problems)) from error
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    data = dict(pairs)
+    if len(data) < len(pairs):
+        # Parsers differ on which value wins, so a client could be shown one and send another.
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise BadInput(f"The JSON has the key {key[:100]!r} twice.")
+    return data
+
+
+def _finite(text: str) -> float:
+    number = float(text)
+    if not math.isfinite(number):
+        raise BadInput(f"JSON numbers must be finite, and {text[:40]} is not.")
+    return number
+
+
+def _check(value: Any, *, depth: int) -> None:
+    if isinstance(value, str):
+        if not value.isascii() and _SURROGATE.search(value):
+            raise BadInput("The JSON holds a lone surrogate (\\ud800 to \\udfff), which is not a character.")
+    elif isinstance(value, dict | list):
+        if depth > MAX_DEPTH:
+            raise _TooDeep
+        for item in (*value, *value.values()) if isinstance(value, dict) else value:
+            _check(item, depth=depth + 1)
