@@ -6,7 +6,9 @@ from functools import cache
 
 from pydantic import TypeAdapter
 
+from workflows_app import rules
 from workflows_app.definition import Workflow
+from workflows_app.sources.faults import FaultyFile
 from workflows_app.sources.toml_files import parse_toml, validate
 
 
@@ -28,7 +30,10 @@ def parse(text: str, file: str) -> Workflow:
 
 
 def load(text: str, file: str) -> Version:
-    return Version(parse(text, file), hash_of(text), text, file)
+    workflow = parse(text, file)
+    if faults := rules.faults_of(workflow, file):
+        raise FaultyFile(faults)
+    return Version(workflow, hash_of(text), text, file)
 
 
 @cache

@@ -10,7 +10,7 @@ from typing import Literal
 from django.conf import settings
 
 from events_app.errors import CorrexError
-from workflows_app import graph, loader
+from workflows_app import graph, loader, references
 from workflows_app.graph import Graph
 from workflows_app.loader import Version
 from workflows_app.sources.faults import Fault, FaultyFile, suggest
@@ -170,7 +170,8 @@ def _in_context(entry: Entry, hosted: Sequence[Entry]) -> Entry:
     """With the faults that depend on more than its own text."""
     if entry.version is None:
         return entry
-    faults = []
+    neighbours = {other.id: other.version and other.version.workflow for other in hosted}
+    faults = references.faults_of(entry.version.workflow, entry.file, neighbours)
     rivals = [other for other in hosted if other.id == entry.id and other.file != entry.file]
     # A copy whose id was not changed yet must not disable its original.
     if rivals and Path(entry.file).stem != entry.id:

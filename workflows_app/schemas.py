@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -20,15 +20,19 @@ def violations(schema: JsonObject, data: Any) -> list[str]:
     from referencing.exceptions import Unresolvable
 
     try:
-        return [_describe(error) for error in islice(errors(schema, data), MAX_VIOLATIONS)]
+        errors = _validator(json.dumps(schema)).iter_errors(data)
+        return [_describe(error) for error in islice(errors, MAX_VIOLATIONS)]
     except Unresolvable as error:
         return [f"the schema refers to {error.ref!r}, which it does not contain"]
     except RecursionError:
         return ["the data, or the schema's references, are nested too deeply"]
 
 
-def errors(schema: JsonObject, data: Any) -> Iterator["ValidationError"]:
-    return _validator(json.dumps(schema)).iter_errors(data)
+@cache
+def keywords() -> frozenset[str]:
+    from jsonschema_specifications import REGISTRY  # type: ignore[import-untyped]
+
+    return frozenset(key for uri in REGISTRY for key in REGISTRY.contents(uri).get("properties", ()))
 
 
 def schema_faults(schema: JsonObject) -> list[str]:

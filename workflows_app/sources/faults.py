@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from events_app.errors import CorrexError
 
+MAX_FAULTS = 100
+
 
 @dataclass(frozen=True)
 class Fault:
@@ -27,6 +29,8 @@ class FaultyFile(CorrexError):
 
 def suggest(word: str, choices: Iterable[str]) -> str:
     known = sorted(choices)
-    if close := difflib.get_close_matches(word, known, n=1):
-        return f"did you mean {close[0]!r}?"
-    return f"expected one of: {', '.join(known)}" if known else ""
+    by_lower_case = {choice.lower(): choice for choice in known}
+    if close := difflib.get_close_matches(word[:100].lower(), by_lower_case, n=1):
+        return f"did you mean {by_lower_case[close[0]]!r}?"
+    listed = ", ".join(known[:20]) + (", …" if len(known) > 20 else "")
+    return f"expected one of: {listed}" if known else ""
