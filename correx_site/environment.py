@@ -50,7 +50,7 @@ def public_url() -> str:
     if not given:
         return ""
     refusal = BadSetting(
-        f"CORREX_PUBLIC_URL must be a scheme and host with no path, like https://correx.example.com, not {given!r}."
+        f"CORREX_PUBLIC_URL must look like https://correx.example.com, with no path, not {given!r}."
     )
     try:
         url = urlsplit(given.lower().rstrip("/"))

@@ -7,7 +7,7 @@ from events_app.web.principals import roles_of
 
 
 class RoleBackend(ModelBackend):
-    """Django's permissions follow from roles alone: an auditor views everything, and an admin also changes."""
+    """Django's permissions follow from roles alone: an auditor views all, and an admin also changes."""
 
     def has_perm(self, user_obj: Any, perm: str, obj: Any = None) -> bool:
         roles = self._roles(user_obj)

@@ -1,0 +1,54 @@
+"""What `serve` gives a new installation. Nothing that exists is ever replaced."""
+
+import secrets
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from django.conf import settings
+from django.contrib.auth.models import User
+
+import workflows_app
+from correx_site.accounts import services
+from events_app import installation
+from events_app.actors import Role, local_principal
+from workflows_app import registry
+
+STARTER_FILES = Path(__file__).parent / "starter"
+EXAMPLES = Path(workflows_app.__file__).parent / "examples"
+
+
+def write_starter_files(say: Callable[[str], None]) -> None:
+    folder, workflows = Path(settings.CORREX_CONFIG_DIR), registry.folder()
+    try:
+        with installation.one_process_at_a_time():
+            # The policy comes only with a new config: a folder deployed from git may be read-only.
+            if not (folder / "config.toml").exists():
+                for name in ("policy.toml", "config.toml"):
+                    if not (folder / name).exists():
+                        shutil.copyfile(STARTER_FILES / name, folder / name)
+                say(f"Wrote {folder / 'config.toml'}. Name your model in it.")
+            if EXAMPLES.is_dir() and not (workflows.exists() and any(workflows.iterdir())):
+                _copy_examples(workflows)
+                say(f"Wrote example workflows to {workflows}.")
+    except OSError as error:
+        raise installation.SetupFailed(f"Cannot write {error.filename}: {error.strerror}.") from error
+
+
+def create_admin() -> str | None:
+    """If there is no user yet, make `admin` and give its password."""
+    with installation.one_process_at_a_time():
+        if User.objects.exists():
+            return None
+        password = secrets.token_hex(10)
+        services.add_user(local_principal(), "admin", [Role.ADMIN], password)
+    return password
+
+
+def _copy_examples(destination: Path) -> None:
+    # Not `copytree`, which would carry over the permissions of a read-only installation.
+    for source in EXAMPLES.rglob("*"):
+        if source.is_file() and "__pycache__" not in source.parts:
+            copy = destination / source.relative_to(EXAMPLES)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, copy)

@@ -1,0 +1,68 @@
+from argparse import ArgumentParser
+from contextlib import ExitStack
+from typing import Any
+
+from django.conf import settings
+from django.core.management.base import CommandError
+from django.db import connection
+
+from correx_site import first_start, logs
+from events_app.commands import CorrexCommand
+from workflows_app.sources import config
+
+_EVERY_INTERFACE = ("0.0.0.0", "::")
+
+
+class Command(CorrexCommand):
+    help = "Serve the API, the console and the admin, and run sessions."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument(
+            "--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)"
+        )
+        parser.add_argument("--port", type=int, default=8000, help="(default: %(default)s)")
+        parser.add_argument(
+            "--no-worker", action="store_true", help="leave running sessions to other processes"
+        )
+
+    def handle(self, *args: Any, host: str, port: int, no_worker: bool, **options: Any) -> None:
+        host = host.strip("[]")
+        if not 0 <= port <= 65535:
+            raise CommandError("--port must be between 0 and 65535.")
+        if not host or not host.isascii():
+            raise CommandError("--host must be an address, such as 127.0.0.1 or 0.0.0.0.")
+        first_start.write_starter_files(self.say)
+        config.require_valid()
+        logs.log_activity()
+
+        from correx_site import webserver
+        from correx_site.asgi import application
+
+        with ExitStack() as running:
+
+            def start(port: int) -> None:
+                self._answer_at(host, port)
+                # Only now, so that a start which fails on the port does not use up the one showing.
+                if password := first_start.create_admin():
+                    self.say(f"Made the user admin. Its password, shown only this once: {password}")
+                if not no_worker:
+                    self._run_sessions(running)
+                # This thread is about to become the event loop, which makes no queries.
+                connection.close()
+                self.say(f"Correx is at {settings.CORREX_PUBLIC_URL}/ui/")
+
+            webserver.serve(application, host, port, start)
+
+    def _run_sessions(self, running: ExitStack) -> None:
+        pass
+
+    def _answer_at(self, host: str, port: int) -> None:
+        if host in _EVERY_INTERFACE:
+            if not settings.CORREX_PUBLIC_URL:
+                self.say(
+                    "Set CORREX_PUBLIC_URL to let in other machines: until then only localhost is answered."
+                )
+            host = "127.0.0.1"
+        name = f"[{host}]" if ":" in host else host
+        settings.ALLOWED_HOSTS = [*settings.ALLOWED_HOSTS, name]
+        settings.CORREX_PUBLIC_URL = settings.CORREX_PUBLIC_URL or f"http://{name}:{port}"

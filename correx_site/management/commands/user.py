@@ -1,0 +1,91 @@
+import getpass
+import sys
+from argparse import ArgumentParser
+from typing import Any
+
+from django.contrib.auth.models import User
+from django.core.management.base import CommandError
+
+from correx_site.accounts import services
+from correx_site.tables import tabulate
+from events_app.actors import Role, local_principal
+from events_app.commands import CorrexCommand
+
+_ROLES = (
+    "operator starts and steers sessions; approver decides; auditor enters the admin; admin does all. "
+    "Every role reads. Repeat the option for several."
+)
+
+
+class Command(CorrexCommand):
+    help = "Add, list, change and disable users."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        actions = parser.add_subparsers(dest="action", required=True)
+        add = actions.add_parser("add", help="add a user; on a terminal it asks for a password")
+        actions.add_parser("list", help="list users and their roles")
+        roles = actions.add_parser("roles", help="replace a user's roles")
+        password = actions.add_parser("password", help="set a password, from the terminal or standard input")
+        disable = actions.add_parser("disable", help="end a user's access, by browser and by token")
+        enable = actions.add_parser("enable", help="let a disabled user back in")
+        for action in (add, roles, password, disable, enable):
+            action.add_argument("name")
+        for action in (add, roles):
+            choices = [role.value for role in Role]
+            action.add_argument("--role", action="append", required=True, choices=choices, help=_ROLES)
+
+    def handle(self, *args: Any, action: str, name: str = "", **options: Any) -> None:
+        roles = [Role(role) for role in options.get("role", ())]
+        match action:
+            case "add":
+                self._add(name, roles)
+            case "list":
+                self._list()
+            case "roles":
+                services.set_roles(local_principal(), name, roles)
+                self.say(f"{name} is now: {', '.join(roles)}.")
+            case "password":
+                services.find_user(name)
+                typed = _ask_password() if sys.stdin.isatty() else _read_password()
+                services.set_password(local_principal(), name, typed)
+                self.say(f"Set the password of {name}.")
+            case "disable" | "enable":
+                services.set_enabled(local_principal(), name, enabled=action == "enable")
+                self.say(f"{name} is {action}d.")
+
+    def _add(self, name: str, roles: list[Role]) -> None:
+        name = services.check_new_name(name)
+        password = _ask_password(" (empty for none)") if sys.stdin.isatty() else ""
+        services.add_user(local_principal(), name, roles, password or None)
+        self.say(
+            f"Added {name}." if password else f"Added {name}, with no password: see `correx user password`."
+        )
+
+    def _list(self) -> None:
+        rows = [
+            (
+                user.username,
+                ",".join(sorted(group.name for group in user.groups.all())) or "-",
+                "active" if user.is_active else "disabled",
+                "yes" if user.has_usable_password() else "no",
+            )
+            for user in User.objects.order_by("username").prefetch_related("groups")
+        ]
+        self.stdout.write(tabulate(("NAME", "ROLES", "STATUS", "PASSWORD"), rows))
+
+
+def _ask_password(hint: str = "") -> str:
+    try:
+        password = getpass.getpass(f"Password{hint}: ")
+        if password and password != getpass.getpass("Again: "):
+            raise CommandError("The two passwords differ.")
+    except EOFError:
+        raise CommandError("No password was given.") from None
+    return password
+
+
+def _read_password() -> str:
+    try:
+        return sys.stdin.buffer.readline(4096).decode("utf-8-sig").rstrip("\r\n")
+    except UnicodeDecodeError:
+        raise CommandError("The password is not UTF-8 text.") from None

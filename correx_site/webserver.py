@@ -1,0 +1,67 @@
+"""Daphne, with the limits and reports that Correx needs. Importing this installs Twisted's reactor."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+from daphne.endpoints import build_endpoint_description_strings
+from daphne.server import Server
+
+from correx_site.gateway import Application
+from events_app.errors import CorrexError
+from events_app.web.bodies import MAX_BYTES
+
+
+class CannotListen(CorrexError):
+    code = "cannot_listen"
+
+
+def serve(application: Application, host: str, port: int, when_listening: Callable[[int], None]) -> None:
+    """Run until SIGTERM or SIGINT. `when_listening` gets the port, before any request is read."""
+    [endpoint] = build_endpoint_description_strings(host=host, port=port)
+    server = _Server(
+        application,
+        endpoints=[f"{endpoint}:backlog=1024"],
+        ready_callable=lambda: when_listening(server.listening_addresses[0][1]),
+        server_name="correx",
+        request_buffer_size=64 * 1024,
+        websocket_handshake_timeout=20,
+        # A frame a little too large gets an error frame; one far too large closes the socket unread.
+        websocket_max_message_size=2 * MAX_BYTES,
+        websocket_max_frame_size=2 * MAX_BYTES,
+    )
+    server.run()
+    if server.problem:
+        raise CannotListen(
+            f"Cannot listen on {host} port {port}: {server.problem}. Choose another with --host or --port."
+        )
+
+
+class _Server(Server):  # type: ignore[misc]
+    problem: str | None = None
+
+    def listen_error(self, failure: Any) -> None:
+        cause = getattr(failure.value, "socketError", failure.value)
+        self.problem = str(getattr(cause, "strerror", cause)).lower()
+        self.stop()
+
+    def protocol_connected(self, protocol: Any) -> None:
+        super().protocol_connected(protocol)
+        if hasattr(protocol, "handleContentChunk"):
+            # Daphne takes in a whole body before the application may refuse it. Keep just enough to refuse.
+            protocol.handleContentChunk = lambda data: protocol.content.write(
+                data[: MAX_BYTES + 1 - protocol.content.tell()]
+            )
+
+    def kill_all_applications(self) -> Any:
+        # Daphne fails on an open connection with no application, and then cancels none of the rest.
+        for details in self.connections.values():
+            if "application_instance" not in details:
+                details["application_instance"] = _finished()
+        return super().kill_all_applications()
+
+
+def _finished() -> Future[None]:
+    future: Future[None] = Future()
+    future.set_result(None)
+    return future
