@@ -1,0 +1,1 @@
+"""Exporting, attesting and verifying the log, and making its projections again."""

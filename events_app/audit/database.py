@@ -1,0 +1,141 @@
+"""Verifying, attesting and rebuilding a database that may be in use."""
+
+import hashlib
+import hmac
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from uuid import UUID
+
+from django.db import DatabaseError
+from pydantic import ValidationError
+
+from events_app import keys, store
+from events_app.audit import attestations, drafts, walking
+from events_app.audit.checking import PROBLEMS_LISTED, Checker
+from events_app.audit.progress import Progress, unwatched
+from events_app.audit.reports import Report, report
+from events_app.audit.walking import Entry
+from events_app.envelope import Event
+from events_app.errors import Conflict, CorrexError
+
+
+class LogFailsItsCheck(Conflict):
+    code = "log_tampered"
+
+    def __init__(self, checker: Checker, consequence: str) -> None:
+        super().__init__(
+            "\n".join([f"The log fails its check, so {consequence}.", *checker.problems.lines()])
+        )
+
+
+class DatabaseUnreadable(CorrexError):
+    code = "database_unreadable"
+    status = 503
+
+
+def public_key() -> str:
+    return attestations.public_key_of(keys.derive("attestation"))
+
+
+def attest(progress: Progress = unwatched) -> str:
+    """An attestation of the log as it is now. It reads every event: a signature must not bless a forgery."""
+    checker = Checker()
+    with _readable():
+        for _ in _checked_tail(checker, progress):
+            pass
+    if checker.problems.count:
+        raise LogFailsItsCheck(checker, "it was not attested")
+    return attestations.sign(
+        checker.heads, last_id=checker.last_id, at=datetime.now(UTC), signing_key=keys.derive("attestation")
+    )
+
+
+def verify(
+    *, attestation_path: Path | None = None, pinned_key: str | None = None, progress: Progress = unwatched
+) -> Report:
+    expected_key = pinned_key or public_key()
+    checker = Checker(
+        attestations.read(attestation_path, public_key=expected_key) if attestation_path else None
+    )
+    with _readable(), drafts.drafting():
+        _draft_tail(checker, progress)
+        with drafts.snapshot():
+            # What was appended meanwhile, so that the drafts and the real tables stand at the same event.
+            _draft_tail(checker, progress)
+            if not checker.problems.count:
+                for table in drafts.tables():
+                    for difference in drafts.differences(table, limit=PROBLEMS_LISTED):
+                        checker.problems.add(f"{difference} `correx rebuild` repairs it.")
+    checker.finish()
+    return report(
+        checker, checked="hashes, seals, artifacts and projections", has_key=True, is_key_pinned=True
+    )
+
+
+def verify_sessions(sessions: Collection[UUID]) -> Report:
+    checker = Checker(sessions=frozenset(sessions))
+    for session_id in sessions:
+        for batch in walking.walk_session(session_id):
+            for entry in batch:
+                _check(checker, entry)
+    checker.finish()
+    return report(checker, checked="hashes, seals and artifacts", has_key=True, is_key_pinned=True)
+
+
+def rebuild(progress: Progress = unwatched) -> tuple[int, int]:
+    """Make the projections again from checked events. Gives the events read and the rows corrected."""
+    checker = Checker()
+    with _readable(), drafts.drafting():
+        _draft_tail(checker, progress)
+        # Writers wait only for this last part.
+        with store.writing():
+            _draft_tail(checker, progress)
+            if checker.problems.count:
+                raise LogFailsItsCheck(checker, "nothing was rebuilt")
+            return checker.events, sum(drafts.adopt(table) for table in drafts.tables())
+
+
+@contextmanager
+def _readable() -> Iterator[None]:
+    try:
+        yield
+    except DatabaseError as error:
+        raise DatabaseUnreadable(f"Cannot use the database: {' '.join(str(error).split())}") from error
+
+
+def _checked_tail(checker: Checker, progress: Progress) -> Iterator[list[Event]]:
+    """Check the events that `checker` has not seen, and give them for as long as all have passed."""
+    last_id = store.last_id()
+    # From below zero at first, or a row planted there would be listed but never checked.
+    after = checker.last_id if checker.events else -(2**63)
+    for batch in walking.walk_log(after=after, until=last_id):
+        events = [_check(checker, entry) for entry in batch]
+        if not checker.problems.count:
+            yield events
+        progress(checker.last_id, last_id)
+
+
+def _check(checker: Checker, entry: Entry) -> Event:
+    row = entry.row
+    intact = {
+        address: content
+        for address, content in entry.artifacts.items()
+        if content is not None and hashlib.sha256(content).hexdigest() == address
+    }
+    passed = checker.take(row, faulty_artifacts=entry.artifacts.keys() - intact.keys())
+    if passed and not (hmac.compare_digest(keys.seal(row.hash), row.seal) and row.key_id == keys.key_id()):
+        checker.fault(row, "the seal is wrong")
+    return Event(row, intact)
+
+
+def _draft_tail(checker: Checker, progress: Progress) -> None:
+    for events in _checked_tail(checker, progress):
+        with drafts.one_commit():
+            for run in drafts.runs(events):
+                try:
+                    drafts.apply(run)
+                except ValidationError:
+                    checker.fault(run[0].row, "a newer release wrote this or a following event; use that one")
+                    break

@@ -1,0 +1,141 @@
+"""The log as JSON Lines, which can be verified, or as CSV, which a spreadsheet can open."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+from uuid import UUID
+
+from events_app import canonical, encoding, store
+from events_app.audit import walking
+from events_app.audit.progress import Progress, unwatched
+from events_app.audit.walking import Entry
+from events_app.chain import Row
+from events_app.errors import NotFound
+from events_app.payloads import PAYLOAD_TYPES
+
+FORMAT = "correx.export"
+CSV_COLUMNS = (
+    *("id", "session_id", "sequence", "type", "at", "actor_kind", "actor_id", "actor_name"),
+    *("causation_id", "correlation_id", "known", "hash", "payload"),
+)
+# Spreadsheets hold 32,767 characters in a cell, and spill the rest into new cells.
+LONGEST_CELL = 16_000
+# Past this many the export forgets which artifacts it wrote, and may write one again.
+ARTIFACTS_REMEMBERED = 100_000
+
+_dumps = json.JSONEncoder(separators=(",", ":")).encode
+_FORMULA = r"""[\s"\x00-\x1f\ufeff]{0,64}[=+\-@\uff1d\uff0b\uff0d\uff20]"""
+# Where the list separator is a semicolon, a spreadsheet starts a cell there, and at a line break, in
+# spite of the quotes.
+_FORMULA_START = re.compile(rf"(?:^|(?<=[;\t\r\n]))(?={_FORMULA}|[\s\"]{{64}})|^(?=[\t\r\n])")
+_SEMICOLON_BEFORE_FORMULA = re.compile(f";(?={_FORMULA})")
+
+
+def export(
+    file_format: str, *, sessions: Sequence[UUID] | None = None, progress: Progress = unwatched
+) -> Iterator[bytes]:
+    """The whole log as it is now, or the given streams, in pieces of bounded size."""
+    for session_id in sessions or ():
+        if not walking.last_sequence(session_id):
+            raise NotFound(f"There is no session {session_id}.")
+    batches = _batches(sessions, progress)
+    return _as_csv(batches) if file_format == "csv" else _as_jsonl(batches, sessions)
+
+
+def inert(cell: str) -> str:
+    """A cell that no spreadsheet reads as a formula."""
+    if len(cell) > LONGEST_CELL:
+        cell = f"{cell[:LONGEST_CELL]}... [cut; the JSONL export has all of it]"
+    return _FORMULA_START.sub("'", cell)
+
+
+def _batches(sessions: Sequence[UUID] | None, progress: Progress) -> Iterator[list[Entry]]:
+    if sessions is None:
+        last_id = store.last_id()
+        for batch in walking.walk_log(until=last_id):
+            yield batch
+            progress(batch[-1].row.id, last_id)
+        return
+    for session_id in sessions:
+        last_sequence = walking.last_sequence(session_id)
+        for batch in walking.walk_session(session_id):
+            yield batch
+            progress(batch[-1].row.sequence, last_sequence)
+
+
+def _as_jsonl(batches: Iterable[list[Entry]], sessions: Sequence[UUID] | None) -> Iterator[bytes]:
+    scope = None if sessions is None else [str(session_id) for session_id in sessions]
+    yield _line({"record": "header", "format": FORMAT, "version": 1, "sessions": scope})
+    written = set[str]()
+    for batch in batches:
+        lines = []
+        if len(written) > ARTIFACTS_REMEMBERED:
+            written.clear()
+        for entry in batch:
+            for address, content in entry.artifacts.items():
+                if content is not None and address not in written:
+                    written.add(address)
+                    text = content.decode(errors="replace")
+                    lines.append(_line({"record": "artifact", "sha256": address, "text": text}))
+            lines.append(_line(_event_record(entry.row)))
+        yield b"".join(lines)
+    yield _line({"record": "end"})
+
+
+def _line(record: dict[str, Any]) -> bytes:
+    return f"{_dumps(record)}\n".encode()
+
+
+def _event_record(row: Row) -> dict[str, Any]:
+    # The seal stays behind: only the key's holder could check it, so it would be an unverified field.
+    return {
+        "record": "event",
+        "id": row.id,
+        "session_id": str(row.session_id),
+        "sequence": row.sequence,
+        "type": row.type,
+        "at": canonical.timestamp(row.at),
+        "actor": {"kind": row.actor_kind, "id": row.actor_id, "name": row.actor_name},
+        "causation_id": row.causation_id,
+        "correlation_id": str(row.correlation_id),
+        "payload": row.payload,
+        "salt": row.salt.hex(),
+        "hash": row.hash.hex(),
+        "known": row.type in PAYLOAD_TYPES,
+    }
+
+
+def _as_csv(batches: Iterable[list[Entry]]) -> Iterator[bytes]:
+    yield _csv_lines([CSV_COLUMNS])
+    for batch in batches:
+        yield _csv_lines(_cells(entry) for entry in batch)
+
+
+def _csv_lines(rows: Iterable[Iterable[object]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, quoting=csv.QUOTE_ALL).writerows(rows)
+    return text.getvalue().encode(errors="backslashreplace")
+
+
+def _cells(entry: Entry) -> list[object]:
+    row = entry.row
+    return [
+        *(row.id, row.session_id, row.sequence, inert(row.type), canonical.timestamp(row.at)),
+        *(inert(row.actor_kind), inert(row.actor_id), inert(row.actor_name)),
+        *(row.causation_id, row.correlation_id, "yes" if row.type in PAYLOAD_TYPES else "no", row.hash.hex()),
+        inert(_payload_cell(entry)),
+    ]
+
+
+def _payload_cell(entry: Entry) -> str:
+    present = {address: content for address, content in entry.artifacts.items() if content is not None}
+    try:
+        data = encoding.decode(entry.row.payload, present)
+    except (ValueError, RecursionError):
+        return entry.row.payload
+    text = json.dumps(data, ensure_ascii=False, separators=(",", ":"))
+    # Escaped as JSON allows, so that making the cell inert does not change what it says.
+    return _SEMICOLON_BEFORE_FORMULA.sub(r"\\u003b", text)

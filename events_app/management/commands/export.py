@@ -1,0 +1,28 @@
+import sys
+from argparse import ArgumentParser
+from typing import Any
+from uuid import UUID
+
+from events_app.audit import exporting
+from events_app.audit.progress import on_standard_error
+from events_app.commands import CorrexCommand
+
+
+class Command(CorrexCommand):
+    help = "Write the log to standard output."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument(
+            "--session", type=UUID, action="append", metavar="ID", help="only this session; may be repeated"
+        )
+        parser.add_argument(
+            "--format", choices=["jsonl", "csv"], default="jsonl", help="only jsonl can be verified"
+        )
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        sessions = options["session"] and list(dict.fromkeys(options["session"]))
+        with on_standard_error("Exporting") as progress:
+            sys.stdout.buffer.writelines(
+                exporting.export(options["format"], sessions=sessions, progress=progress)
+            )
+            sys.stdout.buffer.flush()

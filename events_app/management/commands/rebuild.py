@@ -1,0 +1,17 @@
+from typing import Any
+
+from events_app.audit import database
+from events_app.audit.progress import on_standard_error
+from events_app.audit.reports import counted
+from events_app.commands import CorrexCommand
+
+
+class Command(CorrexCommand):
+    help = "Make the projections again from the log. Correx may be running."
+
+    def handle(self, *args: Any, **options: Any) -> str:
+        with on_standard_error("Rebuilding") as progress:
+            events, corrected = database.rebuild(progress)
+        return (
+            f"Rebuilt the projections from {counted(events, 'event')}; {counted(corrected, 'row')} corrected."
+        )

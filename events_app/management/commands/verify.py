@@ -1,0 +1,46 @@
+import re
+from argparse import ArgumentParser, ArgumentTypeError
+from pathlib import Path
+from typing import Any
+
+from django.core.management.base import CommandError
+
+from events_app.audit import database
+from events_app.audit.export_checking import verify_export
+from events_app.audit.progress import on_standard_error
+from events_app.commands import CorrexCommand
+from events_app.errors import BadInput
+
+
+def public_key(text: str) -> str:
+    key = text.strip().lower()
+    if not re.fullmatch("[0-9a-f]{64}", key):
+        raise ArgumentTypeError("expected the 64 hexadecimal digits that `correx attest --public-key` prints")
+    return key
+
+
+class Command(CorrexCommand):
+    help = "Check the database, or an export with no database or secret."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("file", nargs="?", type=Path, metavar="FILE", help="a JSONL export")
+        parser.add_argument("--attestation", type=Path, metavar="FILE", help="what `correx attest` wrote")
+        parser.add_argument(
+            "--public-key", type=public_key, metavar="KEY", help="the key that must have signed it"
+        )
+
+    def needs_database(self, options: dict[str, Any]) -> bool:
+        return options["file"] is None
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        file, attestation, key = options["file"], options["attestation"], options["public_key"]
+        if key and not attestation:
+            raise BadInput("--public-key checks an attestation, so it needs --attestation.")
+        with on_standard_error("Verifying") as progress:
+            if file is None:
+                report = database.verify(attestation_path=attestation, pinned_key=key, progress=progress)
+            else:
+                report = verify_export(file, attestation_path=attestation, public_key=key, progress=progress)
+        self.stdout.write(str(report))
+        if not report.passed:
+            raise CommandError("Verification failed.")
