@@ -1,6 +1,17 @@
+from importlib import import_module
+
 from django.apps import AppConfig
+
+# Importing one of these registers what it holds: a config table, a projection, a check for `doctor`.
+REGISTERING = [
+    "sessions_app.inference.checkups",
+]
 
 
 class SessionsConfig(AppConfig):
     name = "sessions_app"
     verbose_name = "Sessions"
+
+    def ready(self) -> None:
+        for module in REGISTERING:
+            import_module(module)

@@ -15,6 +15,7 @@ import threading
 from collections import deque
 from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -188,7 +189,7 @@ class _Handler(BaseHTTPRequestHandler):
         self._send(reply, events_of)
 
     def _route(self):
-        return self.path.partition("?")[0]
+        return urlsplit(self.path).path
 
     def _send(self, reply, events_of=None):
         if isinstance(reply, Silence):
