@@ -1,0 +1,114 @@
+"""What is wrong with a workflow that loads. None of it stops a session from starting."""
+
+from collections.abc import Iterator
+
+from events_app.errors import CorrexError
+from workflows_app.guided.composition import Found
+from workflows_app.guided.definition import TERMINAL, Definition, Placed
+from workflows_app.guided.library import META
+from workflows_app.guided.shapes import ActionStep, CheckpointStep, LoopStep, TechniqueStep, walk
+from workflows_app.sources.faults import Fault, suggest
+
+# Names that an agent knows without being told.
+_AMBIENT = {"target_symbol", "impact_report", "model_id"}
+
+
+def faults_of(definition: Definition) -> Iterator[Fault]:
+    folder, composer = definition.folder, definition.composer
+    for dropped in definition.dropped:
+        yield from dropped.faults
+    for path, file in folder.files.items():
+        if path.startswith("techniques/") and not path.endswith("/README.md"):
+            yield from composer.faults_in(folder.id, path)
+        elif path.startswith("resources/") and file.problem:
+            yield Fault(folder.place(path), "", file.problem)
+    known = {TERMINAL, *definition.activities, *(dropped.activity_id for dropped in definition.dropped)}
+    targets = [(definition.file, "initialActivity", definition.manifest.initial_activity)]
+    targets += [
+        (item.file, "transitions", way.to) for item in definition.activities.values() for way in item.exits
+    ]
+    for place, field, target in targets:
+        if target is not None and target not in known:
+            yield Fault(
+                place, field, f"there is no activity {target!r}", suggest(target, definition.activities)
+            )
+    for place, field, ref in _unresolved(definition):
+        if not _absent_workflow(definition, ref):
+            yield Fault(place, field, f"there is no usable technique {ref!r}")
+
+
+def notices_of(definition: Definition) -> Iterator[Fault]:
+    """What installing another workflow may put right."""
+    for place, field, ref in _unresolved(definition):
+        if absent := _absent_workflow(definition, ref):
+            yield Fault(place, field, f"the technique {ref!r} is not found", f"is {absent} installed?")
+
+
+def technique_of(definition: Definition, placed: Placed, step: TechniqueStep) -> Found | None:
+    return definition.composer.find_for_step(step.binding.name, placed.activity.id, placed.home)
+
+
+def dead_links(definition: Definition, found: Found) -> Iterator[str]:
+    for ref in dict.fromkeys(found.links):
+        try:
+            definition.resources.get(ref, definition.id)
+        except CorrexError:
+            yield ref
+
+
+def available_names(definition: Definition) -> set[str]:
+    """Every variable that the workflow declares, or that one of its steps gives a value."""
+    names = {*_AMBIENT, "user_request", *definition.variable_types}
+    for placed in definition.activities.values():
+        for step in walk(placed.activity.steps):
+            if isinstance(step, TechniqueStep) and (found := technique_of(definition, placed, step)):
+                renamed = step.binding.outputs
+                names.update(
+                    renamed.values(), {output.id for output in found.technique.outputs} - set(renamed)
+                )
+            if isinstance(step, TechniqueStep | ActionStep):
+                names.update(action.target or "" for action in step.actions if action.action == "set")
+            elif isinstance(step, CheckpointStep):
+                names.update(*(option.effect.set_variable for option in step.options if option.effect))
+            elif isinstance(step, LoopStep):
+                names.add(step.variable or "")
+    return names
+
+
+def inputs_without_source(step: TechniqueStep, found: Found, available: set[str]) -> list[str]:
+    return [
+        entry.id
+        for entry in found.technique.inputs
+        if entry.id not in available
+        and entry.id not in step.binding.inputs
+        and entry.default is None
+        and not entry.description.lstrip("*_").lower().startswith("(optional")
+    ]
+
+
+def _unresolved(definition: Definition) -> Iterator[tuple[str, str, str]]:
+    composer, listed = definition.composer, definition.manifest.techniques
+    for ref in composer.bundle([*listed.workflow, *listed.activity], definition.id).unresolved:
+        yield definition.file, "techniques", ref
+    for placed in definition.activities.values():
+        for ref in composer.bundle(placed.activity.techniques, placed.home).unresolved:
+            yield placed.file, "techniques", ref
+        for step in placed.technique_steps:
+            if technique_of(definition, placed, step) is None:
+                yield placed.file, f"steps.{step.id}.technique", step.binding.name
+
+
+def _absent_workflow(definition: Definition, ref: str) -> str | None:
+    """The workflow that `ref` may lead to, if it is not installed."""
+    first = ref.partition("::")[0]
+    if "/" in ref:
+        candidate = ref.partition("/")[0]
+    elif first != ref and first not in definition.library:
+        # A technique or a group, if there is one of that name; otherwise a workflow.
+        stems = (f"techniques/{first}/", f"techniques/{first}.md")
+        if any(path.startswith(stems) for folder in definition.library.values() for path in folder.files):
+            return None
+        candidate = first if META in definition.library else META
+    else:
+        candidate = META
+    return None if candidate in definition.library else candidate
