@@ -18,6 +18,8 @@ class Receipt(Value):
     duration_ms: int
     exit_status: int | None = None
     changed: tuple[ChangedPath, ...] = ()
+    # False if the workspace was too large to compare, or more paths changed than are listed.
+    changes_complete: bool = True
     # The address of the artifact that holds the result.
     output: str | None = None
 

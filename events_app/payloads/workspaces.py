@@ -7,6 +7,11 @@ class Workspace(Value):
 
     path: str
     name: str | None = None
+    # In a git repository: the commit that the session began at.
+    base: str | None = None
+    # In a worktree of the session's own: its branch, and the folder of git objects that it borrows.
+    branch: str | None = None
+    borrowed_objects: str | None = None
 
 
 class HostAllowed(Payload, name="egress.host_allowed"):

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from uuid import UUID
 
 from events_app.errors import CorrexError
@@ -17,6 +18,9 @@ class ToolError(CorrexError):
     """A call is invalid or did not work. The model reads the message; the code becomes a failure's reason."""
 
     code = "tool_failed"
+    # What a call changed before it failed.
+    changed: tuple[ChangedPath, ...] = ()
+    changes_complete = True
 
 
 class InvalidArguments(ToolError):
@@ -39,6 +43,17 @@ class ToolCancelled(ToolError):
     code = "cancelled"
 
 
+class WorkspaceUnavailable(ToolError):
+    code = "workspace_unavailable"
+
+
+class Outdated(ToolError):
+    """What a call was bound to is no longer so."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(f"{what} changed after this call was checked, so nothing was done. Call it again.")
+
+
 @dataclass(frozen=True)
 class ToolContext:
     session_id: UUID
@@ -51,6 +66,10 @@ class ToolContext:
     # Cheap enough to ask many times a second.
     is_cancelled: Callable[[], bool] = lambda: False
 
+    @property
+    def root(self) -> Path:
+        return Path(self.workspace.path)
+
 
 @dataclass(frozen=True)
 class ToolResult:
@@ -59,6 +78,7 @@ class ToolResult:
     output: JsonObject
     exit_status: int | None = None
     changed: tuple[ChangedPath, ...] = ()
+    changes_complete: bool = True
     events: tuple[Payload, ...] = ()
 
 

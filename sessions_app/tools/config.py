@@ -1,0 +1,79 @@
+"""The tables of config.toml that concern tools."""
+
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, HttpUrl, IPvAnyNetwork, model_validator
+
+from events_app.durations import Duration
+from events_app.payloads.calls import Tier
+from workflows_app.sources.config import Section
+from workflows_app.sources.toml_files import Table
+
+
+def _absolute(path: Path) -> Path:
+    text = str(path)
+    if "\0" in text or not text.startswith(("/", "~/")):
+        raise ValueError("expected a path that starts with / or ~/")
+    return path.expanduser()
+
+
+AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
+VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+Word = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+Command = Annotated[tuple[Word, ...], Field(min_length=1)]
+# No double underscore: one separates a server's name from its tool's.
+ServerName = Annotated[str, Field(pattern=r"^[A-Za-z0-9]+([_-][A-Za-z0-9]+)*$", max_length=32)]
+
+
+class ToolSettings(Table):
+    sandbox: Literal["auto", "required", "off"] = "auto"
+    bubblewrap: Word = "bwrap"
+    read_only: tuple[AbsolutePath, ...] = ()
+    env: dict[VariableName, Word] = {}
+    timeout: Duration = timedelta(minutes=10)
+    max_output: Annotated[int, Field(ge=1000, le=1_000_000, strict=True)] = 30_000
+    private_addresses: tuple[IPvAnyNetwork, ...] = ()
+    ranking: Literal["lexical", "semantic"] = "lexical"
+    git_name: Word = "Correx"
+    git_email: Word = "correx@localhost"
+
+
+class McpToolSettings(Table):
+    tier: Tier | None = None
+    idempotent: bool | None = None
+
+
+class McpServer(Table):
+    command: Command | None = None
+    url: HttpUrl | None = None
+    env: dict[VariableName, Word] = {}
+    pass_env: tuple[VariableName, ...] = ()
+    token_env: VariableName | None = None
+    timeout: Duration = timedelta(minutes=1)
+    tier: Tier = Tier.T4
+    idempotent: bool = False
+    tools: dict[str, McpToolSettings] = {}
+
+    @model_validator(mode="after")
+    def _one_transport(self) -> Self:
+        if (self.command is None) == (self.url is None):
+            raise ValueError("give either `command` or `url`")
+        if self.url and (self.env or self.pass_env):
+            raise ValueError("`env` and `pass_env` go with `command`; with `url`, use `token_env`")
+        if self.command and self.token_env:
+            raise ValueError("`token_env` goes with `url`; with `command`, use `pass_env`")
+        return self
+
+
+class LanguageServer(Table):
+    command: Command
+    extensions: Annotated[tuple[Annotated[str, Field(pattern=r"^\.[^./]+$")], ...], Field(min_length=1)]
+    language: str | None = None
+    timeout: Duration = timedelta(seconds=30)
+
+
+TOOLS = Section("tools", ToolSettings)
+MCP_SERVERS = Section("mcp_servers", dict[ServerName, McpServer])
+LANGUAGE_SERVERS = Section("language_servers", dict[str, LanguageServer])

@@ -1,0 +1,82 @@
+"""The one way in which a tool is inspected or run."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from events_app import cleaning, encoding
+from events_app.errors import CorrexError
+from events_app.payloads import Payload
+from events_app.payloads.calls import ProposedCall, Tier
+from events_app.payloads.tools import Receipt, ToolCompleted, ToolFailed
+from events_app.values import JsonObject
+from sessions_app import workspaces
+from sessions_app.tools import registry
+from sessions_app.tools.base import ToolCancelled, ToolContext, ToolError, ToolUnavailable
+
+logger = logging.getLogger(__name__)
+
+
+class ToolCrashed(ToolError):
+    code = "tool_crashed"
+
+
+def inspect(tool: str, arguments: JsonObject, context: ToolContext) -> ProposedCall:
+    """What a call would do, exactly as the log will store it, so that its digest survives being read back."""
+    with _as_tool_errors(tool):
+        found = registry.get(tool)
+        if getattr(found, "tier", None) is not Tier.T0:
+            workspaces.require_usable(context.workspace)
+        call = found.inspect(cleaning.clean(arguments), context)
+        return ProposedCall.model_validate(cleaning.clean(call.model_dump()))
+
+
+def execute(call_id: str, call: ProposedCall, context: ToolContext) -> list[Payload]:
+    """Run a call that the gate let through. Gives the tool's own events, then the call's one outcome."""
+    began = time.monotonic()
+    try:
+        with _as_tool_errors(call.tool):
+            if context.is_cancelled():
+                raise ToolCancelled("The session was cancelled before the call began.")
+            if call.tier is not Tier.T0:
+                workspaces.require_usable(context.workspace)
+            result = registry.get(call.tool).run(call, context)
+            output = cleaning.clean(result.output)
+            receipt = Receipt(
+                duration_ms=_milliseconds_since(began),
+                exit_status=result.exit_status,
+                changed=result.changed,
+                changes_complete=result.changes_complete,
+                output=encoding.address_of(output),
+            )
+    except ToolError as error:
+        receipt = Receipt(
+            duration_ms=_milliseconds_since(began),
+            changed=error.changed,
+            changes_complete=error.changes_complete,
+        )
+        message = cleaning.clean(error.message)
+        return [
+            ToolFailed(call_id=call_id, tool=call.tool, reason=error.code, message=message, receipt=receipt)
+        ]
+    return [*result.events, ToolCompleted(call_id=call_id, tool=call.tool, result=output, receipt=receipt)]
+
+
+@contextmanager
+def _as_tool_errors(tool: str) -> Iterator[None]:
+    try:
+        yield
+    except ToolError:
+        raise
+    except CorrexError as error:
+        raise ToolUnavailable(f"{tool} cannot be used: {error}") from error
+    except Exception as error:
+        logger.exception("The tool %s crashed.", tool)
+        raise ToolCrashed(
+            f"{tool} crashed with {type(error).__name__}; the server's log has the details."
+        ) from error
+
+
+def _milliseconds_since(began: float) -> int:
+    return round((time.monotonic() - began) * 1000)

@@ -1,0 +1,152 @@
+"""Running a command under bubblewrap, where only the workspace can be written."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from django.conf import settings
+
+from events_app.payloads.workspaces import Workspace
+from sessions_app.tools.base import ToolUnavailable
+from sessions_app.tools.config import TOOLS
+from sessions_app.tools.processes import Launch, bare_environment, supervised
+
+_ISOLATION = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL", "--hostname", "sandbox")
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
+# Not all of /etc, which holds credentials.
+_FROM_ETC = (
+    *("alternatives", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "passwd", "group", "nsswitch.conf"),
+    *("hosts", "resolv.conf", "services", "protocols", "localtime", "os-release", "mime.types", "fonts"),
+    *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "ca-certificates", "pki/tls/certs", "pki/ca-trust"),
+)
+_NON_INTERACTIVE = {"TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_TERMINAL_PROMPT": "0"}
+
+
+@dataclass(frozen=True)
+class Status:
+    mode: str
+    # Why commands do not run in a sandbox; empty if they do.
+    problem: str = ""
+
+    @property
+    def active(self) -> bool:
+        return not self.problem
+
+
+def status() -> Status:
+    """Whether a sandbox really starts here: bubblewrap is often installed where namespaces are forbidden."""
+    config = TOOLS.current()
+    if config.sandbox == "off":
+        return Status("off", "the config turns it off")
+    program = shutil.which(config.bubblewrap)
+    return Status(config.sandbox, _try(program) if program else "bubblewrap is not installed")
+
+
+def permitted_status() -> Status:
+    found = status()
+    if found.mode == "required" and not found.active:
+        raise ToolUnavailable(f"No command can run: the config requires a sandbox, and {found.problem}.")
+    return found
+
+
+@contextmanager
+def launching(
+    argv: Sequence[str],
+    workspace: Workspace,
+    *,
+    sandboxed: bool,
+    network: bool = False,
+    writable: bool = True,
+    mounts: Sequence[tuple[int, str, bool]] = (),
+) -> Iterator[Launch]:
+    """How to start `argv` in a workspace. Each of `mounts` is a descriptor, its place, and if it is writable."""
+    config, root = TOOLS.current(), Path(workspace.path)
+    identity = {
+        f"GIT_{role}_{part}": value
+        for role in ("AUTHOR", "COMMITTER")
+        for part, value in (("NAME", config.git_name), ("EMAIL", config.git_email))
+    }
+    env = bare_environment() | _NON_INTERACTIVE | identity
+    if not sandboxed:
+        yield Launch(supervised(argv), root, env | config.env)
+        return
+    options = [*_ISOLATION, *(["--share-net"] if network else []), *_system_mounts()]
+    visible = [*config.read_only, *([Path(workspace.borrowed_objects)] if workspace.borrowed_objects else [])]
+    for path in visible:
+        options += ["--ro-bind-try", str(path), str(path)]
+    hidden = _own_folders_under([*map(Path, _SYSTEM), *visible])
+    for path in hidden:
+        options += ["--tmpfs", str(path)]
+    options += ["--bind" if writable else "--ro-bind", str(root), str(root)]
+    for descriptor, place, can_write in mounts:
+        options += ["--bind-fd" if can_write else "--ro-bind-fd", str(descriptor), place]
+    for path in (*hidden, Path("/")):
+        options += ["--remount-ro", str(path)]
+    yield Launch(
+        # Through sh, so that a missing program is exit status 127, as it is with no sandbox.
+        [shutil.which(config.bubblewrap) or config.bubblewrap, *options, "--chdir", str(root), "--"]
+        + ["/bin/sh", "-c", 'exec "$@"', "sh", *argv],
+        Path("/"),
+        env | {"HOME": "/tmp", "TMPDIR": "/tmp"} | config.env,
+        tuple(descriptor for descriptor, _, _ in mounts),
+    )
+
+
+def _system_mounts() -> list[str]:
+    options = ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
+    # Under a server that runs as root, these would be writable with no capability at all.
+    options += ["--remount-ro", "/proc"]
+    for path in map(Path, _SYSTEM):
+        if path.is_symlink():
+            options += ["--symlink", str(path.readlink()), str(path)]
+        else:
+            options += ["--ro-bind-try", str(path), str(path)]
+    for name in _FROM_ETC:
+        options += ["--ro-bind-try", f"/etc/{name}", f"/etc/{name}"]
+    return options
+
+
+def _own_folders_under(mounted: Sequence[Path]) -> list[Path]:
+    """Where the config and data folders would show through a read-only mount."""
+    places = {
+        mount / own.relative_to(real)
+        for mount in mounted
+        for own in (settings.CORREX_CONFIG_DIR.resolve(), settings.CORREX_DATA_DIR.resolve())
+        if own.is_relative_to(real := Path(os.path.realpath(mount)))
+    }
+    return sorted(places)
+
+
+@cache
+def _try(program: str) -> str:
+    root = os.open("/usr", os.O_RDONLY)
+    try:
+        trial = subprocess.run(
+            [
+                program,
+                *_ISOLATION,
+                *_system_mounts(),
+                "--ro-bind-fd",
+                str(root),
+                "/usr",
+                "/bin/sh",
+                "-c",
+                ":",
+            ],
+            env=bare_environment(),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            pass_fds=(root,),
+            errors="replace",
+            check=False,
+        )
+    except OSError as error:
+        return f"bubblewrap cannot start ({error.strerror})"
+    finally:
+        os.close(root)
+    return f"bubblewrap does not work here ({trial.stderr.strip()[:300]})" if trial.returncode else ""

@@ -1,0 +1,74 @@
+"""The folder that a session works in."""
+
+import os
+from pathlib import Path
+from uuid import UUID
+
+from django.conf import settings
+
+from events_app.errors import CorrexError
+from events_app.payloads.workspaces import Workspace
+from sessions_app.tools.base import WorkspaceUnavailable
+from sessions_app.tools.config import AbsolutePath
+from workflows_app.sources.config import Section
+from workflows_app.sources.faults import suggest
+from workflows_app.sources.toml_files import Table
+
+
+class UnknownWorkspace(CorrexError):
+    code = "unknown_workspace"
+
+
+class WorkspaceSettings(Table):
+    path: AbsolutePath
+
+
+WORKSPACES = Section("workspaces", dict[str, WorkspaceSettings])
+
+
+def prepare(name: str | None, session_id: UUID) -> Workspace:
+    """Make a session's workspace, or find it if it was made before."""
+    own = session_folders() / str(session_id)
+    try:
+        if name is None:
+            own.mkdir(parents=True, exist_ok=True)
+            return Workspace(path=str(own))
+        return Workspace(path=str(locate(name)), name=name)
+    except OSError as error:
+        raise WorkspaceUnavailable(f"Cannot make the workspace {own}: {error.strerror}.") from error
+
+
+def locate(name: str) -> Path:
+    """The real folder of a workspace that the config names."""
+    configured = WORKSPACES.current()
+    if name not in configured:
+        hint = suggest(name[:100], configured) or "add [workspaces.NAME] with a `path` to config.toml"
+        raise UnknownWorkspace(f"There is no workspace {name[:100]!r} ({hint}).")
+    folder = Path(os.path.realpath(configured[name].path))
+    _check(folder)
+    if folder.is_relative_to(settings.CORREX_DATA_DIR.resolve()):
+        raise WorkspaceUnavailable(f"The workspace {folder} lies in Correx's data folder. Move it out.")
+    return folder
+
+
+def require_usable(workspace: Workspace) -> None:
+    _check(Path(workspace.path))
+
+
+def session_folders() -> Path:
+    return Path(settings.CORREX_DATA_DIR).resolve() / "workspaces"
+
+
+def _check(folder: Path) -> None:
+    if not os.path.isdir(folder):  # noqa: PTH112 (Path.is_dir raises when a parent cannot be read)
+        raise WorkspaceUnavailable(f"The workspace {folder} is gone, or is not a folder.")
+    if folder.resolve() != folder:
+        raise WorkspaceUnavailable(f"The workspace {folder} has been replaced by a link.")
+    config, data = settings.CORREX_CONFIG_DIR.resolve(), settings.CORREX_DATA_DIR.resolve()
+    for kind, own in (("config", config), ("data", data)):
+        if own.is_relative_to(folder):
+            raise WorkspaceUnavailable(
+                f"The workspace {folder} contains Correx's {kind} folder, which an agent must not reach."
+            )
+    if folder.is_relative_to(config) and folder.parent != session_folders():
+        raise WorkspaceUnavailable(f"The workspace {folder} lies in Correx's config folder. Move it out.")
