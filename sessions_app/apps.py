@@ -5,6 +5,7 @@ from django.apps import AppConfig
 # Importing one of these registers what it holds: a config table, a projection, a check for `doctor`.
 REGISTERING = [
     "sessions_app.inference.checkups",
+    "sessions_app.tools.wiring",
 ]
 
 

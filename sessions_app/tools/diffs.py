@@ -2,6 +2,7 @@
 
 import difflib
 from dataclasses import dataclass
+from typing import Any
 
 from sessions_app.tools import disk
 
@@ -32,21 +33,33 @@ def _quoted(name: str) -> str:
     return name if name.isprintable() else ascii(name)
 
 
-def _hunks(old: list[str], new: list[str]) -> list[str]:
-    same_start = _common(old, new)
-    same_end = _common(old[same_start:][::-1], new[same_start:][::-1])
-    skipped, dropped = max(same_start - CONTEXT, 0), max(same_end - CONTEXT, 0)
-    old, new = old[skipped : len(old) - dropped], new[skipped : len(new) - dropped]
-    if len(old) * len(new) > MOST_PAIRS:
-        groups = [[("replace", 0, len(old), 0, len(new))]]
-    else:
-        groups = [
-            list(group) for group in difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(CONTEXT)
+class _Matcher(difflib.SequenceMatcher[str]):
+    """Matches only the lines between the common start and end, so a small edit of a big file is quick."""
+
+    def __init__(self, old: list[str], new: list[str]) -> None:
+        self._start = _common(old, new)
+        self._end = _common(old[self._start :][::-1], new[self._start :][::-1])
+        self._old, self._new = (lines[self._start : len(lines) - self._end] for lines in (old, new))
+        super().__init__()
+
+    def get_opcodes(self) -> list[Any]:
+        start, old_size, new_size = self._start, len(self._old), len(self._new)
+        middle: list[Any] = [("replace", 0, old_size, 0, new_size)]
+        if old_size * new_size <= MOST_PAIRS:
+            middle = difflib.SequenceMatcher(None, self._old, self._new).get_opcodes()
+        steps = [
+            ("equal", -start, 0, -start, 0),
+            *middle,
+            ("equal", old_size, old_size + self._end, new_size, new_size + self._end),
         ]
+        return [(kind, *(start + line for line in span)) for kind, *span in steps]
+
+
+def _hunks(old: list[str], new: list[str]) -> list[str]:
     lines = []
-    for group in groups:
+    for group in _Matcher(old, new).get_grouped_opcodes(CONTEXT) if old != new else ():
         (_, old_start, _, new_start, _), (_, _, old_end, _, new_end) = group[0], group[-1]
-        lines.append(f"@@ -{_range(old_start, old_end, skipped)} +{_range(new_start, new_end, skipped)} @@\n")
+        lines.append(f"@@ -{_range(old_start, old_end)} +{_range(new_start, new_end)} @@\n")
         for kind, old_from, old_to, new_from, new_to in group:
             lines += [(" " if kind == "equal" else "-") + line for line in old[old_from:old_to]]
             lines += [f"+{line}" for line in new[new_from:new_to] if kind != "equal"]
@@ -58,6 +71,6 @@ def _common(old: list[str], new: list[str]) -> int:
     return next((index for index, (one, other) in pairs if one != other), min(len(old), len(new)))
 
 
-def _range(start: int, end: int, skipped: int) -> str:
-    first, count = start + skipped + (end > start), end - start
+def _range(start: int, end: int) -> str:
+    first, count = start + (end > start), end - start
     return str(first) if count == 1 else f"{first},{count}"

@@ -56,7 +56,7 @@ def bare_environment(*also: str) -> dict[str, str]:
 
 
 def supervised(argv: Sequence[str]) -> list[str]:
-    """A command line whose processes all end when it does, when it gets SIGTERM, or when this process dies."""
+    """A command line whose processes all end when it does, on SIGTERM, or when this process dies."""
     script = Path(__file__).with_name("supervisor.py")
     return [sys.executable, "-I", "-S", str(script), str(os.getpid()), *argv]
 

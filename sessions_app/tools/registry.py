@@ -37,3 +37,8 @@ def specs(names: Iterable[str]) -> tuple[JsonObject, ...]:
         {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
         for tool in map(get, dict.fromkeys(names))
     )
+
+
+def known_parameters(name: str) -> JsonObject | None:
+    """For the workflow loader: a tool's schema, found without starting anything."""
+    return get(name).parameters

@@ -64,7 +64,7 @@ def launching(
     writable: bool = True,
     mounts: Sequence[tuple[int, str, bool]] = (),
 ) -> Iterator[Launch]:
-    """How to start `argv` in a workspace. Each of `mounts` is a descriptor, its place, and if it is writable."""
+    """How to start `argv` in a workspace. A mount is a descriptor, its place, and if it is writable."""
     config, root = TOOLS.current(), Path(workspace.path)
     identity = {
         f"GIT_{role}_{part}": value
@@ -87,10 +87,17 @@ def launching(
         options += ["--bind-fd" if can_write else "--ro-bind-fd", str(descriptor), place]
     for path in (*hidden, Path("/")):
         options += ["--remount-ro", str(path)]
+    # Through sh, so that a missing program is exit status 127, as it is with no sandbox.
+    command = ["/bin/sh", "-c", 'exec "$@"', "sh", *argv]
     yield Launch(
-        # Through sh, so that a missing program is exit status 127, as it is with no sandbox.
-        [shutil.which(config.bubblewrap) or config.bubblewrap, *options, "--chdir", str(root), "--"]
-        + ["/bin/sh", "-c", 'exec "$@"', "sh", *argv],
+        [
+            shutil.which(config.bubblewrap) or config.bubblewrap,
+            *options,
+            "--chdir",
+            str(root),
+            "--",
+            *command,
+        ],
         Path("/"),
         env | {"HOME": "/tmp", "TMPDIR": "/tmp"} | config.env,
         tuple(descriptor for descriptor, _, _ in mounts),

@@ -1,0 +1,62 @@
+"""The values that are masked in everything that is stored, streamed or sent to a model."""
+
+import os
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from sessions_app.inference.config import PROVIDERS
+from sessions_app.tools.config import MCP_SERVERS, VariableName
+from workflows_app.sources.config import Section
+from workflows_app.sources.faults import FaultyFile
+from workflows_app.sources.toml_files import Table
+
+# Masking a shorter value would garble ordinary text, and the gaps would give the value away.
+SHORTEST = 8
+# Each line of a key file, if it is this long, is masked by itself: `grep` and `cat -n` part them.
+SHORTEST_LINE = 24
+
+
+def _maskable(variable: str) -> str:
+    if 0 < len(_value(variable)) < SHORTEST:
+        raise ValueError(f"the value of {variable} is too short to mask: it needs {SHORTEST} characters")
+    return variable
+
+
+class SecretSettings(Table):
+    env: tuple[Annotated[VariableName, AfterValidator(_maskable)], ...] = ()
+
+
+SECRETS = Section("secrets", SecretSettings)
+
+
+def variables() -> list[str]:
+    """The environment variables that the config names as secrets, provider keys or MCP credentials."""
+    servers = MCP_SERVERS.current().values()
+    named = [
+        *SECRETS.current().env,
+        *(provider.api_key_env for provider in PROVIDERS.current().values()),
+        *(server.token_env for server in servers),
+        *(variable for server in servers for variable in server.pass_env),
+    ]
+    return list(dict.fromkeys(filter(None, named)))
+
+
+def current() -> dict[str, str]:
+    try:
+        values = {variable: _value(variable) for variable in variables()}
+    except FaultyFile:
+        # No config has ever loaded here, so no tool or model can run; a command must still be able to append.
+        return {}
+    lines = {
+        f"{variable}:{number}": line
+        for variable, value in values.items()
+        if "\n" in value
+        for number, line in enumerate(map(str.strip, value.split("\n")), start=1)
+        if len(line) >= SHORTEST_LINE
+    }
+    return {name: value for name, value in (values | lines).items() if len(value) >= SHORTEST}
+
+
+def _value(variable: str) -> str:
+    return os.environ.get(variable, "").strip()
