@@ -8,4 +8,5 @@ class ApprovalsConfig(AppConfig):
     verbose_name = "Approvals"
 
     def ready(self) -> None:
-        import_module("approvals_app.projection")
+        for module in ("projection", "notifications.targets", "checkups"):
+            import_module(f"approvals_app.{module}")

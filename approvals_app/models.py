@@ -1,4 +1,4 @@
-"""Projections, for listing and finding, and the queue of notifications. What may run is decided from the log."""
+"""Projections for listing and finding, and the queue of notifications. What may run is read from the log."""
 
 from datetime import UTC, datetime
 
@@ -78,7 +78,8 @@ class Approval(models.Model):
             *(
                 models.Index(fields=[column, "requested_event_id"], name=f"approvals_by_{column}")
                 for column in (
-                    "status", "kind", "session_id", "workflow_id", "tool", "risk_level", "starter_name", "outcome",
+                    "status", "kind", "session_id", "workflow_id",
+                    "tool", "risk_level", "starter_name", "outcome",
                 )
             ),
             models.Index(fields=["stream_id", "call_id"], name="approvals_by_call"),

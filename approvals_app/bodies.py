@@ -1,0 +1,37 @@
+"""What callers send."""
+
+from typing import Annotated, Literal
+from uuid import UUID
+
+from pydantic import Field, StringConstraints
+
+from events_app.durations import Duration
+from events_app.payloads.grants import GrantScope
+from events_app.values import JsonObject
+from events_app.web.bodies import Body
+
+MAX_TEXT = 20_000
+
+
+class GrantRequest(Body):
+    """Lets calls with identical arguments run without asking."""
+
+    scope: GrantScope
+    duration: Duration
+
+
+class Decision(Body):
+    decision: Literal["approve", "reject"]
+    digest: Annotated[str, Field(max_length=200, description="Of the request as the person saw it.")]
+    comment: Annotated[str, Field(max_length=MAX_TEXT)] | None = None
+    option: Annotated[str, Field(max_length=1000)] | None = None
+    arguments: Annotated[JsonObject | None, Field(description="Replaces all of the call's arguments.")] = None
+    grant: GrantRequest | None = None
+
+
+class OutsideRequest(Body):
+    message: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_TEXT)]
+    tool: Annotated[str, Field(pattern=r"^[\w.:/ -]{1,200}$")] | None = None
+    arguments: JsonObject | None = None
+    timeout: Duration | None = None
+    id: Annotated[UUID | None, Field(description="Makes the request safe to send again.")] = None

@@ -1,0 +1,33 @@
+"""What `correx doctor` says about the policy and the notification targets."""
+
+from collections.abc import Iterator
+
+from approvals_app.models import Delivery, DeliveryStatus
+from approvals_app.notifications import sending, targets
+from approvals_app.policy import loading
+from events_app.checkup import Finding, checkup
+
+
+@checkup
+def check_policy() -> Iterator[Finding]:
+    policy = loading.current()
+    if policy.faults:
+        yield Finding("policy", False, f"every call is denied: {'; '.join(map(str, policy.faults))}")
+    else:
+        yield Finding("policy", True, f"{len(policy.rules)} rule{'s' * (len(policy.rules) != 1)}")
+
+
+@checkup
+def check_notifications() -> Iterator[Finding]:
+    for name, target in targets.configured().items():
+        try:
+            target.address()
+            sending.notifier(target) if isinstance(target, targets.Channel) else sending.signer(target)
+        except targets.Undelivered as error:
+            yield Finding(name, False, error.message)
+            continue
+        failing = Delivery.objects.filter(target=name, status=DeliveryStatus.RETRYING).order_by("id")
+        if latest := failing.last():
+            yield Finding(name, False, f"{failing.count()} waiting to be sent again. {latest.error}")
+        else:
+            yield Finding(name, True, "no message is waiting to be sent again")

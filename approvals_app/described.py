@@ -1,0 +1,34 @@
+"""A call that no tool of ours has inspected: an outside request's, or an example in the policy."""
+
+import json
+import posixpath
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from events_app.payloads.calls import Intent, ProposedCall, Tier
+from events_app.values import JsonObject
+
+
+def described_call(
+    tool: str, arguments: JsonObject, *, tier: Tier = Tier.T4, summary: str = ""
+) -> ProposedCall:
+    """The arguments `path` and `url` are taken at their word, so that rules on paths and hosts apply."""
+    path, url, command = arguments.get("path"), arguments.get("url"), arguments.get("command")
+    host = None
+    if isinstance(url, str):
+        with suppress(ValueError):
+            host = urlsplit(url).hostname
+    # A command is shown as one only if that hides no other argument.
+    is_command = tool == "shell" and isinstance(command, str) and len(arguments) == 1
+    listing = json.dumps(arguments, indent=2, ensure_ascii=False, default=str) if arguments else ""
+    return ProposedCall(
+        tool=tool,
+        arguments=arguments,
+        tier=tier,
+        intent=Intent(
+            writes=(posixpath.normpath(path),) if isinstance(path, str) else (), hosts=(host,) if host else ()
+        ),
+        summary=summary,
+        preview=str(command) if is_command else listing,
+        preview_format="command" if is_command else "text",
+    )

@@ -1,0 +1,40 @@
+"""An approver's own arguments for a call: validated by the tool, then rated and judged like any other."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from uuid import UUID
+
+from approvals_app import gate
+from approvals_app.asking import terms_for_call
+from approvals_app.errors import EditDenied, InvalidDecision
+from approvals_app.history import History
+from events_app.cleaning import clean
+from events_app.payloads.approvals import Terms
+from events_app.payloads.calls import ProposedCall
+from events_app.values import JsonObject
+
+Inspector = Callable[[UUID, str, JsonObject], ProposedCall]
+
+_inspector: Inspector | None = None
+
+
+def use_inspector(inspector: Inspector) -> None:
+    """Name what validates and describes a call in a session. It raises `CorrexError` for an invalid one."""
+    global _inspector
+    _inspector = inspector
+
+
+def edited_terms(history: History, arguments: JsonObject) -> Terms:
+    request = history.request
+    if _inspector is None or request.terms.call is None or request.asked.kind != "tool":
+        raise InvalidDecision("Only a tool call in a session can be edited.")
+    if clean(arguments) != arguments:
+        # The log would hold it masked, and what runs is what the log holds.
+        raise InvalidDecision("The new arguments contain a configured secret.")
+    call = _inspector(history.stream_id, request.terms.call.tool, arguments)
+    assessment = gate.assess(call, workflow_id=request.asked.origin.workflow_id, session_id=None)
+    if assessment.verdict.action == "deny":
+        raise EditDenied(f"The policy denies the edited call. {assessment.verdict.reason}")
+    terms = terms_for_call(call, assessment, datetime.now(UTC))
+    # An edit can bring the deadline closer, but never put it off.
+    return terms.model_copy(update={"expires_at": min(terms.expires_at, request.terms.expires_at)})

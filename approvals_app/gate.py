@@ -1,0 +1,89 @@
+"""What every call passes before it runs: its risk, the policy in force, and any grant."""
+
+import logging
+from collections.abc import Callable
+from uuid import UUID
+
+from approvals_app import grants, risk
+from approvals_app.policy import judging, loading
+from approvals_app.policy.rules import Policy
+from events_app import canonical, store
+from events_app.actors import SYSTEM
+from events_app.envelope import SYSTEM_STREAM
+from events_app.payloads.calls import Assessment, Intent, ProposedCall, Risk, Tier, Verdict
+from events_app.payloads.policies import PolicyChanged
+from events_app.store import sql
+
+logger = logging.getLogger(__name__)
+
+grant_holds = grants.holds
+
+_BOUND_FIELDS = {"tool", "arguments", "tier", "workspace", "intent", "bound", "sandboxed"}
+
+
+def assess(call: ProposedCall, *, workflow_id: str, session_id: UUID | None) -> Assessment:
+    """With no session, grants are left out."""
+    assessment = assess_under(policy_in_force(), call, workflow_id)
+    verdict = assessment.verdict
+    if session_id is None or verdict.action != "ask" or verdict.approvals > 1:
+        return assessment
+    grant_id = grants.covering(call, verdict, workflow_id=workflow_id, session_id=session_id)
+    if grant_id is None:
+        return assessment
+    reason = f"Grant {grant_id} allows it. Without one: {verdict.reason}"
+    granted = verdict.model_copy(update={"action": "allow", "grant_id": grant_id, "reason": reason})
+    return assessment.model_copy(update={"verdict": granted})
+
+
+def assess_under(policy: Policy, call: ProposedCall, workflow_id: str) -> Assessment:
+    """Reads and writes nothing. A fault of ours in rating or judging never lets a call through."""
+    try:
+        rating = risk.rate(call)
+    except Exception:
+        logger.exception("A call could not be rated")
+        rating = Risk(level="high", reasons=("could not be rated",))
+        call = call.model_copy(update={"must_ask": "Its risk could not be rated."})
+    try:
+        verdict = judging.judge(policy, call, workflow_id)
+    except Exception:
+        logger.exception("A call could not be judged")
+        verdict = Verdict(action="deny", reason="The policy could not be applied.", policy_hash=policy.hash)
+    return Assessment(risk=rating, verdict=verdict, digest=digest_of(call))
+
+
+def digest_of(call: ProposedCall) -> str:
+    return canonical.digest(call.model_dump(include=_BOUND_FIELDS))
+
+
+def protected_paths(workflow_id: str) -> list[str]:
+    """Patterns, as in `.gitignore`, for the paths under a rule that denies or needs a quorum."""
+    return judging.protected_paths(loading.current(), workflow_id)
+
+
+def readable(workflow_id: str) -> Callable[[str], bool]:
+    """Whether `read_file` could read a path unasked, for tools that show the content of many files."""
+    policy = loading.current()
+
+    def is_readable(path: str) -> bool:
+        call = ProposedCall(tool="read_file", arguments={}, tier=Tier.T1, intent=Intent(reads=(path,)))
+        return judging.judge(policy, call, workflow_id).action == "allow"
+
+    restricts_paths = any(rule.path and rule.action != "allow" for rule in policy.rules)
+    return is_readable if restricts_paths or policy.faults else lambda path: True
+
+
+def policy_in_force() -> Policy:
+    """The policy, recorded in the system stream before anything is judged under it."""
+    policy = loading.current()
+    if _is_new(policy):
+        with store.writing():
+            if _is_new(policy):
+                faults = tuple(map(str, policy.faults))
+                changed = PolicyChanged(policy_hash=policy.hash, text=policy.text, faults=faults)
+                store.append(SYSTEM_STREAM, [changed], actor=SYSTEM, after=None)
+    return policy
+
+
+def _is_new(policy: Policy) -> bool:
+    recorded = sql.fetch("SELECT hash FROM policy_versions ORDER BY event_id DESC LIMIT 1")
+    return recorded[0][0] != policy.hash if recorded else bool(policy.text or policy.faults)

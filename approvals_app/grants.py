@@ -1,0 +1,65 @@
+"""Which grant, if any, covers a call. The table only finds candidates: the sealed events decide."""
+
+from datetime import UTC, datetime
+from uuid import UUID
+
+from django.db.models import Q
+
+from approvals_app.deciding import call_key
+from approvals_app.models import Grant
+from events_app import store
+from events_app.actors import Actor
+from events_app.envelope import Event
+from events_app.errors import NotFound
+from events_app.payloads.calls import ProposedCall, Verdict
+from events_app.payloads.grants import GrantCreated, GrantRevoked
+from events_app.payloads.sessions import SessionStarted
+
+
+def covering(call: ProposedCall, verdict: Verdict, *, workflow_id: str, session_id: UUID) -> UUID | None:
+    key = call_key(call)
+    candidates = Grant.objects.filter(
+        Q(scope="session", session_id=session_id) | Q(scope="workflow", workflow_id=workflow_id),
+        call_key=key,
+        expires_at__gt=datetime.now(UTC),
+        revoked_at=None,
+    )
+    for event_id in candidates.order_by("created_event_id").values_list("created_event_id", flat=True):
+        if not (found := _in_force(event_id)):
+            continue
+        event, grant = found
+        in_scope = (
+            grant.session_id == session_id if grant.scope == "session" else grant.workflow_id == workflow_id
+        )
+        # A grant of one's own would be approving one's own session.
+        if (
+            in_scope
+            and grant.call_key == key
+            and (verdict.self_approval or not _started(event.actor, session_id))
+        ):
+            return grant.grant_id
+    return None
+
+
+def holds(grant_id: UUID) -> bool:
+    event_id = Grant.objects.filter(id=grant_id).values_list("created_event_id", flat=True).first()
+    found = _in_force(event_id) if event_id else None
+    return found is not None and found[1].grant_id == grant_id
+
+
+def _in_force(event_id: int) -> tuple[Event, GrantCreated] | None:
+    try:
+        event = store.load_event(event_id)
+    except (store.TamperedLog, NotFound):
+        return None
+    grant = event.payload
+    if not isinstance(grant, GrantCreated) or datetime.now(UTC) >= grant.expires_at:
+        return None
+    revoked = GrantRevoked(grant_id=grant.grant_id)
+    revocations = store.read_everything(after=event_id, types=[GrantRevoked.type_name])
+    return None if any(later.payload == revoked for later in revocations) else (event, grant)
+
+
+def _started(person: Actor, session_id: UUID) -> bool:
+    first = [event.payload for event in store.load(session_id, until=1)]
+    return any(isinstance(start, SessionStarted) and start.starter.is_same_person(person) for start in first)

@@ -1,0 +1,62 @@
+"""One attempt to reach one target. Each function raises `Undelivered` if it fails."""
+
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from approvals_app.notifications.targets import Channel, Undelivered, Webhook, variable
+from events_app import canonical
+from events_app.values import JsonObject
+
+if TYPE_CHECKING:
+    import apprise
+    import standardwebhooks
+
+TIMEOUT_SECONDS = 15
+
+
+def notifier(channel: Channel) -> "apprise.Apprise":
+    import apprise
+
+    service = apprise.Apprise(
+        asset=apprise.AppriseAsset(app_id="Correx", app_desc="Correx", async_mode=False)
+    )
+    if not service.add(channel.address()):
+        raise Undelivered("Apprise does not understand the URL.")
+    return service
+
+
+def signer(webhook: Webhook) -> "standardwebhooks.Webhook":
+    from standardwebhooks import webhooks
+
+    try:
+        return webhooks.Webhook(variable(webhook.secret_env))
+    except (ValueError, webhooks.EmptyWebhookSecretError) as error:
+        raise Undelivered(f"{webhook.secret_env} must hold whsec_ and then a key in base64.") from error
+
+
+def notify(channel: Channel, title: str, body: str) -> None:
+    result = notifier(channel).notify(body, title, body_format="text", timeout=TIMEOUT_SECONDS)
+    if not result:
+        raise Undelivered(f"The service did not take the message ({result.status.name.lower()}).")
+
+
+def post(webhook: Webhook, message_id: str, message: JsonObject) -> None:
+    import httpx
+
+    body, now = canonical.dumps(message), datetime.now(UTC)
+    headers = {
+        "content-type": "application/json",
+        "user-agent": "Correx",
+        "webhook-id": message_id,
+        "webhook-timestamp": str(int(now.timestamp())),
+        "webhook-signature": signer(webhook).sign(message_id, now, body),
+    }
+    try:
+        # Streamed, so that the answer's body is never read, however large it is.
+        with httpx.stream(
+            "POST", webhook.address(), content=body, headers=headers, timeout=TIMEOUT_SECONDS
+        ) as answer:
+            if not answer.is_success:
+                raise Undelivered(f"The receiver answered {answer.status_code}.")
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise Undelivered(f"The receiver could not be reached ({type(error).__name__}).") from error

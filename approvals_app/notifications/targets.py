@@ -1,0 +1,80 @@
+"""The `[notifications.NAME]` and `[webhooks.NAME]` tables of the config."""
+
+import os
+from datetime import timedelta
+from typing import Annotated, Literal, Self, get_args
+from urllib.parse import urlsplit
+
+from pydantic import Field, StringConstraints, model_validator
+
+from events_app.durations import Duration
+from events_app.errors import CorrexError
+from workflows_app.sources.config import Section
+from workflows_app.sources.toml_files import Table
+
+WebhookTopic = Literal[
+    "approval.requested", "approval.resolved", "session.completed", "session.failed", "session.cancelled"
+]
+REQUESTED = "approval.requested"
+EXPIRING = "approval.expiring"
+
+Variable = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+
+
+class Undelivered(CorrexError):
+    """Its message is stored and shown, so it never holds an address: most have a secret in them."""
+
+    code = "undelivered"
+
+
+def variable(name: str) -> str:
+    if value := os.environ.get(name, "").strip():
+        return value
+    raise Undelivered(f"The variable {name} is not set.")
+
+
+class Addressed(Table):
+    url: Annotated[str, StringConstraints(strip_whitespace=True)] | None = None
+    url_env: Variable | None = None
+
+    @model_validator(mode="after")
+    def _has_one_address(self) -> Self:
+        if (self.url is None) == (self.url_env is None):
+            raise ValueError("give either url or url_env")
+        if self.url is not None and "://" not in self.url:
+            raise ValueError("url must start with a scheme, such as https:// or slack://")
+        return self
+
+    def address(self) -> str:
+        return self.url or variable(self.url_env or "")
+
+
+class Channel(Addressed):
+    """Somewhere that people read, as an Apprise URL."""
+
+    remind_before: Duration = timedelta(minutes=15)
+
+
+class Webhook(Addressed):
+    secret_env: Variable
+    events: Annotated[tuple[WebhookTopic, ...], Field(min_length=1)] = get_args(WebhookTopic)
+
+    @model_validator(mode="after")
+    def _is_http(self) -> Self:
+        if self.url and not ((parts := urlsplit(self.url)).scheme in ("http", "https") and parts.hostname):
+            raise ValueError("url must be an http:// or https:// address")
+        return self
+
+
+Target = Channel | Webhook
+
+CHANNELS = Section("notifications", dict[str, Channel])
+WEBHOOKS = Section("webhooks", dict[str, Webhook])
+
+
+def configured() -> dict[str, Target]:
+    """By their place in the config, such as `webhooks.ci`."""
+    return {
+        **{f"notifications.{name}": channel for name, channel in CHANNELS.current().items()},
+        **{f"webhooks.{name}": webhook for name, webhook in WEBHOOKS.current().items()},
+    }

@@ -1,0 +1,1 @@
+"""`policy.toml`: its rules, and the verdict that they give on a call."""

@@ -1,0 +1,46 @@
+"""The calls that a rule says it must, and must not, match."""
+
+from collections.abc import Iterator, Sequence
+
+from approvals_app.described import described_call
+from approvals_app.policy.matching import concerns, matches
+from approvals_app.policy.rules import Example, Rule
+from approvals_app.shell.parsing import parts_of
+from events_app.payloads.calls import Tier
+from workflows_app.sources.faults import Fault
+
+
+def failed_examples(rules: Sequence[Rule], file: str) -> Iterator[Fault]:
+    for index, rule in enumerate(rules):
+        for key, expected, message in (
+            ("match", True, "the rule does not match this example"),
+            ("not_match", False, "the rule matches this example"),
+        ):
+            for number, example in enumerate(getattr(rule, key)):
+                if _matches(rule, example) != expected:
+                    shown = (
+                        example if isinstance(example, str) else example.model_dump_json(exclude_unset=True)
+                    )
+                    yield Fault(file, f"rules.{index}.{key}.{number}", f"{message}: {shown}")
+
+
+def _matches(rule: Rule, given: str | Example) -> bool:
+    example = _spelled_out(rule, given) if isinstance(given, str) else given
+    default_tool = "shell" if rule.prefix else next(iter(rule.tool), "write_file")
+    tier = example.tier or next(iter(rule.tier), Tier.T3)
+    call = described_call(example.tool or default_tool, example.arguments, tier=tier)
+    if not concerns(rule, call, example.workflow or next(iter(rule.workflow), "")):
+        return False
+    hits = [matches(rule, call, part) for part in parts_of(call) or (None,)]
+    return all(hits) if rule.action == "allow" else any(hits)
+
+
+def _spelled_out(rule: Rule, text: str) -> Example:
+    """A string is a command, a path, an address or a tool's name, whichever the rule is about."""
+    if rule.prefix or rule.tool == ("shell",):
+        return Example(tool="shell", arguments={"command": text})
+    if rule.path:
+        return Example(arguments={"path": text})
+    if rule.host:
+        return Example(arguments={"url": text if "//" in text else f"//{text}"})
+    return Example(tool=text)

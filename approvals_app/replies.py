@@ -1,0 +1,122 @@
+"""What callers are sent, over REST and the sockets alike."""
+
+from datetime import datetime
+from typing import Literal
+from uuid import UUID
+
+from pydantic import Field
+
+from events_app.actors import Actor
+from events_app.payloads.approvals import ApprovalKind, Option, Outcome
+from events_app.payloads.calls import Intent, Risk, Tier
+from events_app.payloads.grants import GrantScope
+from events_app.payloads.sessions import Ancestor
+from events_app.values import JsonObject, Value
+
+
+class VoteReply(Value):
+    actor: Actor
+    decision: str
+    option: str | None
+    comment: str
+    digest: str
+    roles: list[str]
+    via: str
+    at: datetime
+
+
+class OutcomeReply(Value):
+    """What became of an approved call."""
+
+    status: Literal["waiting", "running", "succeeded", "failed", "unknown", "stale", "not_run"]
+    detail: str
+    event_id: int | None
+
+
+class DeliveryReply(Value):
+    id: int
+    target: str
+    topic: str
+    event_id: int
+    approval_id: UUID | None
+    status: Literal["queued", "retrying", "delivered", "given_up", "not_needed"]
+    attempts: int
+    error: str
+    attempted_at: datetime | None
+    due_at: datetime | None
+
+
+class ApprovalReply(Value):
+    id: UUID
+    session_id: UUID | None
+    kind: ApprovalKind
+    status: Literal["pending"] | Outcome
+    url: str = Field(description="Its page in the inbox.")
+    workflow_id: str
+    stage: str
+    starter: Actor
+    ancestry: tuple[Ancestor, ...]
+    message: str
+    agent_reason: str = Field(description="What the model wrote beside its call: a claim, not a fact.")
+    options: tuple[Option, ...]
+    tool: str | None
+    arguments: JsonObject | None
+    original_arguments: JsonObject | None = Field(description="As first proposed, if they were edited.")
+    preview: str
+    preview_format: Literal["text", "diff", "command"]
+    workspace: str
+    intent: Intent
+    tier: Tier | None
+    risk: Risk
+    rule: str | None
+    reason: str = Field(description="Why the policy stopped it.")
+    digest: str
+    required: int
+    self_approval: bool
+    approved_votes: int
+    votes: list[VoteReply] = Field(description="Those that count, one for each person.")
+    voided_votes: list[VoteReply]
+    editable: bool
+    grantable: bool
+    requested_at: datetime
+    expires_at: datetime
+    resolved_at: datetime | None
+    decided_by: tuple[Actor, ...]
+    option: str | None
+    comment: str
+    outcome: OutcomeReply | None
+    replaces: UUID | None
+    replaced_by: UUID | None
+    notifications: list[DeliveryReply]
+
+
+class UseReply(Value):
+    event_id: int
+    session_id: UUID
+    call_id: str
+    at: datetime
+
+
+class GrantPreview(Value):
+    """Exactly what a grant lets through. `rule` says the same in a sentence."""
+
+    scope: GrantScope
+    session_id: UUID | None
+    workflow_id: str
+    tool: str
+    arguments: JsonObject
+    summary: str
+    expires_at: datetime
+    rule: str
+
+
+class GrantReply(GrantPreview):
+    id: UUID
+    approval_id: UUID
+    status: Literal["active", "expired", "revoked"]
+    granted_by: Actor
+    created_at: datetime
+    revoked_at: datetime | None
+    revoked_by: str | None
+    use_count: int
+    uses: list[UseReply] = Field(description="The latest, newest first. `/grants/{id}/uses` has them all.")

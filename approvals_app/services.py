@@ -1,0 +1,147 @@
+"""Everything that settles a request or changes a grant."""
+
+import logging
+from datetime import UTC, datetime
+from uuid import UUID, uuid4
+
+from approvals_app import deciding, editing
+from approvals_app.bodies import Decision
+from approvals_app.errors import AlreadySettled, EditDenied, OwnRequest, StaleDigest, UnknownGrant
+from approvals_app.history import History
+from approvals_app.models import Approval, Grant, Status
+from events_app import store
+from events_app.actors import SYSTEM, Actor, Principal, Role
+from events_app.envelope import SYSTEM_STREAM
+from events_app.errors import CorrexError, Forbidden
+from events_app.payloads.approvals import ApprovalResolved, ApprovalVoted, DecisionRefused, Terms
+from events_app.payloads.grants import GrantRevoked
+
+logger = logging.getLogger(__name__)
+
+# Invalid input is not among these: it changes nothing, not even the log.
+_REFUSALS = (Forbidden, AlreadySettled, StaleDigest, OwnRequest, EditDenied)
+
+_unloadable: set[UUID] = set()
+
+
+def decide(principal: Principal, approval_id: UUID, decision: Decision) -> None:
+    """Cast one person's vote, which may settle the request. Call it outside any transaction: a refusal is
+    committed before it is raised."""
+    history = History.of(approval_id)
+    try:
+        deciding.check(history.request, principal, decision, _now())
+        edited = None
+        if decision.arguments is not None and deciding.is_edit(history.request, decision):
+            # Before the lock, as it reads files. The digest is checked again under the lock.
+            edited = editing.edited_terms(history, decision.arguments)
+        with store.writing():
+            _vote(history.caught_up(), principal, decision, edited)
+    except _REFUSALS as refusal:
+        refused = DecisionRefused(approval_id=approval_id, code=refusal.code, message=refusal.message)
+        with store.writing():
+            _expired_if_due(history.caught_up()).appended(refused, actor=principal.actor)
+        raise
+
+
+def preview_edit(principal: Principal, approval_id: UUID, decision: Decision) -> Terms:
+    """The terms that a decision's arguments would get, without deciding anything."""
+    history = History.of(approval_id)
+    deciding.check(history.request, principal, decision, _now())
+    if decision.arguments is None or not deciding.is_edit(history.request, decision):
+        return history.request.terms
+    return editing.edited_terms(history, decision.arguments)
+
+
+def relay(principal: Principal, approval_id: UUID, option: str, *, comment: str = "") -> ApprovalResolved:
+    """Settle a checkpoint with an answer that an agent passes on, unless it is settled already.
+
+    Returns the outcome that stands. The caller checks the option, and that relaying is allowed.
+    """
+    principal.require(Role.OPERATOR)
+    agent = principal.actor.model_copy(update={"kind": "agent"})
+    with store.writing():
+        history = _expired_if_due(History.of(approval_id))
+        request = history.request
+        if request.asked.kind != "checkpoint":
+            raise Forbidden("Only the answer to a checkpoint can be relayed.")
+        if request.resolution:
+            return request.resolution
+        vote = ApprovalVoted(
+            approval_id=approval_id,
+            decision="approve",
+            digest=request.terms.digest,
+            comment=comment,
+            option=option,
+            roles=tuple(sorted(principal.roles)),
+            via=principal.via,
+        )
+        resolution = ApprovalResolved(
+            approval_id=approval_id, status="approved", option=option, comment=comment, decided_by=(agent,)
+        )
+        history.appended(vote, resolution, actor=agent)
+        return resolution
+
+
+def withdraw_open(session_id: UUID, *, actor: Actor) -> None:
+    """It appends to the session's stream, so the caller's last sequence is stale afterwards."""
+    with store.writing():
+        still_open = Approval.objects.filter(session_id=session_id, status=Status.PENDING)
+        for approval_id in list(still_open.order_by("requested_event_id").values_list("id", flat=True)):
+            history = _expired_if_due(History.of(approval_id))
+            if history.request.resolution is None:
+                history.appended(ApprovalResolved(approval_id=approval_id, status="withdrawn"), actor=actor)
+
+
+def expire_due() -> None:
+    due = Approval.objects.filter(status=Status.PENDING, expires_at__lte=_now()).order_by("expires_at")
+    for approval_id in list(due.values_list("id", flat=True)):
+        try:
+            expire(approval_id)
+        except CorrexError as error:
+            # One damaged stream must neither hold up the other deadlines nor flood the server's log.
+            if approval_id not in _unloadable:
+                _unloadable.add(approval_id)
+                logger.error("Request %s cannot be expired: %s", approval_id, error)
+
+
+def expire(approval_id: UUID) -> None:
+    """Does nothing unless the request is pending and its deadline has passed."""
+    history = History.of(approval_id)
+    with store.writing():
+        _expired_if_due(history.caught_up())
+
+
+def revoke_grant(principal: Principal, grant_id: UUID) -> None:
+    deciding.require_approver(principal)
+    with store.writing():
+        grant = Grant.objects.filter(id=grant_id).first()
+        if grant is None:
+            raise UnknownGrant(grant_id)
+        if grant.revoked_at is None:
+            revoked = GrantRevoked(grant_id=grant_id)
+            store.append(
+                SYSTEM_STREAM, [revoked], actor=principal.actor, after=None, caused_by=grant.created_event_id
+            )
+
+
+def _vote(history: History, principal: Principal, decision: Decision, edited: Terms | None) -> None:
+    now = _now()
+    events = deciding.decide(history.request, principal, decision, now, edited=edited)
+    if not events:
+        return
+    history = history.appended(*events, actor=principal.actor)
+    if decision.grant:
+        grant = deciding.grant_on(
+            history.request, decision.grant, grant_id=uuid4(), session_id=history.stream_id, now=now
+        )
+        store.append(SYSTEM_STREAM, [grant], actor=principal.actor, after=None, caused_by=store.last_id())
+
+
+def _expired_if_due(history: History) -> History:
+    if not history.request.is_overdue(_now()):
+        return history
+    return history.appended(deciding.expiry(history.request), actor=SYSTEM)
+
+
+def _now() -> datetime:
+    return datetime.now(UTC)

@@ -1,0 +1,248 @@
+"""A command line split into the parts that are judged one by one.
+
+tree-sitter gives the structure, but it is not bash: it skips some characters, joins some lines and misses
+some substitutions. So a part counts as understood only if every byte of it is accounted for here.
+"""
+
+import re
+import shlex
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+from approvals_app.shell import wrappers
+from approvals_app.shell.parts import Part, Word, unreadable
+from approvals_app.shell.words import word_of
+from events_app.payloads.calls import ProposedCall
+
+if TYPE_CHECKING:
+    from tree_sitter import Node, Parser
+
+MAX_BYTES = 64 * 1024
+MAX_PARTS = 1000
+MAX_DEPTH = 200
+MAX_WRAPPING = 5
+
+NOT_UNDERSTOOD = "is not understood"
+REDIRECTS = "redirects to or from a file"
+SUBSTITUTES = "uses a substitution or an expansion"
+
+_GROUPS = {"program", "list", "pipeline", "subshell", "compound_statement", "negated_command"}
+_JOINERS = {";", "&", "&&", "||", "|", "|&", "(", ")", "{", "}", "!"}
+_REDIRECTS = {"file_redirect", "heredoc_redirect", "herestring_redirect"}
+_ASSIGNMENTS = {"variable_assignment", "variable_assignments", "declaration_command", "unset_command"}
+_STATEMENTS = {"command", "redirected_statement", *_GROUPS}
+_KEYWORDS = {"if", "then", "elif", "else", "fi", "for", "while", "until", "do", "done", "case", "esac", "in",
+             "select", "function", "!", "}", "]]"}  # fmt: skip
+_HARMLESS_REDIRECT = re.compile(r"[0-2]?>&[12]|(?:[0-2]?(?:>>?|<)|&>>?)[ \t]*/dev/null")
+_BETWEEN_WORDS = re.compile(rb"(?:\\\n)*[ \t](?:[ \t]|\\\n)*")
+_BETWEEN_STATEMENTS = re.compile(rb"(?:[ \t\n]|(?<=[ \t])\\\n)*")
+
+_local = threading.local()
+
+
+class _TooComplex(Exception):
+    pass
+
+
+def parts_of(call: ProposedCall) -> tuple[Part, ...] | None:
+    """None for a call that is not a shell command."""
+    if call.tool != "shell":
+        return None
+    command, argv = call.arguments.get("command"), call.arguments.get("argv")
+    if isinstance(command, str) and not argv:
+        return parse(command)
+    if not command and isinstance(argv, list) and argv and all(isinstance(word, str) for word in argv):
+        return parse(tuple(argv))
+    return (unreadable("", NOT_UNDERSTOOD),)
+
+
+@lru_cache(maxsize=32)
+def parse(command: str | tuple[str, ...]) -> tuple[Part, ...]:
+    """The parts of a script, or of a program with its arguments. There is always at least one."""
+    reading = _Reading()
+    text = command if isinstance(command, str) else shlex.join(command)
+    try:
+        if isinstance(command, str):
+            reading.script(command, wrapping=0)
+        else:
+            reading.add(Part(text, tuple(map(Word, command))), wrapping=0)
+    except _TooComplex:
+        reading.parts.append(unreadable(text, "is too long or too deeply nested to judge"))
+    return tuple(reading.parts) or (Part(text, obstacle="runs nothing"),)
+
+
+class _Reading:
+    def __init__(self) -> None:
+        self.parts: list[Part] = []
+        self.bytes_left = MAX_BYTES
+
+    def script(self, text: str, *, wrapping: int) -> None:
+        source = text.encode(errors="replace")
+        self.bytes_left -= len(source)
+        if self.bytes_left < 0:
+            raise _TooComplex
+        root = _parser().parse(source).root_node
+        around = source[: root.start_byte] + source[root.end_byte :]
+        if root.has_error or b"\0" in source or not _BETWEEN_STATEMENTS.fullmatch(around):
+            self.parts.append(unreadable(text, NOT_UNDERSTOOD))
+        _Script(self, source, wrapping).statement(root, 0, frozenset())
+
+    def add(self, part: Part, *, wrapping: int) -> None:
+        if len(self.parts) >= MAX_PARTS or wrapping > MAX_WRAPPING:
+            raise _TooComplex
+        self.parts.append(replace(part, obstacle=wrappers.obstacle(part) or part.obstacle))
+        for inner in wrappers.wrapped(part):
+            if isinstance(inner, str):
+                self.script(inner, wrapping=wrapping + 1)
+            else:
+                hidden = replace(part, words=inner, obstacle=self.parts[-1].obstacle or NOT_UNDERSTOOD)
+                self.add(hidden, wrapping=wrapping + 1)
+
+
+class _Script:
+    """Walks one parsed script. Each step returns the programs that it found."""
+
+    def __init__(self, reading: _Reading, source: bytes, wrapping: int) -> None:
+        self.reading, self.source, self.wrapping = reading, source, wrapping
+
+    def statement(self, node: "Node", depth: int, fed_by: frozenset[str]) -> frozenset[str]:
+        if depth > MAX_DEPTH:
+            raise _TooComplex
+        if node.type == "command":
+            return self._command(node, depth, fed_by)
+        if node.type == "redirected_statement":
+            return self._redirected(node, depth, fed_by)
+        if node.type in _GROUPS:
+            return self._group(node, depth, fed_by)
+        obstacle = "sets a variable" if node.type in _ASSIGNMENTS else NOT_UNDERSTOOD
+        self._add(Part(self._text(node), obstacle=obstacle))
+        return self._inside(node, depth)
+
+    def _group(self, node: "Node", depth: int, fed_by: frozenset[str]) -> frozenset[str]:
+        found = frozenset[str]()
+        if not self._is_plainly_joined(node):
+            self._add(unreadable(self._text(node), NOT_UNDERSTOOD))
+        for child in node.named_children:
+            if child.type != "comment":
+                upstream = fed_by | found if node.type == "pipeline" else fed_by
+                found |= self.statement(child, depth + 1, upstream)
+        return found
+
+    def _is_plainly_joined(self, node: "Node") -> bool:
+        children = node.children
+        edges = [node.start_byte, *(at for child in children for at in child.byte_range), node.end_byte]
+        gaps = zip(edges[::2], edges[1::2], strict=True)
+        if not all(_BETWEEN_STATEMENTS.fullmatch(self.source, start, end) for start, end in gaps):
+            return False
+        if not all(child.is_named or child.type in _JOINERS for child in children):
+            return False
+        for child in children:
+            before = self.source[max(child.start_byte - 1, 0) : child.start_byte]
+            after = self.source[child.end_byte : child.end_byte + 1]
+            # To bash these are ordinary characters unless they stand alone, and `((` starts arithmetic.
+            if child.type == "comment" and before not in b" \t\n;":
+                return False
+            if (child.type in ("{", "!") and after not in b" \t\n") or (child.type == "(" and after == b"("):
+                return False
+        return all(
+            b"\n" in self.source[left.end_byte : right.start_byte].replace(b"\\\n", b"")
+            for left, right in pairwise(children)
+            if left.is_named and right.is_named and right.type != "comment"
+        )
+
+    def _command(self, node: "Node", depth: int, fed_by: frozenset[str]) -> frozenset[str]:
+        children = node.children
+        spelled = [child for child in children if child.type not in _REDIRECTS | _ASSIGNMENTS]
+        words = tuple(word_of(self._text(child)) for child in spelled)
+        redirects = [child for child in children if child.type in _REDIRECTS]
+        obstacle = self._redirect_obstacle(redirects)
+        if any(child.type in _ASSIGNMENTS for child in children):
+            obstacle = "sets a variable"
+        elif any(word.kind == "unknown" for word in words):
+            obstacle = SUBSTITUTES
+        elif not words or words[0].kind != "literal" or words[0].text in _KEYWORDS or "=" in words[0].text:
+            obstacle = obstacle or NOT_UNDERSTOOD
+        if not self._is_one_line(children):
+            self._add(unreadable(self._text(node), NOT_UNDERSTOOD))
+        inner = self._inside(node, depth)
+        part = Part(self._text(node), words, obstacle, self._files(redirects), fed_by | inner)
+        self._add(part)
+        return inner | {part.program}
+
+    def _redirected(self, node: "Node", depth: int, fed_by: frozenset[str]) -> frozenset[str]:
+        redirects = [child for child in node.children if child.type in _REDIRECTS]
+        obstacle = self._redirect_obstacle(redirects)
+        if any(len(redirect.children_by_field_name("destination")) > 1 for redirect in redirects):
+            # tree-sitter takes the arguments after a redirect for more destinations: `git >/dev/null push`.
+            self._add(unreadable(self._text(node), NOT_UNDERSTOOD))
+        elif obstacle or not self._is_one_line(node.children):
+            self._add(Part(self._text(node), (), obstacle or NOT_UNDERSTOOD, self._files(redirects)))
+        found = frozenset[str]()
+        for child in node.named_children:
+            is_redirect = child.type in _REDIRECTS
+            found |= self._inside(child, depth) if is_redirect else self.statement(child, depth + 1, fed_by)
+        return found
+
+    def _inside(self, node: "Node", depth: int) -> frozenset[str]:
+        """Judge the commands within a construct too, so that a deny rule or a quorum still reaches them."""
+        if depth > MAX_DEPTH:
+            raise _TooComplex
+        if node.type == "heredoc_body":
+            for backticked in re.findall(r"`([^`]+)`", self._text(node)) if self._expands(node) else ():
+                self.reading.script(backticked, wrapping=self.wrapping + 1)
+        found = frozenset[str]()
+        for child in node.named_children:
+            if child.type in _STATEMENTS:
+                found |= self.statement(child, depth + 1, frozenset())
+            else:
+                found |= self._inside(child, depth + 1)
+        return found
+
+    def _expands(self, body: "Node") -> bool:
+        siblings = body.parent.children if body.parent else []
+        delimiters = [self._text(node) for node in siblings if node.type == "heredoc_start"]
+        return not any(mark in delimiter for delimiter in delimiters for mark in "'\"\\")
+
+    def _redirect_obstacle(self, redirects: Sequence["Node"]) -> str:
+        for redirect in redirects:
+            if redirect.type != "file_redirect":
+                return "uses a here-document"
+            if not _HARMLESS_REDIRECT.fullmatch(self._text(redirect)):
+                return REDIRECTS
+        return ""
+
+    def _files(self, redirects: Sequence["Node"]) -> tuple[str, ...]:
+        return tuple(word_of(self._text(node)).text for node in self._destinations(redirects))
+
+    def _destinations(self, redirects: Sequence["Node"]) -> Iterator["Node"]:
+        for redirect in redirects:
+            if not _HARMLESS_REDIRECT.fullmatch(self._text(redirect)):
+                yield from redirect.children_by_field_name("destination")
+
+    def _is_one_line(self, nodes: Sequence["Node"]) -> bool:
+        return all(
+            _BETWEEN_WORDS.fullmatch(self.source, left.end_byte, right.start_byte)
+            or (right.type in _REDIRECTS and self.source[left.end_byte : left.end_byte + 1] in b"<>")
+            for left, right in pairwise(nodes)
+        )
+
+    def _add(self, part: Part) -> None:
+        self.reading.add(part, wrapping=self.wrapping)
+
+    def _text(self, node: "Node") -> str:
+        return self.source[node.start_byte : node.end_byte].decode(errors="replace")
+
+
+def _parser() -> "Parser":
+    """One for each thread, as a parser keeps state."""
+    if not hasattr(_local, "parser"):
+        import tree_sitter
+        import tree_sitter_bash
+
+        _local.parser = tree_sitter.Parser(tree_sitter.Language(tree_sitter_bash.language()))
+    parser: Parser = _local.parser
+    return parser

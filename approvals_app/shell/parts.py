@@ -1,0 +1,39 @@
+"""What a command line is made of."""
+
+import posixpath
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Word:
+    """A `pattern` is expanded against file names. An `unknown` word could turn into anything."""
+
+    text: str
+    kind: Literal["literal", "pattern", "unknown"] = "literal"
+
+
+@dataclass(frozen=True)
+class Part:
+    """One simple command, or one construct around others."""
+
+    text: str
+    words: tuple[Word, ...] = ()
+    # Why no allow rule can match it, as the end of a sentence: "redirects to a file".
+    obstacle: str = ""
+    # The files that it is redirected to or from.
+    files: tuple[str, ...] = ()
+    # The programs whose output reaches it, through a pipe or a substitution.
+    fed_by: frozenset[str] = frozenset()
+
+    @property
+    def program(self) -> str:
+        return posixpath.basename(self.words[0].text) if self.words else ""
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        return tuple(word.text for word in self.words[1:])
+
+
+def unreadable(text: str, obstacle: str) -> Part:
+    return Part(text, (Word(text, "unknown"),), obstacle)
