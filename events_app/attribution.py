@@ -15,7 +15,7 @@ class Attribution(StrEnum):
 
 _REASONS = {
     Attribution.AGENT: ("max_turns", "output_invalid", "repeated_failure", "budget_exhausted"),
-    Attribution.HARNESS: ("internal_error", "tool_crashed"),
+    Attribution.HARNESS: ("internal_error", "tool_crashed", "interrupted"),
     Attribution.WORKFLOW: (
         "no_transition",
         "expression_failed",

@@ -4,6 +4,8 @@ from django.apps import AppConfig
 
 # Importing one of these registers what it holds: a config table, a projection, a check for `doctor`.
 REGISTERING = [
+    "sessions_app.projection",
+    "sessions_app.orchestration.wiring",
     "sessions_app.inference.checkups",
     "sessions_app.tools.wiring",
 ]

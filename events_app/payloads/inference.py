@@ -80,4 +80,4 @@ class ContextCompacted(Payload, name="context.compacted"):
     entries: int
     tokens_before: int
     # What a trimmed result keeps.
-    keep_characters: int = 0
+    keep_tokens: int = 0

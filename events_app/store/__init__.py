@@ -9,6 +9,7 @@ from events_app.store.reading import (
     read,
     read_artifact,
     read_everything,
+    read_ids,
 )
 from events_app.store.transactions import writing
 
@@ -22,5 +23,6 @@ __all__ = [
     "read",
     "read_artifact",
     "read_everything",
+    "read_ids",
     "writing",
 ]

@@ -82,6 +82,12 @@ def read_everything(
         after = page[-1].id
 
 
+def read_ids(ids: Collection[int]) -> list[Event]:
+    """At most a page of events, by id, in order."""
+    rows = _rows(f"id IN ({','.join(['%s'] * len(ids))}) ORDER BY id", list(ids)) if ids else []
+    return _events(rows, strict=False)
+
+
 def read_artifact(address: str) -> bytes:
     content = _artifacts([address]).get(address)
     if content is None:

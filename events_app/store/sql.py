@@ -14,9 +14,10 @@ def fetch(statement: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...
         return cursor.fetchall()
 
 
-def execute(statement: str, parameters: Sequence[Any]) -> None:
+def execute(statement: str, parameters: Sequence[Any]) -> int:
     with connection.cursor() as cursor:
         cursor.execute(statement, _adapted(parameters))
+        return cursor.rowcount
 
 
 def insert(table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]], *, otherwise: str = "") -> None:
@@ -33,11 +34,26 @@ def insert_row(model: type[models.Model], values: Mapping[str, Any]) -> None:
 
 
 def update_row(
-    model: type[models.Model], key: Any, *, assign: Mapping[str, Any], add: Mapping[str, float]
-) -> None:
+    model: type[models.Model],
+    key: Any,
+    *,
+    assign: Mapping[str, Any],
+    add: Mapping[str, float],
+    only_if: Mapping[str, Any] | None = None,
+) -> bool:
+    """Whether there was such a row, with the values in `only_if`."""
     changes = [f"{column} = %s" for column in assign] + [f"{column} = {column} + %s" for column in add]
-    statement = f"UPDATE {model._meta.db_table} SET {', '.join(changes)} WHERE id = %s"
-    execute(statement, [*assign.values(), *add.values(), key])
+    wanted = {"id": key, **(only_if or {})}
+    conditions = [f"{column} {'IS NULL' if value is None else '= %s'}" for column, value in wanted.items()]
+    statement = f"UPDATE {model._meta.db_table} SET {', '.join(changes)} WHERE {' AND '.join(conditions)}"
+    compared = [value for value in wanted.values() if value is not None]
+    return execute(statement, [*assign.values(), *add.values(), *compared]) > 0
+
+
+def release_connection() -> None:
+    """Before a wait, give this thread's PostgreSQL connection back to the pool."""
+    if connection.vendor != "sqlite":
+        connection.close()
 
 
 def as_uuid(stored: UUID | str) -> UUID:

@@ -1,0 +1,1 @@
+"""Fitting what a model must know into what it can read."""

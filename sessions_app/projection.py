@@ -1,0 +1,116 @@
+"""Keeps the `sessions` table."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from events_app.cleaning import column_text
+from events_app.envelope import Event
+from events_app.payloads import Payload
+from events_app.payloads.approvals import ApprovalRequested
+from events_app.payloads.inference import InferenceCompleted, InferenceFailed, InferenceStarted
+from events_app.payloads.sessions import SessionFailed, SessionStarted, SessionSuspended
+from events_app.payloads.stages import StageStarted
+from events_app.projections import projection
+from events_app.store import sql
+from sessions_app.models import Session
+from sessions_app.orchestration.rules.state import ENDED
+from sessions_app.orchestration.rules.status import REOPENING, STATUS_AFTER, WAKING, status_after
+
+Columns = dict[str, Any]
+
+_TOTALS = ("turns", "input_tokens", "output_tokens", "cost_nanodollars", "estimated_calls", "unpriced_calls")
+_LIVE: Columns = dict.fromkeys(("finished_at", "failure_reason", "failure_message", "failure_attribution"))
+
+
+@projection(Session, on=[*STATUS_AFTER, *WAKING, InferenceCompleted, InferenceFailed])
+def project_session(events: Sequence[Event]) -> None:
+    first, totals = events[0], _totals(events)
+    if isinstance(first.payload, SessionStarted):
+        changes = _changes(events, is_hosted=first.payload.kind == "hosted", has_ended=False)
+        zeros = dict.fromkeys(_TOTALS, 0)
+        sql.insert_row(Session, _identity(first, first.payload) | zeros | totals | changes)
+        return
+    # Nearly always the session is live, and hosted if it is woken. Assuming so saves reading its row.
+    changes = _changes(events, is_hosted=True, has_ended=False)
+    assumed: Columns = {"finished_at": None} | ({"kind": "hosted"} if changes.get("wake_at") else {})
+    if not (changes or totals):
+        return
+    if sql.update_row(Session, first.session_id, assign=changes, add=totals, only_if=assumed):
+        return
+    for kind, status in Session.objects.filter(id=first.session_id).values_list("kind", "status"):
+        changes = _changes(events, is_hosted=kind == "hosted", has_ended=status in ENDED)
+        if changes or totals:
+            sql.update_row(Session, first.session_id, assign=changes, add=totals)
+
+
+def _identity(event: Event, started: SessionStarted) -> Columns:
+    return {
+        "id": event.session_id,
+        "started_event_id": event.id,
+        "kind": started.kind,
+        "workflow_id": column_text(started.workflow_id),
+        "workflow_hash": started.workflow_hash,
+        "workspace_path": column_text(started.workspace.path),
+        "starter_kind": started.starter.kind,
+        "starter_id": column_text(started.starter.id),
+        "starter_name": column_text(started.starter.name),
+        "parent_id": started.ancestry[-1].session_id if started.ancestry else None,
+        "root_id": event.row.correlation_id,
+        "started_at": event.at,
+    }
+
+
+def _changes(events: Sequence[Event], *, is_hosted: bool, has_ended: bool) -> Columns:
+    changes: Columns = {}
+    for event in events:
+        payload = event.payload
+        if isinstance(payload, StageStarted):
+            changes["stage"] = column_text(payload.stage)
+        if isinstance(payload, REOPENING):
+            changes, has_ended = changes | _LIVE, False
+        if has_ended:
+            continue
+        if status := status_after(payload):
+            changes |= {"status": status, "waiting_for": _waiting_for(payload)}
+        if isinstance(payload, SessionSuspended):
+            changes["wake_at"] = payload.until
+        elif is_hosted and isinstance(payload, WAKING):
+            changes["wake_at"] = event.at
+        if has_ended := status in ENDED:
+            changes |= {"wake_at": None, "finished_at": event.at} | _failure(payload)
+    return changes
+
+
+def _waiting_for(payload: Payload) -> str | None:
+    if isinstance(payload, SessionSuspended):
+        return payload.waiting_for
+    return "approval" if isinstance(payload, ApprovalRequested) else None
+
+
+def _failure(payload: Payload) -> Columns:
+    if not isinstance(payload, SessionFailed):
+        return {}
+    failure = payload.failure.classified()
+    return {
+        "failure_reason": column_text(failure.reason),
+        "failure_message": column_text(failure.message),
+        "failure_attribution": failure.attribution.value,
+    }
+
+
+def _totals(events: Sequence[Event]) -> dict[str, int]:
+    totals: Counter[str] = Counter()
+    for payload in (event.payload for event in events):
+        # A turn counts as it starts, so that parallel children cannot all take the last one.
+        if isinstance(payload, InferenceStarted) and payload.purpose == "turn" and payload.attempt == 1:
+            totals["turns"] += 1
+        if isinstance(payload, InferenceCompleted | InferenceFailed) and (usage := payload.usage):
+            totals.update(
+                input_tokens=usage.input_tokens,
+                output_tokens=usage.output_tokens,
+                cost_nanodollars=round((usage.cost or 0) * 1e9),
+                estimated_calls=int(usage.estimated),
+                unpriced_calls=int(usage.cost is None),
+            )
+    return dict(totals)

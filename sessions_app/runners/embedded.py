@@ -1,0 +1,103 @@
+"""The runner for SQLite: threads in this process, and file locks between processes."""
+
+import fcntl
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from uuid import UUID
+
+from django.conf import settings
+from filelock import FileLock, Timeout
+
+from events_app import dispatcher
+from events_app.envelope import Event
+from sessions_app.orchestration.rules.status import WAKING
+from sessions_app.runners import work
+from sessions_app.runners.base import STOP_GRACE_SECONDS, Statistics
+from sessions_app.runners.chores import SHARED, Chores
+from sessions_app.runners.pool import Pool
+
+THREADS = 64
+POLL_SECONDS = 0.25
+
+
+class EmbeddedRunner:
+    """A server advances sessions while it holds the runner's lock, and keeps trying for it otherwise.
+
+    A runner for `only` one family of sessions advances them while no server does.
+    """
+
+    def __init__(self, *, only: UUID | None = None, concurrency: int | None = None) -> None:
+        self._only = only
+        self._leadership = _leadership()
+        self._may_advance = False
+        self._session_locks = (settings.CORREX_DATA_DIR / "sessions.lock").open("a")
+        self._paused_until: dict[UUID, float] = {}
+        self._pool = Pool(self._advance, concurrency or THREADS)
+        self._unsubscribe = dispatcher.subscribe(self._on_commit)
+        self._chores = Chores((self._find_work, POLL_SECONDS), *SHARED)
+
+    def is_healthy(self) -> bool:
+        return self._chores.are_running()
+
+    def stop(self) -> None:
+        self._unsubscribe()
+        is_quiet = self._pool.stop(STOP_GRACE_SECONDS)
+        self._chores.stop()
+        # A step that is still running keeps its locks until the process ends.
+        if is_quiet:
+            self._session_locks.close()
+            self._leadership.release(force=True)
+
+    def _find_work(self) -> None:
+        if self._only:
+            self._may_advance = not _is_served()
+        elif not self._may_advance:
+            with suppress(Timeout):
+                self._leadership.acquire(blocking=False)
+                self._may_advance = True
+        if self._may_advance:
+            now = time.monotonic()
+            paused = self._paused_until = {
+                key: at for key, at in self._paused_until.copy().items() if at > now
+            }
+            for session_id in work.due().filter(root_id=self._only) if self._only else work.due():
+                if session_id not in paused:
+                    self._pool.submit(session_id, even_if_running=False)
+
+    def _on_commit(self, events: Sequence[Event]) -> None:
+        if self._may_advance:
+            for event in events:
+                if isinstance(event.payload, WAKING) and self._only in (None, event.row.correlation_id):
+                    self._pool.submit(event.session_id, even_if_running=True)
+
+    def _advance(self, session_id: UUID) -> None:
+        # One byte of the file for each session, so that a server and `correx run` never both advance it.
+        offset = session_id.int % (2**61 - 1)
+        try:
+            fcntl.lockf(self._session_locks, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, offset)
+        except OSError:
+            return
+        try:
+            if pause := work.run(session_id, lambda: self._pool.is_stopping or not self._may_advance):
+                self._paused_until[session_id] = time.monotonic() + pause
+        finally:
+            fcntl.lockf(self._session_locks, fcntl.LOCK_UN, 1, offset)
+
+
+def statistics() -> Statistics:
+    return Statistics(
+        queue_depth=work.due().exclude(status="running").count(), live_workers=int(_is_served())
+    )
+
+
+def _leadership() -> FileLock:
+    return FileLock(settings.CORREX_DATA_DIR / "runner.lock", thread_local=False)
+
+
+def _is_served() -> bool:
+    try:
+        with _leadership().acquire(blocking=False):
+            return False
+    except Timeout:
+        return True

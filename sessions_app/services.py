@@ -1,0 +1,151 @@
+"""What people can do to a session."""
+
+from datetime import UTC, datetime
+from typing import NamedTuple
+from uuid import UUID, uuid4
+
+from events_app import canonical, store
+from events_app.actors import Actor, Principal, Role
+from events_app.envelope import SYSTEM_STREAM
+from events_app.errors import BadInput, Conflict, NotFound
+from events_app.payloads.chat import MessageReceived
+from events_app.payloads.sessions import Budget, ChildFinished, SessionResumed, SessionStarted
+from sessions_app import workspaces
+from sessions_app.bodies import MessageRequest, StartRequest
+from sessions_app.models import ACTIVE, Session, Status
+from sessions_app.orchestration import family, loading, spending
+from sessions_app.orchestration.rules import budgets, chat
+from workflows_app import registry, versions
+from workflows_app.definition import WorkflowStage
+from workflows_app.inputs import complete_inputs
+from workflows_app.sources import config
+
+
+class SessionIdTaken(Conflict):
+    code = "session_id_taken"
+
+
+class WrongStatus(Conflict):
+    code = "wrong_status"
+
+
+class Started(NamedTuple):
+    session_id: UUID
+    created: bool
+
+
+def start_session(principal: Principal, request: StartRequest) -> Started:
+    principal.require(Role.OPERATOR)
+    session_id = request.session_id or uuid4()
+    if session_id == SYSTEM_STREAM:
+        raise BadInput("session_id: the nil UUID names the system stream.")
+    digest = canonical.digest([request.workflow_id, request.inputs, request.workspace])
+    # Before anything that can fail, so that a retry still succeeds after the workflow's file is gone.
+    if request.session_id and _was_started(session_id, digest):
+        return Started(session_id, created=False)
+    config.require_valid()
+    version = registry.get(request.workflow_id)
+    inputs = complete_inputs(version.workflow, request.inputs)
+    descendants = _reachable_from(version)
+    started = SessionStarted(
+        workflow_id=version.workflow.id,
+        workflow_hash=version.hash,
+        child_versions={workflow_id: child.hash for workflow_id, child in descendants.items()},
+        inputs=inputs,
+        workspace=workspaces.prepare(request.workspace, session_id),
+        hosts=version.workflow.hosts,
+        starter=principal.actor,
+        budgets=budgets.open_budget(session_id, version.workflow.budget, datetime.now(UTC), budgets.Spent()),
+        request_digest=digest,
+    )
+    with store.writing():
+        if request.session_id and _was_started(session_id, digest):
+            return Started(session_id, created=False)
+        for pinned in (version, *descendants.values()):
+            versions.pin(pinned)
+        store.append(session_id, [started], actor=principal.actor, after=0)
+    return Started(session_id, created=True)
+
+
+def cancel_session(principal: Principal, session_id: UUID) -> None:
+    """Needs no fold, so it also stops a session that this release cannot advance."""
+    principal.require(Role.OPERATOR)
+    with store.writing():
+        session = _find(session_id)
+        if session.status == Status.CANCELLED:
+            return
+        if session.status not in ACTIVE:
+            raise WrongStatus(f"Session {session_id} has already {session.status}.")
+        family.cancel(session_id, principal.actor)
+        if session.parent_id and session.kind == "hosted":
+            family.tell_parent(session.parent_id, ChildFinished(child_id=session_id, status="cancelled"))
+
+
+def resume_session(principal: Principal, session_id: UUID) -> None:
+    principal.require(Role.OPERATOR)
+    session = _find_hosted(session_id)
+    if session.parent_id and session.status == Status.FAILED:
+        raise WrongStatus(f"Session {session_id} is a child. Resume {session.root_id}, which resumes it too.")
+    with store.writing():
+        _resume(session_id, principal.actor, inherited=())
+
+
+def send_message(principal: Principal, session_id: UUID, request: MessageRequest) -> MessageReceived:
+    principal.require(Role.OPERATOR)
+    route, reason = chat.route(request.text, request.route)
+    message = MessageReceived(
+        text=request.text, sender=principal.actor.name, route=route, routed_because=reason
+    )
+    with store.writing():
+        session = _find_hosted(session_id)
+        if session.status not in ACTIVE:
+            raise WrongStatus(f"Session {session_id} is {session.status}, so it takes no messages.")
+        store.append(session_id, [message], actor=principal.actor, after=None)
+    return message
+
+
+def _resume(session_id: UUID, actor: Actor, *, inherited: tuple[Budget, ...]) -> None:
+    replay = loading.load(session_id)
+    state = replay.state
+    if state.status != Status.FAILED:
+        raise WrongStatus(f"Session {session_id} is {state.status}. Only a failed session can be resumed.")
+    limits = versions.load(state.origin.workflow_hash).budget
+    spent = spending.spent_by(session_id, root_id=loading.root_of(session_id, state))
+    granted = inherited + budgets.open_budget(session_id, limits, datetime.now(UTC), spent)
+    store.append(session_id, [SessionResumed(budgets=granted)], actor=actor, after=replay.sequence)
+    for child in state.run.children.values() if state.run else ():
+        if child.finished and child.finished.status == "failed":
+            _resume(child.child_id, actor, inherited=granted)
+
+
+def _was_started(session_id: UUID, digest: str) -> bool:
+    for event in store.load(session_id, until=1):
+        if isinstance(event.payload, SessionStarted) and event.payload.request_digest == digest:
+            return True
+        raise SessionIdTaken(f"The id {session_id} was already used for a different request.")
+    return False
+
+
+def _reachable_from(root: registry.Version) -> dict[str, registry.Version]:
+    found: dict[str, registry.Version] = {}
+    unvisited = [root]
+    while unvisited:
+        for stage in unvisited.pop().workflow.stages.values():
+            if isinstance(stage, WorkflowStage) and stage.workflow not in found:
+                found[stage.workflow] = registry.get(stage.workflow)
+                unvisited.append(found[stage.workflow])
+    return found
+
+
+def _find(session_id: UUID) -> Session:
+    try:
+        return Session.objects.get(id=session_id)
+    except Session.DoesNotExist:
+        raise NotFound(f"There is no session {session_id}.") from None
+
+
+def _find_hosted(session_id: UUID) -> Session:
+    session = _find(session_id)
+    if session.kind != "hosted":
+        raise WrongStatus(f"Session {session_id} is guided: its own agent drives it.")
+    return session
