@@ -8,8 +8,9 @@ os.environ.setdefault("DJANGO_SETTINGS_MODULE", "correx_site.settings")
 django.setup(set_prefix=False)
 
 from correx_site.routing import route  # noqa: E402
+from sessions_app.streams.routing import websocket_urlpatterns  # noqa: E402
 
 application = route(
-    sockets=[],
+    sockets=websocket_urlpatterns,
     mcp=None,
 )

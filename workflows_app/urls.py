@@ -1,3 +1,8 @@
-from django.urls import URLPattern, URLResolver
+from django.urls import path
 
-urlpatterns: list[URLPattern | URLResolver] = []
+from workflows_app import api
+
+urlpatterns = [
+    path("workflows", api.WorkflowList.as_view()),
+    path("workflows/<str:workflow_id>", api.WorkflowItem.as_view()),
+]

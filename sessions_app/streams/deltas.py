@@ -1,38 +1,73 @@
 """Model text as it is written. It is never stored, and may be lost: the whole text follows as an event."""
 
 import logging
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 from uuid import UUID
 
 from events_app.cleaning import Secrets, clean, current_secrets
+from events_app.envelope import Event
+from sessions_app.streams import relay
 
 logger = logging.getLogger(__name__)
 
-Listener = Callable[[UUID, str], None]
 
-_listeners: list[Listener] = []
+class Delta(NamedTuple):
+    session_id: UUID
+    text: str
+    # How many characters of the reply came before it.
+    offset: int
+    # The event that it follows; 0 if that is not known.
+    after: int
 
 
-def listen(listener: Listener) -> Callable[[], None]:
+class _LastCommit(threading.local):
+    id = 0
+
+
+_last_commit = _LastCommit()
+_subscribers: list[Callable[[Delta], None]] = []
+
+
+def note_commit(events: Sequence[Event]) -> None:
+    """A thread commits `inference.started` and then streams, so its last commit is what its text follows."""
+    _last_commit.id = events[-1].id
+
+
+def listen(listener: Callable[[UUID, str], None]) -> Callable[[], None]:
     """Call `listener(session_id, text)`, on any thread, until the returned function is called."""
-    _listeners.append(listener)
-    return lambda: _listeners.remove(listener)
+    return subscribe(lambda delta: listener(delta.session_id, delta.text))
+
+
+def subscribe(subscriber: Callable[[Delta], None]) -> Callable[[], None]:
+    """This process's deltas and, with Redis, those of the others."""
+    _subscribers.append(subscriber)
+    stop_relayed = relay.receive("delta", lambda note: subscriber(Delta(UUID(note[0]), *note[1:])))
+
+    def stop() -> None:
+        _subscribers.remove(subscriber)
+        stop_relayed()
+
+    return stop
 
 
 @contextmanager
 def writer(session_id: UUID) -> Iterator[Callable[[str], None]]:
     """Give the function to call with each chunk of one model reply. It never raises."""
-    held = ""
+    held, offset, after = "", 0, _last_commit.id
 
     def publish(chunk: str, *, is_last: bool = False) -> None:
-        nonlocal held
+        nonlocal held, offset
         try:
             text = held + chunk
             cut = len(text) if is_last else safe_length(text, current_secrets())
             held = text[cut:]
             if cut:
-                _deliver(session_id, clean(text[:cut]))
+                delta = Delta(session_id, clean(text[:cut]), offset, after)
+                offset += len(delta.text)
+                _deliver(delta)
         except Exception:
             logger.exception("Model text could not be streamed")
 
@@ -61,6 +96,7 @@ def safe_length(text: str, secrets: Secrets) -> int:
     return cut
 
 
-def _deliver(session_id: UUID, text: str) -> None:
-    for listener in tuple(_listeners):
-        listener(session_id, text)
+def _deliver(delta: Delta) -> None:
+    relay.send("delta", [str(delta.session_id), *delta[1:]])
+    for subscriber in tuple(_subscribers):
+        subscriber(delta)

@@ -1,0 +1,164 @@
+"""`/stream` and `/sessions/{id}/stream`."""
+
+import asyncio
+import logging
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl
+from uuid import UUID
+
+from pydantic import AliasChoices, Field
+
+from events_app import store
+from events_app.envelope import SYSTEM_STREAM
+from events_app.errors import BadInput, CorrexError, NotFound
+from events_app.values import JsonObject
+from events_app.web.api import off_loop
+from events_app.web.audit import audited
+from events_app.web.bodies import Body, parse_json, validated
+from events_app.web.failures import InternalError, Unauthenticated, explain
+from events_app.web.principals import admit
+from sessions_app.streams import frames, hub
+from sessions_app.streams.access import Access
+from sessions_app.streams.feed import Feed
+from sessions_app.streams.frames import Frame, RequestId
+from sessions_app.streams.wire import Receive, Send, Wire, accept
+from workflows_app.sources.faults import suggest
+
+logger = logging.getLogger(__name__)
+
+MAX_REQUEST_ID = 200
+# Above this size a frame is parsed off the loop.
+LARGE_FRAME = 10_000
+KINDS = ("approval_response", "start_session", "cancel", "resume", "chat", "ping")
+
+
+class Query(Body):
+    cursor: int | None = Field(None, ge=0, validation_alias=AliasChoices("lastEventId", "last_event_id"))
+    deltas: bool = True
+
+
+class CursorAhead(BadInput):
+    code = "cursor_ahead"
+
+
+class UnknownFrame(BadInput):
+    code = "unknown_frame"
+
+
+class _Request(NamedTuple):
+    kind: str
+    id: RequestId
+    fields: JsonObject
+    problem: BadInput | None = None
+
+
+async def stream(scope: dict[str, Any], receive: Receive, send: Send) -> None:
+    """An error that ends the socket is sent as a frame, and closes it with 4000 plus its HTTP status."""
+    wire = await accept(receive, send)
+    try:
+        await _serve(scope, wire)
+    except Exception as error:
+        known = _known(error)
+        await wire.write([frames.of_error(known)])
+        await wire.close(4000 + known.status)
+
+
+async def _serve(scope: dict[str, Any], wire: Wire) -> None:
+    session_id: UUID | None = scope["url_route"]["kwargs"].get("session_id")
+    query = validated(Query, dict(parse_qsl(scope["query_string"].decode("latin-1"))))
+    access = Access(scope["principal"], scope["reauthenticate"], session_id)
+    access.require_reader()
+    mailbox = hub.Mailbox(session_id, wants_deltas=query.deltas)
+    # Subscribed before the snapshot is taken, so that nothing can fall between the two.
+    async with hub.subscribed(mailbox):
+        opening, cursor = await off_loop(_opening)(session_id, query.cursor)
+        await wire.write(opening)
+        del opening
+        feed = Feed(wire, mailbox, access, cursor)
+        halves = [feed.run(), feed.recheck_access(), _answer_frames(feed)]
+        tasks = [asyncio.create_task(half) for half in halves]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+        for error in [task.exception() for task in done]:
+            if error:
+                raise error
+
+
+def _opening(session_id: UUID | None, cursor: int | None) -> tuple[list[Frame], int]:
+    if session_id is None and cursor is None:
+        from sessions_app.streams import snapshot
+
+        taken = snapshot.take()
+        return [frames.reply("snapshot", **taken)], taken["last_event_id"]
+    if session_id not in (None, SYSTEM_STREAM) and not store.read(session_id=session_id, limit=1):
+        raise NotFound(f"There is no session {session_id}.")
+    if cursor and cursor > (last := store.last_id()):
+        # From another or a restored database. Following it would skip events without a word.
+        raise CursorAhead(f"lastEventId is past the end of the log, which is {last}. Connect without it.")
+    return [], cursor or 0
+
+
+async def _answer_frames(feed: Feed) -> None:
+    while (content := await feed.wire.read()) is not None:
+        feed.may_send.clear()
+        await feed.wire.write([await _answer(content, feed)])
+        feed.may_send.set()
+        await feed.wire.room()
+        # Neither line above need wait, and a client's burst must not keep the loop to itself.
+        await asyncio.sleep(0)
+
+
+async def _answer(content: str | bytes, feed: Feed) -> Frame:
+    access = feed.access
+    request = await asyncio.to_thread(_read, content) if len(content) > LARGE_FRAME else _read(content)
+    try:
+        with audited("socket", request.kind, access.principal.actor):
+            admit(access.principal)
+            if request.problem:
+                raise request.problem
+            if request.kind == "ping":
+                return frames.reply("pong", request.id)
+            from sessions_app.streams import commands
+
+            principal = await access.refresh()
+            run = off_loop(commands.COMMANDS[request.kind])
+            return frames.reply(
+                "ack", request.id, **await run(request.fields, principal, feed.mailbox.session_id)
+            )
+    except Exception as error:
+        if isinstance(error, Unauthenticated):
+            feed.mailbox.doubt_access()
+        return frames.of_error(_known(error), request.id)
+
+
+def _read(content: str | bytes) -> _Request:
+    request_id = None
+    try:
+        fields = parse_json(content)
+        if not isinstance(fields, dict):
+            raise BadInput("A frame is a JSON object with a `type`.")
+        request_id = _request_id(fields.pop("request_id", None))
+        kind = fields.pop("type", None)
+        if not isinstance(kind, str):
+            raise BadInput(f"type: is required ({suggest('', KINDS)})")
+        if kind not in KINDS:
+            raise UnknownFrame(f"There is no frame {kind[:100]!r} ({suggest(kind, KINDS)}).")
+    except BadInput as problem:
+        return _Request("unreadable frame", request_id, {}, problem)
+    return _Request(kind, request_id, fields)
+
+
+def _request_id(given: Any) -> RequestId:
+    if given is None or (type(given) in (str, int) and len(str(given)) <= MAX_REQUEST_ID):
+        request_id: RequestId = given
+        return request_id
+    raise BadInput(f"request_id: must be a whole number, or a string of at most {MAX_REQUEST_ID} characters")
+
+
+def _known(error: Exception) -> CorrexError:
+    if (known := explain(error)) is None:
+        logger.error("A socket failed", exc_info=error)
+    return known or InternalError()

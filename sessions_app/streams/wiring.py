@@ -1,0 +1,9 @@
+"""What every process does for the streams, whether or not it serves sockets."""
+
+from events_app import dispatcher
+from events_app.checkup import checkup
+from sessions_app.streams import deltas, relay, wakeups
+
+dispatcher.subscribe(deltas.note_commit)
+dispatcher.subscribe(wakeups.announce)
+checkup(relay.check_redis)

@@ -1,0 +1,61 @@
+"""Workflows as the API shows them."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from events_app.values import JsonObject, Value
+from workflows_app.graph import Graph
+from workflows_app.models import WorkflowVersion
+from workflows_app.registry import Entry
+from workflows_app.sources.faults import Fault
+
+VERSIONS_SHOWN = 100
+
+
+class WorkflowSummary(Value):
+    id: str
+    kind: Literal["hosted", "guided"]
+    title: str
+    description: str
+    file: str
+    hash: str | None = Field(description="Of the version that a new session would be pinned to.")
+    inputs: dict[str, JsonObject] = Field(description="Each input's JSON Schema.")
+    valid: bool = Field(description="False if it has faults, and so cannot be started.")
+    faults: tuple[Fault, ...]
+
+
+class PinnedVersion(Value):
+    hash: str
+    pinned_at: datetime
+
+
+class WorkflowDetail(WorkflowSummary):
+    source: str
+    graph: Graph | None
+    versions: list[PinnedVersion] = Field(description="The latest 100 that sessions have run, newest first.")
+
+
+def summarise(entry: Entry) -> WorkflowSummary:
+    return WorkflowSummary(
+        id=entry.id,
+        kind=entry.kind,
+        title=entry.title,
+        description=entry.description,
+        file=entry.file,
+        hash=entry.hash or None,
+        inputs=entry.version.workflow.inputs if entry.version else {},
+        valid=not entry.faults,
+        faults=entry.faults,
+    )
+
+
+def describe(entry: Entry) -> WorkflowDetail:
+    pinned = WorkflowVersion.objects.filter(workflow_id=entry.id).order_by("-event_id")[:VERSIONS_SHOWN]
+    return WorkflowDetail(
+        **dict(summarise(entry)),
+        source=entry.text,
+        graph=entry.graph,
+        versions=[PinnedVersion(hash=row.hash, pinned_at=row.pinned_at) for row in pinned],
+    )
