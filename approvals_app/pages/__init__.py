@@ -1,0 +1,1 @@
+"""The inbox and the grants, and the shell that every page of the console shares."""

@@ -1,0 +1,99 @@
+"""Form fields for JSON values: a workflow's inputs, or the arguments of a call that is being edited."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from events_app.errors import BadInput
+from events_app.values import JsonObject
+from events_app.web.bodies import parse_json
+
+_LINE_BREAK = re.compile(r"\r\n?")
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    widget: Literal["text", "json", "select"]
+    text: str = ""
+    required: bool = False
+    hint: str = ""
+    title: str = ""
+    # Each is the JSON that is posted and the words that are shown.
+    choices: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def key(self) -> str:
+        return f"field.{self.name}"
+
+
+def for_inputs(inputs: Mapping[str, JsonObject]) -> list[Field]:
+    return [_for_input(name, schema) for name, schema in inputs.items()]
+
+
+def for_arguments(arguments: JsonObject) -> list[Field]:
+    return [
+        Field(name, "text", value)
+        if isinstance(value, str)
+        else Field(name, "json", _json(value), hint="JSON")
+        for name, value in arguments.items()
+    ]
+
+
+def as_posted(fields: Iterable[Field], posted: Mapping[str, Any]) -> list[Field]:
+    """The fields with what was typed into them, to show a refused form again."""
+    return [replace(field, text=posted.get(field.key, field.text)) for field in fields]
+
+
+def read(fields: Iterable[Field], posted: Mapping[str, Any]) -> JsonObject:
+    """The values of the fields. One that holds JSON and was left empty is left out."""
+    values = {}
+    for field in fields:
+        text = posted.get(field.key, field.text)
+        if field.widget == "text":
+            values[field.name] = _restored(text, field.text)
+        elif text.strip():
+            try:
+                values[field.name] = parse_json(text)
+            except BadInput as error:
+                raise BadInput(f"{field.name}: {error.message}") from error
+    return values
+
+
+def _restored(text: str, original: str) -> str:
+    """A browser sends every line break as CRLF and cannot hold NUL. Neither is an edit."""
+    text = _LINE_BREAK.sub("\n", text)
+    if text == _LINE_BREAK.sub("\n", original).replace("\0", "\N{REPLACEMENT CHARACTER}"):
+        return original
+    uses_crlf = 0 < original.count("\r\n") == original.count("\n")
+    return text.replace("\n", "\r\n") if uses_crlf else text
+
+
+def _for_input(name: str, schema: JsonObject) -> Field:
+    kind, has_default = schema.get("type"), "default" in schema
+    field = Field(
+        name,
+        "json",
+        text=_json(schema["default"]) if has_default else "",
+        required=not has_default,
+        hint=schema.get("description", ""),
+        title=schema.get("title", ""),
+    )
+    if allowed := schema.get("enum") or ([True, False] if kind == "boolean" else None):
+        return replace(field, widget="select", choices=tuple((_json(one), _shown(one)) for one in allowed))
+    if kind == "string":
+        return replace(field, widget="text", text=schema.get("default", ""))
+    expected = {"integer": "A whole number.", "number": "A number.", "array": 'A JSON list: ["a", "b"].'}
+    return replace(field, hint=f"{field.hint} {expected.get(str(kind), 'A JSON value.')}".strip())
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, bool):
+        return "Yes" if value else "No"
+    return value if isinstance(value, str) else _json(value)

@@ -1,0 +1,134 @@
+"""One request: what would happen, and the forms that decide it."""
+
+import json
+from typing import Any
+from uuid import UUID
+
+from django.http import HttpRequest
+from django.template.response import TemplateResponse
+
+from approvals_app import selectors, services
+from approvals_app.bodies import Decision, GrantRequest
+from approvals_app.errors import StaleDigest, UnknownApproval
+from approvals_app.models import Approval, Status
+from approvals_app.pages import fields, rows
+from approvals_app.pages.shell import console_page, typed
+from approvals_app.replies import ApprovalReply
+from events_app import store
+from events_app.actors import Principal, Role
+from events_app.errors import Conflict
+from events_app.models import StoredEvent
+from events_app.payloads.approvals import ApprovalEdited, ApprovalRequested, Terms
+from events_app.web.bodies import parse_json, validated
+from events_app.web.principals import principal_of
+
+GRANT_DURATIONS = (("1h", "1 hour"), ("8h", "8 hours"), ("1d", "1 day"), ("7d", "7 days"), ("30d", "30 days"))
+
+
+def _decide(request: HttpRequest, principal: Principal, approval_id: UUID) -> str | dict[str, Any]:
+    try:
+        if request.POST.get("decision") == "preview":
+            return _preview_edit(request, principal, approval_id)
+        decision = _posted_decision(request)
+        if decision.arguments is not None:
+            terms = services.preview_edit(principal, approval_id, decision)
+            if terms.digest != request.POST.get("edited_digest"):
+                raise StaleDigest
+        services.decide(principal, approval_id, decision)
+    except StaleDigest:
+        raise Conflict(
+            "This request changed after you read it, so nothing was decided. Read it again."
+        ) from None
+    return request.path
+
+
+def _posted_decision(request: HttpRequest) -> Decision:
+    posted = request.POST
+    body: dict[str, Any] = {name: posted[name] for name in ("decision", "digest") if name in posted}
+    body["comment"] = typed(request, "comment").strip()
+    if body.get("decision") == "approve":
+        body["option"] = posted.get("option")
+        if "arguments" in posted:
+            body["arguments"] = parse_json(posted["arguments"])
+        if "scope" in posted:
+            body["grant"] = {"scope": posted["scope"], "duration": posted.get("duration")}
+    return validated(Decision, body)
+
+
+def _preview_edit(request: HttpRequest, principal: Principal, approval_id: UUID) -> dict[str, Any]:
+    """Show the edited call as it would run. Nothing is recorded until it is approved."""
+    row = _find(approval_id)
+    call = _terms(row).call
+    arguments = fields.read(fields.for_arguments(call.arguments if call else {}), request.POST)
+    body = {"decision": "approve", "digest": request.POST.get("digest"), "arguments": arguments}
+    terms = services.preview_edit(principal, approval_id, validated(Decision, body))
+    if terms.digest == row.digest:
+        return {"problem": "The edit changes nothing."}
+    return {
+        "terms": terms,
+        # As ASCII JSON, which a form carries back unchanged, line breaks and all.
+        "edited_arguments": json.dumps(arguments),
+        "approve_label": rows.approve_label(row.kind, terms, 0),
+        "has_voted": False,
+        "grant": None,
+        "frozen": True,
+    }
+
+
+@console_page("inbox", on_post=_decide)
+def request_page(request: HttpRequest, approval_id: UUID) -> TemplateResponse:
+    row = _find(approval_id)
+    [shown], terms, principal = rows.describe_rows([row]), _terms(row), principal_of(request)
+    approval = shown.approval
+    others = Approval.objects.filter(status=Status.PENDING).exclude(id=approval_id)
+    context = {
+        "row": shown,
+        "approval": approval,
+        "terms": terms,
+        "result_sequence": _sequence_of(row.outcome_event_id),
+        "next_id": others.order_by("requested_event_id").values_list("id", flat=True).first(),
+    }
+    if approval.status == Status.PENDING and principal.has(Role.APPROVER):
+        context |= _forms(request, approval, terms, principal)
+    return TemplateResponse(request, "inbox/detail.html", context)
+
+
+def _forms(
+    request: HttpRequest, approval: ApprovalReply, terms: Terms, principal: Principal
+) -> dict[str, Any]:
+    has_voted = any(vote.actor.is_same_person(principal.actor) for vote in approval.votes)
+    arguments = fields.for_arguments(terms.call.arguments) if terms.call and approval.editable else []
+    # What was typed over an earlier version of the call must not pass for this one's arguments.
+    is_own_draft = request.POST.get("digest") == approval.digest
+    wanted = {name: request.GET[name] for name in ("scope", "duration") if name in request.GET}
+    grant = validated(GrantRequest, wanted) if wanted and approval.grantable else None
+    return {
+        "may_decide": True,
+        "is_own": not terms.self_approval and approval.starter.is_same_person(principal.actor),
+        "has_voted": has_voted,
+        "approve_label": rows.approve_label(approval.kind, terms, approval.approved_votes - has_voted),
+        "reject_label": rows.reject_label(approval.kind),
+        "comment": typed(request, "comment"),
+        "fields": fields.as_posted(arguments, request.POST if is_own_draft else {}),
+        "durations": GRANT_DURATIONS,
+        "grant": grant and selectors.preview_grant(approval.id, grant),
+    }
+
+
+def _find(approval_id: UUID) -> Approval:
+    row = Approval.objects.filter(id=approval_id).first()
+    if row is None:
+        raise UnknownApproval(approval_id)
+    return row
+
+
+def _terms(row: Approval) -> Terms:
+    """From the checked log, with their digest, so that what is shown is what the decision names."""
+    payload = store.load_event(row.terms_event_id).payload
+    if not isinstance(payload, ApprovalRequested | ApprovalEdited) or payload.approval_id != row.id:
+        raise store.TamperedLog(row.stream_id, row.sequence, f"request {row.id} is not there")
+    return payload.terms
+
+
+def _sequence_of(event_id: int | None) -> int | None:
+    return StoredEvent.objects.filter(id=event_id or 0).values_list("sequence", flat=True).first()

@@ -1,0 +1,105 @@
+"""What every page of the console has around it, and how it takes a form."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, NamedTuple, TypeVar
+
+from django.db.models import Model, QuerySet
+from django.http import HttpRequest, HttpResponseBase, HttpResponseNotAllowed, HttpResponseRedirect
+from django.template.response import TemplateResponse
+from django.utils import timezone
+
+from approvals_app.models import Approval, Status
+from events_app import store
+from events_app.actors import Principal, Role
+from events_app.errors import BadInput, CorrexError
+from events_app.web.pages import View, page
+from events_app.web.principals import principal_of
+
+ROWS = 50
+
+Row = TypeVar("Row", bound=Model)
+Show = Callable[..., TemplateResponse]
+# Takes the request, the principal and the route's arguments, and gives the address to go to next, or
+# more for the page to show.
+Act = Callable[..., str | dict[str, Any]]
+
+
+class Tab(NamedTuple):
+    name: str
+    path: str
+    key: str
+
+
+TABS = (
+    Tab("overview", "/ui/", "o"),
+    Tab("inbox", "/ui/inbox", "i"),
+    Tab("sessions", "/ui/sessions", "s"),
+    Tab("workflows", "/ui/workflows", "w"),
+    Tab("grants", "/ui/grants", "g"),
+)
+
+
+def console_page(tab: str, *, on_post: Act | None = None) -> Callable[[Show], View]:
+    """A form posts to its own page, so that a refusal shows that page again with the reason on top."""
+    methods = ["GET", "HEAD", "POST"] if on_post else ["GET", "HEAD"]
+
+    def decorate(show: Show) -> View:
+        @page
+        @wraps(show)
+        def view(request: HttpRequest, **route: Any) -> HttpResponseBase:
+            if request.method not in methods:
+                return HttpResponseNotAllowed(methods)
+            principal, status, added = principal_of(request), 200, dict[str, Any]()
+            if on_post and request.method == "POST":
+                try:
+                    result = on_post(request, principal, **route)
+                except CorrexError as error:
+                    result, status = {"problem": error.message}, error.status
+                if isinstance(result, str):
+                    return HttpResponseRedirect(result, status=303)
+                added = result
+            # Before the page's own reads, so that an event which they miss still reaches its socket.
+            shell = _shell(tab, principal)
+            response = show(request, **route)
+            response.context_data = {**(response.context_data or {}), **added, "shell": shell}
+            response.status_code = status
+            return response.render()
+
+        return view
+
+    return decorate
+
+
+def _shell(tab: str, principal: Principal) -> dict[str, Any]:
+    return {
+        "cursor": store.last_id(),
+        "now": timezone.now(),
+        "tabs": TABS,
+        "tab": tab,
+        "waiting": Approval.objects.filter(status=Status.PENDING).count(),
+        "name": principal.actor.name,
+        "roles": sorted(principal.roles),
+        "may": {role.value: principal.has(role) for role in Role},
+    }
+
+
+def cursor(request: HttpRequest, name: str) -> int | None:
+    given = request.GET.get(name, "")
+    if given and not (given.isascii() and given.isdigit() and len(given) <= 18):
+        raise BadInput(f"{name} must be a whole number of at most 18 digits.")
+    return int(given) if given else None
+
+
+def page_of(request: HttpRequest, rows: QuerySet[Row], ordering: str) -> tuple[list[Row], int | None]:
+    """One page of rows, ordered by a column of event ids, and the cursor of the next page if there is one."""
+    column = ordering.removeprefix("-")
+    if (after := cursor(request, "after")) is not None:
+        rows = rows.filter(**{f"{column}__{'gt' if column == ordering else 'lt'}": after})
+    found = list(rows.order_by(ordering)[: ROWS + 1])
+    return found[:ROWS], getattr(found[ROWS - 1], column) if len(found) > ROWS else None
+
+
+def typed(request: HttpRequest, name: str) -> str:
+    """What was typed into a field. A browser sends each line break as CRLF."""
+    return request.POST.get(name, "").replace("\r\n", "\n")

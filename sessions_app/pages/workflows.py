@@ -1,0 +1,85 @@
+from pathlib import PurePath
+from uuid import uuid4
+
+from django.http import HttpRequest
+from django.template.response import TemplateResponse
+from django.utils.safestring import SafeString
+
+from approvals_app.pages import fields
+from approvals_app.pages.shell import console_page
+from events_app.actors import Principal
+from events_app.errors import NotFound
+from events_app.web.bodies import validated
+from sessions_app import services, workspaces
+from sessions_app.bodies import StartRequest
+from sessions_app.models import Session
+from sessions_app.pages.providers import needs_a_model
+from workflows_app import drawing, registry, versions
+from workflows_app.models import WorkflowVersion
+from workflows_app.registry import Entry
+from workflows_app.sources import config
+
+MOST_VERSIONS = 20
+MOST_SESSIONS = 5
+
+
+@console_page("workflows")
+def workflows(request: HttpRequest) -> TemplateResponse:
+    context = {
+        "workflows": [(entry, _uses_a_model(entry)) for entry in registry.entries()],
+        "folder": registry.folder(),
+        "needs_a_model": needs_a_model(),
+        "config_path": config.config_path(),
+    }
+    return TemplateResponse(request, "workflows/list.html", context)
+
+
+def _start(request: HttpRequest, principal: Principal, workflow_id: str) -> str:
+    body = {
+        "workflow_id": workflow_id,
+        "inputs": fields.read(fields.for_inputs(registry.get(workflow_id).workflow.inputs), request.POST),
+        "workspace": request.POST.get("workspace") or None,
+        # The form carries the id, so a second press of the button starts nothing more.
+        "session_id": request.POST.get("session_id") or None,
+    }
+    return f"/ui/sessions/{services.start_session(principal, validated(StartRequest, body)).session_id}"
+
+
+@console_page("workflows", on_post=_start)
+def workflow(request: HttpRequest, workflow_id: str) -> TemplateResponse:
+    claiming = [entry for entry in registry.entries() if entry.id == workflow_id]
+    if not claiming:
+        raise NotFound(f"There is no workflow {workflow_id[:100]!r}. Its file may have been removed.")
+    entry = claiming[0]
+    inputs = entry.version.workflow.inputs if entry.version else {}
+    context = {
+        "entry": entry,
+        "file_name": PurePath(entry.file).name,
+        "faults": [fault for rival in claiming for fault in rival.faults],
+        "graph": entry.graph and SafeString(drawing.svg(entry.graph)),
+        "fields": fields.as_posted(fields.for_inputs(inputs), request.POST),
+        "workspaces": () if config.faults() else workspaces.WORKSPACES.current(),
+        "session_id": uuid4(),
+        "versions": WorkflowVersion.objects.filter(workflow_id=entry.id).order_by("-event_id")[
+            :MOST_VERSIONS
+        ],
+        "sessions": Session.objects.filter(workflow_id=entry.id).order_by("-started_event_id")[
+            :MOST_SESSIONS
+        ],
+        "needs_a_model": _uses_a_model(entry) and needs_a_model(),
+        "config_path": config.config_path(),
+    }
+    return TemplateResponse(request, "workflows/detail.html", context)
+
+
+@console_page("workflows")
+def version(request: HttpRequest, content_hash: str) -> TemplateResponse:
+    pinned = WorkflowVersion.objects.filter(hash=content_hash).first()
+    if pinned is None:
+        raise NotFound("No session has run on this version of a workflow.")
+    context = {"version": pinned, "text": versions.text_of(content_hash)}
+    return TemplateResponse(request, "workflows/version.html", context)
+
+
+def _uses_a_model(entry: Entry) -> bool:
+    return entry.graph is not None and any(node.kind == "agent" for node in entry.graph.nodes)
