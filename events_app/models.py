@@ -25,7 +25,13 @@ class StoredEvent(models.Model):
         db_table = "events"
         verbose_name = "event"
         constraints = [models.UniqueConstraint(fields=["session_id", "sequence"], name="events_fence")]
-        indexes = [models.Index(fields=["type", "id"], name="events_by_type")]
+        indexes = [
+            models.Index(fields=["type", "id"], name="events_by_type"),
+            # Correx writes most events itself, and those appends do not pay for this one.
+            models.Index(
+                fields=["actor_name", "id"], name="events_by_actor", condition=~models.Q(actor_kind="system")
+            ),
+        ]
 
     def __str__(self) -> str:
         return f"{self.id} {self.type}"

@@ -1,0 +1,102 @@
+from collections.abc import Iterator, Sequence
+from typing import Any, get_args
+
+from django.contrib import admin
+from django.db.models import prefetch_related_objects
+from django.http import HttpRequest
+from django.utils.safestring import SafeString
+
+from approvals_app.admin.story import request_sections
+from approvals_app.models import ActionOutcome, Approval, Kind, Status
+from events_app.admin.base import RecordAdmin
+from events_app.admin.display import Section, badge, brief, facts, joined, link, list_link, person, text
+from events_app.admin.filters import ByDate, by_column
+from events_app.models import StoredEvent
+from events_app.payloads.calls import RiskLevel
+from events_app.payloads.tools import ToolStarted
+
+
+@admin.register(Approval)
+class ApprovalAdmin(RecordAdmin):
+    key, stream, id_columns = "requested_event_id", "stream_id", ("id", "session_id")
+    list_display = ["asked", "about", "workflow", "risk", "starter", "state", "voters", "result"]
+    list_display_links = ["asked", "about"]
+    list_filter = [
+        ByDate,
+        by_column("status", "status", among=Status.values),
+        by_column("outcome", "outcome", among=ActionOutcome.values),
+        by_column("risk_level", "risk", among=get_args(RiskLevel)),
+        by_column("kind", "kind", among=Kind.values),
+        by_column("tool", "tool"),
+        by_column("workflow_id", "workflow"),
+        by_column("starter_name", "starter"),
+    ]
+    search_fields = ["summary", "tool", "workflow_id", "starter_name", "rule", "digest"]
+    search_help_text = (
+        "A request's or a session's id, or text in the message, tool, workflow, starter or rule."
+    )
+
+    def enrich(self, rows: Sequence[Any]) -> None:
+        prefetch_related_objects(rows, "votes")
+
+    @admin.display(description="Asked (UTC)")
+    def asked(self, approval: Approval) -> SafeString:
+        return text(approval.requested_at)
+
+    @admin.display(description="Request")
+    def about(self, approval: Approval) -> SafeString:
+        return brief(f"{approval.tool or approval.kind}: {approval.summary}")
+
+    def workflow(self, approval: Approval) -> SafeString:
+        return link("session", approval.session_id, approval.workflow_id)
+
+    def risk(self, approval: Approval) -> SafeString:
+        return badge(approval.risk_level)
+
+    def starter(self, approval: Approval) -> SafeString:
+        return person(approval.starter_kind, approval.starter_name)
+
+    @admin.display(description="Status")
+    def state(self, approval: Approval) -> SafeString:
+        return badge(approval.status)
+
+    def voters(self, approval: Approval) -> SafeString:
+        counted = [vote for vote in approval.votes.all() if not vote.voided]
+        return text(joined((person(vote.actor_kind, vote.actor_name) for vote in counted), ", ") or None)
+
+    @admin.display(description="Outcome")
+    def result(self, approval: Approval) -> SafeString:
+        return badge(approval.outcome)
+
+    def heading(self, row: Approval) -> str:
+        return f"Request: {row.tool or row.kind.replace('_', ' ')}"
+
+    def sections(self, request: HttpRequest, row: Approval) -> Iterator[Section]:
+        grants = [link("grant", grant.id) for grant in row.grants.all()]
+        about = {
+            "Id": row.id,
+            "Kind": row.kind.replace("_", " "),
+            "Status": badge(row.status),
+            "Started by": self.starter(row),
+            "Session": link("session", row.session_id) if row.session_id else None,
+            "Workflow and stage": f"{row.workflow_id}, {row.stage}" if row.workflow_id else None,
+            "Events": list_link("event", "All in its stream", q=row.stream_id),
+            "Replaces": link("approval", row.replaces_id) if row.replaces_id else None,
+            "Replaced by": link("approval", row.replaced_by_id) if row.replaced_by_id else None,
+            "Grant made": joined(grants) if grants else None,
+            "Outcome": joined(filter(None, [badge(row.outcome), row.outcome_detail]))
+            if row.outcome
+            else None,
+            "Action": _action(row),
+        }
+        yield Section("Request", facts(about))
+        yield from request_sections(row)
+
+
+def _action(approval: Approval) -> SafeString | None:
+    if approval.outcome in (None, ActionOutcome.WAITING, ActionOutcome.STALE, ActionOutcome.NOT_RUN):
+        return None
+    later = StoredEvent.objects.filter(session_id=approval.stream_id, sequence__gt=approval.sequence)
+    started = later.filter(type=ToolStarted.type_name, payload__contains=f'"approval_id":"{approval.id}"')
+    first = started.order_by("sequence").values_list("id", flat=True).first()
+    return link("action", first, "What ran, and its receipt") if first else None

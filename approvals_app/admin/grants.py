@@ -1,0 +1,92 @@
+from collections.abc import Iterator
+
+from django.contrib import admin
+from django.http import HttpRequest
+from django.utils.safestring import SafeString
+
+from approvals_app.models import Grant
+from events_app import store
+from events_app.admin.base import RecordAdmin
+from events_app.admin.display import (
+    Section,
+    badge,
+    brief,
+    data,
+    facts,
+    joined,
+    link,
+    list_link,
+    note,
+    person,
+    table,
+    text,
+)
+from events_app.admin.filters import ByDate, by_column
+
+USES_LISTED = 50
+
+
+@admin.register(Grant)
+class GrantAdmin(RecordAdmin):
+    key, id_columns = "created_event_id", ("id", "approval_id")
+    list_display = ["made", "about", "granter", "covers", "until", "state"]
+    list_display_links = ["made", "about"]
+    list_filter = [
+        ByDate,
+        by_column("granter_name", "granter"),
+        by_column("tool", "tool"),
+        by_column("workflow_id", "workflow"),
+    ]
+    search_fields = ["summary", "tool", "workflow_id", "granter_name"]
+    search_help_text = "A grant's or a request's id, or text in the call, tool, workflow or granter."
+
+    @admin.display(description="Made (UTC)")
+    def made(self, grant: Grant) -> SafeString:
+        return text(grant.created_at)
+
+    @admin.display(description="Call")
+    def about(self, grant: Grant) -> SafeString:
+        return brief(f"{grant.tool}: {grant.summary}")
+
+    def granter(self, grant: Grant) -> SafeString:
+        return person(grant.granter_kind, grant.granter_name)
+
+    @admin.display(description="Scope")
+    def covers(self, grant: Grant) -> SafeString:
+        if grant.scope == "session":
+            return link("session", grant.session_id, f"session {str(grant.session_id)[:8]}")
+        return list_link("session", f"workflow {grant.workflow_id}", workflow=grant.workflow_id)
+
+    @admin.display(description="Until (UTC)")
+    def until(self, grant: Grant) -> SafeString:
+        return text(grant.expires_at)
+
+    @admin.display(description="Status")
+    def state(self, grant: Grant) -> SafeString:
+        return badge(grant.status)
+
+    def heading(self, row: Grant) -> str:
+        return f"Grant: {row.tool}"
+
+    def sections(self, request: HttpRequest, row: Grant) -> Iterator[Section]:
+        created = store.load_event(row.created_event_id)
+        revoked = [link("event", row.revoked_event_id, row.revoked_at), "by", row.revoker_name]
+        about = {
+            "Id": row.id,
+            "Status": self.state(row),
+            "Granted by": created.actor,
+            "At (UTC)": link("event", created.id, created.at),
+            "On request": link("approval", row.approval_id),
+            "Scope": self.covers(row),
+            "Until (UTC)": row.expires_at,
+            "Revoked (UTC)": joined(revoked) if row.revoked_at else None,
+            "Tool": row.tool,
+            "Arguments": data(created.data.get("arguments")),
+        }
+        yield Section("Grant", facts(about))
+        uses = (
+            (link("action", use.event_id, use.at), link("session", use.session_id))
+            for use in row.uses.order_by("-event_id")[:USES_LISTED]
+        )
+        every_use = note(list_link("action", "Every use", allowed_by="grant", q=row.id))
+        yield Section("Latest uses", joined([table(["At (UTC)", "Session"], uses), every_use]))

@@ -1,0 +1,143 @@
+"""A request as the log tells it: what was shown, each edit, each vote, and how it ended."""
+
+from collections.abc import Iterator, Mapping
+
+from django.db.models import Q
+from django.utils.safestring import SafeString
+
+from approvals_app.models import Approval
+from events_app import store
+from events_app.admin.display import Section, badge, block, data, facts, joined, link, list_link, note, table
+from events_app.envelope import Event
+from events_app.models import StoredEvent
+from events_app.payloads.approvals import (
+    ApprovalEdited,
+    ApprovalRequested,
+    ApprovalResolved,
+    ApprovalVoted,
+    DecisionRefused,
+    Terms,
+)
+from events_app.payloads.calls import Risk, Verdict
+
+MOST_EVENTS = 200
+REFUSALS_SEARCHED = 2000
+
+
+def request_sections(approval: Approval) -> Iterator[Section]:
+    events = _events(approval)
+    for event in events:
+        match payload := event.payload:
+            case ApprovalRequested():
+                claim = {"The agent's reason (its own claim)": payload.agent_reason or None}
+                yield Section("What was shown", _terms(event, payload.terms, claim))
+            case ApprovalEdited():
+                yield Section("Edited, and then shown as", _terms(event, payload.terms, {"By": event.actor}))
+    yield Section("Votes", _votes(events))
+    if refusals := _refusals(approval):
+        yield Section("Refused decisions", table(["At (UTC)", "Who", "Why"], refusals))
+    for event in events:
+        if isinstance(outcome := event.payload, ApprovalResolved):
+            settled = {
+                "Outcome": badge(outcome.status),
+                "At (UTC)": link("event", event.id, event.at),
+                "Decided by": joined(outcome.decided_by, ", ") if outcome.decided_by else "No person",
+                "Option": outcome.option,
+                "Comment": data(outcome.comment) if outcome.comment else None,
+            }
+            yield Section("Decision", facts(settled))
+    if len(events) == MOST_EVENTS:
+        yield Section("More", note(list_link("event", "This request has more events.", q=approval.stream_id)))
+
+
+def judgement(risk: Risk, verdict: Verdict | None) -> dict[str, object]:
+    rated: dict[str, object] = {"Risk": joined([badge(risk.level), *risk.reasons])}
+    if verdict is None:
+        return rated
+    policy = verdict.policy_hash
+    return rated | {
+        "Verdict": joined([badge(verdict.action), verdict.reason]),
+        "Rule": verdict.rule,
+        "Policy version": list_link("policy", policy[:12], q=policy) if policy else None,
+    }
+
+
+def _events(approval: Approval) -> list[Event]:
+    stream = StoredEvent.objects.filter(session_id=approval.stream_id, sequence__gte=approval.sequence)
+    if settled := StoredEvent.objects.filter(id=approval.resolved_event_id or 0).only("sequence").first():
+        stream = stream.filter(sequence__lte=settled.sequence)
+    found = stream.filter(_names(approval), type__startswith="approval.").order_by("sequence")
+    events = map(store.load_event, found.values_list("id", flat=True)[:MOST_EVENTS])
+    return [event for event in events if getattr(event.payload, "approval_id", None) == approval.id]
+
+
+def _names(approval: Approval) -> Q:
+    return Q(payload__contains=f'"approval_id":"{approval.id}"')
+
+
+def _terms(event: Event, terms: Terms, more: Mapping[str, object]) -> SafeString:
+    shown: dict[str, object] = {"At (UTC)": link("event", event.id, event.at), **more}
+    shown["Message"] = data(terms.message)
+    if terms.options:
+        shown["Options"] = data({option.id: option.label for option in terms.options})
+    if call := terms.call:
+        shown |= {
+            "Tool": f"{call.tool} ({call.tier})",
+            "Arguments": data(call.arguments),
+            "Preview": block(call.preview, is_diff=call.preview_format == "diff") if call.preview else None,
+            "Workspace": call.workspace or None,
+            "Bound to": data(call.bound) if call.bound else None,
+            "In the sandbox": call.sandboxed,
+        }
+    starter = "may" if terms.self_approval else "may not"
+    return facts(
+        shown
+        | judgement(terms.risk, terms.verdict)
+        | {
+            "Approvals needed": f"{terms.required}; whoever started it {starter} be one",
+            "Deadline (UTC)": terms.expires_at,
+            "Digest": terms.digest,
+        }
+    )
+
+
+def _votes(events: list[Event]) -> SafeString:
+    rows = []
+    for place, event in enumerate(events):
+        if isinstance(vote := event.payload, ApprovalVoted):
+            decision = joined([badge(vote.decision), vote.option] if vote.option else [badge(vote.decision)])
+            rows.append(
+                (
+                    *(
+                        link("event", event.id, event.at),
+                        event.actor,
+                        ", ".join(vote.roles),
+                        vote.via,
+                        decision,
+                    ),
+                    *(vote.comment, vote.digest[:12], _standing(event, events[place + 1 :])),
+                )
+            )
+    headings = ["At (UTC)", "Who", "Roles then", "Through", "Decision", "Comment", "On digest", "Counted"]
+    return table(headings, rows)
+
+
+def _standing(vote: Event, later: list[Event]) -> str:
+    for event in later:
+        if isinstance(event.payload, ApprovalEdited):
+            return "no: voided by an edit"
+        if isinstance(event.payload, ApprovalVoted) and event.actor.is_same_person(vote.actor):
+            return "no: they voted again"
+    return "yes"
+
+
+def _refusals(approval: Approval) -> list[tuple[object, ...]]:
+    # A refusal can come long after the outcome, so these are found by type and not by place.
+    later = StoredEvent.objects.filter(type=DecisionRefused.type_name, id__gt=approval.requested_event_id)
+    searched = later.order_by("id").values_list("id", "payload")[:REFUSALS_SEARCHED]
+    found = [event_id for event_id, payload in searched if str(approval.id) in payload]
+    return [
+        (link("event", event.id, event.at), event.actor, refusal.message)
+        for event in map(store.load_event, found[:MOST_EVENTS])
+        if isinstance(refusal := event.payload, DecisionRefused) and refusal.approval_id == approval.id
+    ]

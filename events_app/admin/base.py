@@ -1,0 +1,135 @@
+"""What every record's admin shares: nobody can change it, and it can be verified and exported."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar
+from uuid import UUID
+
+from django.contrib import admin, messages
+from django.contrib.admin.utils import unquote
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.db.models import Q, QuerySet
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.template.response import TemplateResponse
+
+from events_app import store
+from events_app.admin import downloads
+from events_app.admin.display import Section
+from events_app.admin.lists import KeysetList, as_id
+from events_app.admin.paging import Narrowing
+from events_app.errors import BadInput, NotFound
+from events_app.visible_text import reveal
+from events_app.web.audit import audited
+from events_app.web.principals import principal_of
+
+MOST_SELECTED = 200
+
+
+class RecordAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
+    # The column with the id of the event that made the row. Lists are in its order.
+    key: ClassVar[str]
+    # The column that names the row's stream, for the actions.
+    stream: ClassVar[str] = ""
+    # Indexed columns in which a searched UUID is looked up.
+    id_columns: ClassVar[tuple[str, ...]] = ()
+
+    list_per_page = 50
+    sortable_by = ()
+    show_facets = admin.ShowFacets.NEVER
+    preserve_filters = False
+    actions = ["verify", "export_jsonl", "export_csv"]
+    change_list_template = "admin/record_list.html"
+
+    def sections(self, request: HttpRequest, row: Any) -> Iterable[Section]:
+        """The page of one row."""
+        raise NotImplementedError
+
+    def heading(self, row: Any) -> str:
+        return f"{self.opts.verbose_name} {row}"
+
+    def enrich(self, rows: Sequence[Any]) -> None:
+        """Load what the columns need for a whole page at once."""
+
+    def search(self, term: str) -> Narrowing:
+        if (event_id := as_id(term)) is not None:
+            return Narrowing(at_least=event_id, below=event_id + 1)
+        if self.id_columns and (found := as_uuid(term)):
+            return Narrowing(indexed=[Q(**{column: found}) for column in self.id_columns])
+        within = ((f"{column}__icontains", term) for column in self.search_fields)
+        return Narrowing(scanned=Q(*within, _connector=Q.OR))
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[KeysetList]:
+        return KeysetList
+
+    def get_actions(self, request: HttpRequest) -> Any:
+        return super().get_actions(request) if self.stream else {}
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        with audited("admin", request.get_full_path(), principal_of(request).actor):
+            return super().changelist_view(request, extra_context)
+
+    def change_view(
+        self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
+    ) -> HttpResponse:
+        with audited("admin", request.get_full_path(), principal_of(request).actor):
+            if request.method not in ("GET", "HEAD") or not self.has_view_permission(request):
+                raise PermissionDenied
+            row = self.get_object(request, unquote(object_id))
+            if row is None:
+                raise NotFound(f"There is no such {self.opts.verbose_name}.")
+            sections, fault = [], ""
+            try:
+                for section in self.sections(request, row):
+                    sections.append(section)
+            except store.TamperedLog as error:
+                fault = error.message
+            heading = reveal(self.heading(row))
+            page = {"title": heading[0].upper() + heading[1:], "sections": sections, "fault": fault}
+            context = self.admin_site.each_context(request) | page | {"opts": self.opts}
+            return TemplateResponse(request, "admin/record.html", context)
+
+    def response_action(self, request: HttpRequest, queryset: QuerySet[Any]) -> Any:
+        try:
+            if any("\0" in selected for selected in request.POST.getlist("_selected_action")):
+                raise ValueError
+            return super().response_action(request, queryset)
+        except (ValueError, ValidationError):
+            raise BadInput("That selection does not name rows of this list.") from None
+
+    @admin.action(description="Verify the sessions of the selected rows")
+    def verify(self, request: HttpRequest, queryset: QuerySet[Any]) -> None:
+        from events_app.audit.database import verify_sessions
+
+        report = verify_sessions(self._streams(queryset))
+        self.message_user(request, report.lines[0], messages.SUCCESS if report.passed else messages.ERROR)
+        for line in report.lines[1:]:
+            self.message_user(request, line, messages.WARNING if report.passed else messages.ERROR)
+
+    @admin.action(description="Export the sessions of the selected rows as JSONL")
+    def export_jsonl(self, request: HttpRequest, queryset: QuerySet[Any]) -> HttpResponseBase:
+        return downloads.export(request, "jsonl", self._streams(queryset))
+
+    @admin.action(description="Export the sessions of the selected rows as CSV")
+    def export_csv(self, request: HttpRequest, queryset: QuerySet[Any]) -> HttpResponseBase:
+        return downloads.export(request, "csv", self._streams(queryset))
+
+    def _streams(self, queryset: QuerySet[Any]) -> list[UUID]:
+        streams = list(queryset.order_by(self.key).values_list(self.stream, flat=True)[: MOST_SELECTED + 1])
+        if not 0 < len(streams) <= MOST_SELECTED:
+            raise BadInput(f"Select from 1 to {MOST_SELECTED} rows, or use the buttons for the whole log.")
+        return list(dict.fromkeys(streams))
+
+
+def as_uuid(text: str) -> UUID | None:
+    try:
+        return UUID(text)
+    except ValueError:
+        return None

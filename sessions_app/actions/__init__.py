@@ -1,0 +1,1 @@
+"""The projection of every call that was executed, for auditors."""

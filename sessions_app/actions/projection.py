@@ -1,0 +1,75 @@
+"""Keeps the table of actions, in plain SQL because it runs for every call."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+from uuid import UUID
+
+from events_app.cleaning import column_text
+from events_app.envelope import Event
+from events_app.payloads.calls import Assessment
+from events_app.payloads.tools import ToolAssessed, ToolCompleted, ToolFailed, ToolInterrupted, ToolStarted
+from events_app.projections import projection
+from events_app.store import sql
+from sessions_app.actions.finding import latest_about
+from sessions_app.actions.models import Action, Outcome
+
+
+@projection(Action, on=[ToolAssessed, ToolStarted, ToolCompleted, ToolFailed, ToolInterrupted])
+def project_actions(events: Sequence[Event]) -> None:
+    assessments: dict[str, Assessment] = {}
+    for event in events:
+        match payload := event.payload:
+            case ToolAssessed():
+                assessments[payload.call_id] = payload.assessment
+            case ToolStarted():
+                _started(event, payload, assessments.get(payload.call_id) or _assessment(event, payload))
+            case ToolCompleted(receipt=receipt):
+                outcome = Outcome.FAILED if receipt and receipt.exit_status else Outcome.SUCCEEDED
+                _ended(event, payload.call_id, outcome, late=payload.late)
+            case ToolFailed():
+                _ended(event, payload.call_id, Outcome.FAILED, late=payload.late)
+            case ToolInterrupted():
+                _ended(event, payload.call_id, Outcome.UNKNOWN, late=False)
+
+
+def _started(event: Event, call: ToolStarted, assessment: Assessment | None) -> None:
+    rule = assessment and assessment.verdict.rule
+    authority = {"rule": rule, "grant": call.grant_id, "approval": call.approval_id}.get(call.allowed_by)
+    session = _first_payload(event.session_id)
+    values = {
+        "call_id": call.call_id,
+        "workflow_id": session.get("workflow_id", ""),
+        "starter_name": session.get("starter", {}).get("name", ""),
+        "tool": call.tool,
+        "tier": call.tier.value,
+        "risk_level": assessment.risk.level if assessment else "",
+        "allowed_by": call.allowed_by,
+        "authority": str(authority or ""),
+        "outcome": Outcome.RUNNING.value,
+    }
+    cleaned = {column: column_text(value) for column, value in values.items()}
+    sql.insert_row(Action, {"event_id": event.id, "session_id": event.session_id, **cleaned})
+
+
+def _ended(event: Event, call_id: str, outcome: Outcome, *, late: bool) -> None:
+    # A late result is that of the oldest open attempt: a later one may be running by now.
+    which = "IN ('running', 'unknown') ORDER BY event_id" if late else "= 'running' ORDER BY event_id DESC"
+    sql.execute(
+        "UPDATE actions SET outcome = %s, outcome_event_id = %s WHERE event_id = "
+        f"(SELECT event_id FROM actions WHERE session_id = %s AND call_id = %s AND outcome {which} LIMIT 1)",
+        [outcome.value, event.id, event.session_id, column_text(call_id)],
+    )
+
+
+def _first_payload(session_id: UUID) -> dict[str, Any]:
+    [(payload,)] = sql.fetch(
+        "SELECT payload FROM events WHERE session_id = %s AND sequence = 1", [session_id]
+    )
+    first: dict[str, Any] = json.loads(payload)
+    return first
+
+
+def _assessment(event: Event, call: ToolStarted) -> Assessment | None:
+    found = latest_about(event, call.call_id, [ToolAssessed])
+    return found.payload.assessment if found and isinstance(found.payload, ToolAssessed) else None

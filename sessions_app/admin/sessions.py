@@ -1,0 +1,157 @@
+from collections.abc import Iterator
+from typing import Any
+
+from django.contrib import admin
+from django.db.models import OuterRef, Q, Subquery
+from django.db.models.lookups import Exact
+from django.http import HttpRequest
+from django.utils.html import format_html
+from django.utils.safestring import SafeString
+
+from events_app import store
+from events_app.admin.base import RecordAdmin
+from events_app.admin.display import (
+    Section,
+    badge,
+    data,
+    facts,
+    joined,
+    link,
+    list_link,
+    note,
+    person,
+    table,
+    text,
+)
+from events_app.admin.events import EventAdmin, timeline
+from events_app.admin.filters import ByDate, Filter, by_column, distinct_values
+from events_app.admin.lists import as_id
+from events_app.admin.paging import Narrowing
+from events_app.models import StoredEvent
+from events_app.visible_text import reveal
+from sessions_app.models import Session, Status
+
+EVENTS_LISTED = 200
+CHILDREN_LISTED = 100
+
+
+class ByStarter(Filter):
+    """The choices are everybody who has done anything, as the log has an index of them."""
+
+    title = parameter_name = "starter"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        people = distinct_values(StoredEvent, "actor_name", ("actor_kind", "system"))
+        return [(name, reveal(name)[:60]) for name in people]
+
+    def narrowing(self, value: str) -> Narrowing:
+        return Narrowing(scanned=Q(starter_name=value))
+
+
+class EventsByWorkflow(Filter):
+    title = parameter_name = "workflow"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return [(name, reveal(name)[:60]) for name in distinct_values(Session, "workflow_id")]
+
+    def narrowing(self, value: str) -> Narrowing:
+        starts = Session.objects.filter(workflow_id=value).order_by("started_event_id")
+        first = starts.values_list("started_event_id", flat=True).first()
+        if first is None:
+            return Narrowing(below=0)
+        workflow = Subquery(Session.objects.filter(id=OuterRef("session_id")).values("workflow_id"))
+        return Narrowing(scanned=Q(Exact(workflow, value)), at_least=first)
+
+
+EventAdmin.list_filter.insert(-1, EventsByWorkflow)
+
+
+def version_link(workflow_id: str, workflow_hash: str, kind: str) -> SafeString:
+    label = f"{workflow_id}, version {workflow_hash[:12]}"
+    return link("version", workflow_hash, label) if kind == "hosted" else text(label)
+
+
+@admin.register(Session)
+class SessionAdmin(RecordAdmin):
+    key, stream, id_columns = "started_event_id", "id", ("id", "root_id")
+    list_display = ["started", "workflow", "short_id", "starter", "state", "at_stage", "failure"]
+    list_display_links = ["started", "workflow", "short_id"]
+    list_filter = [
+        ByDate,
+        by_column("workflow_id", "workflow"),
+        by_column("status", "status", among=Status.values),
+        by_column("kind", "kind", among=["hosted", "guided"], indexed=False),
+        ByStarter,
+    ]
+    search_fields = ["id", "workflow_id", "starter_name", "failure_reason", "failure_message"]
+    search_help_text = "A session's id, or text in its workflow, starter or failure."
+
+    @admin.display(description="Started (UTC)")
+    def started(self, session: Session) -> SafeString:
+        return text(session.started_at)
+
+    def workflow(self, session: Session) -> SafeString:
+        return text(session.workflow_id)
+
+    @admin.display(description="Id")
+    def short_id(self, session: Session) -> str:
+        return str(session.id)[:8]
+
+    def starter(self, session: Session) -> SafeString:
+        return person(session.starter_kind, session.starter_name)
+
+    @admin.display(description="Status")
+    def state(self, session: Session) -> SafeString:
+        return badge(session.status)
+
+    @admin.display(description="Stage")
+    def at_stage(self, session: Session) -> SafeString:
+        return text(session.stage)
+
+    def failure(self, session: Session) -> SafeString:
+        return text(session.failure_reason and f"{session.failure_reason} ({session.failure_attribution})")
+
+    def heading(self, row: Session) -> str:
+        return f"Session of {row.workflow_id}"
+
+    def sections(self, request: HttpRequest, row: Session) -> Iterator[Section]:
+        related = [
+            list_link(kind, f"{kind.capitalize()}s", q=row.id) for kind in ("action", "approval", "event")
+        ]
+        usage = (
+            f"{row.turns:,} turns, {row.input_tokens:,} tokens in, {row.output_tokens:,} out, ${row.cost:.4f}"
+        )
+        about = {
+            "Id": row.id,
+            "Workflow": version_link(row.workflow_id, row.workflow_hash, row.kind),
+            "Kind": row.kind,
+            "Started by": self.starter(row),
+            "Started (UTC)": row.started_at,
+            "Finished (UTC)": row.finished_at,
+            "Status": self.state(row),
+            "Stage": row.stage,
+            "Failure": joined([self.failure(row), row.failure_message]) if row.failure_reason else None,
+            "Parent": link("session", row.parent_id) if row.parent_id else None,
+            "Workspace": row.workspace_path or None,
+            "Model use": usage if row.turns else None,
+            "Related": joined(related, " \N{MIDDLE DOT} "),
+        }
+        yield Section("Session", facts(about))
+        children = Session.objects.filter(root_id=row.root_id, parent_id=row.id).order_by("started_event_id")
+        if listed := children[:CHILDREN_LISTED]:
+            rows = ((link("session", each.id), each.workflow_id, badge(each.status)) for each in listed)
+            family = note(list_link("session", "The whole family", q=row.root_id))
+            yield Section("Children", joined([table(["Session", "Workflow", "Status"], rows), family]))
+        yield Section("Events", _events(row, after=as_id(request.GET.get("after", "")) or 0))
+        yield Section(
+            "Inputs", facts({"Inputs": data(store.load_event(row.started_event_id).data["inputs"])})
+        )
+
+
+def _events(session: Session, *, after: int) -> SafeString:
+    stream = StoredEvent.objects.filter(session_id=session.id, sequence__gt=after).order_by("sequence")
+    events = list(stream[: EVENTS_LISTED + 1])
+    shown = timeline(events[:EVENTS_LISTED])
+    if len(events) <= EVENTS_LISTED:
+        return shown
+    return joined([shown, note(format_html('<a href="?after={}">Later events</a>', events[-2].sequence))])

@@ -1,0 +1,89 @@
+from collections.abc import Iterator
+
+from django.contrib import admin
+from django.db.models import Q
+from django.http import HttpRequest
+from django.utils.html import format_html
+from django.utils.safestring import SafeString, mark_safe
+
+from events_app.admin.base import RecordAdmin
+from events_app.admin.display import Section, block, difference, facts, link, list_link, note, table, text
+from events_app.admin.filters import ByDate, by_column
+from events_app.admin.paging import Narrowing
+from events_app.errors import NotFound
+from workflows_app.models import WorkflowVersion
+from workflows_app.sources.faults import FaultyFile
+
+VERSIONS_LISTED = 50
+
+
+@admin.register(WorkflowVersion)
+class WorkflowVersionAdmin(RecordAdmin):
+    key = "event_id"
+    list_display = ["workflow", "version", "first_used", "from_file"]
+    list_display_links = ["workflow", "version"]
+    list_filter = [ByDate, by_column("workflow_id", "workflow")]
+    search_fields = ["workflow_id", "file", "hash"]
+    search_help_text = "A version's hash, or text in a workflow's id or file name."
+
+    def search(self, term: str) -> Narrowing:
+        return Narrowing(indexed=[Q(hash=term)]) if len(term) == 64 else super().search(term)
+
+    def workflow(self, version: WorkflowVersion) -> SafeString:
+        return text(version.workflow_id)
+
+    def version(self, version: WorkflowVersion) -> str:
+        return version.hash[:12]
+
+    @admin.display(description="First used (UTC)")
+    def first_used(self, version: WorkflowVersion) -> SafeString:
+        return text(version.pinned_at)
+
+    @admin.display(description="File")
+    def from_file(self, version: WorkflowVersion) -> SafeString:
+        return text(version.file)
+
+    def sections(self, request: HttpRequest, row: WorkflowVersion) -> Iterator[Section]:
+        from workflows_app import versions
+
+        about = {
+            "Workflow": row.workflow_id,
+            "Hash": row.hash,
+            "File": row.file,
+            "First used (UTC)": link("event", row.event_id, row.pinned_at),
+            "Sessions": list_link("session", "On any version of this workflow", workflow=row.workflow_id),
+        }
+        yield Section("Version", facts(about))
+        definition = versions.text_of(row.hash)
+        yield Section("Graph", _graph(row, definition))
+        family = WorkflowVersion.objects.filter(workflow_id=row.workflow_id).order_by("-event_id")
+        if asked := request.GET.get("against"):
+            other = family.filter(hash=asked).first() if asked.isalnum() else None
+            if other is None:
+                raise NotFound("This workflow has no such version to compare with.")
+        else:
+            other = family.filter(event_id__lt=row.event_id).first()
+        if other:
+            changes = difference(versions.text_of(other.hash), definition, other.hash[:12], row.hash[:12])
+            yield Section(f"Changes from version {other.hash[:12]}", changes)
+        listed = (
+            (link("version", each.hash, each.hash[:12]), each.pinned_at, _comparison(each, row))
+            for each in family[:VERSIONS_LISTED]
+        )
+        yield Section("Newest versions", table(["Version", "First used (UTC)", "Difference"], listed))
+        yield Section("Text", block(definition))
+
+
+def _comparison(other: WorkflowVersion, shown: WorkflowVersion) -> SafeString:
+    if other == shown:
+        return text("This one")
+    return format_html('<a href="?against={}">Compare with it</a>', other.hash)
+
+
+def _graph(version: WorkflowVersion, definition: str) -> SafeString:
+    from workflows_app import drawing, graph, versions
+
+    try:
+        return mark_safe(drawing.svg(graph.of(versions.load(version.hash))))
+    except FaultyFile as error:
+        return note("This version cannot be drawn:", error.message)
