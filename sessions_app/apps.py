@@ -6,6 +6,7 @@ from django.apps import AppConfig
 REGISTERING = [
     "sessions_app.projection",
     "sessions_app.orchestration.wiring",
+    "sessions_app.actions.projection",
     "sessions_app.inference.checkups",
     "sessions_app.streams.wiring",
     "sessions_app.tools.wiring",

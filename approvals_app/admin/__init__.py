@@ -1,5 +1,5 @@
 """The read-only admin of requests, votes, grants and policy."""
 
-from approvals_app.admin import approvals, grants, policies, votes
+from approvals_app.admin import approvals, deliveries, grants, policies, votes
 
-__all__ = ["approvals", "grants", "policies", "votes"]
+__all__ = ["approvals", "deliveries", "grants", "policies", "votes"]

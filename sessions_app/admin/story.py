@@ -83,8 +83,8 @@ def _authority(call: ToolStarted) -> SafeString | str:
 
 def _proposal(event: Event, call_id: str) -> SafeString:
     payload = event.payload
-    calls = getattr(payload, "calls", None) or [event.payload.call]  # type: ignore[attr-defined]
-    arguments = next(call.arguments for call in calls if call.call_id == call_id)
+    calls = event.data.get("calls") or [event.data["call"]]
+    arguments = next(call["arguments"] for call in calls if call["call_id"] == call_id)
     if isinstance(payload, InferenceCompleted):
         source = {
             "Model": f"{payload.model}, through provider {payload.provider}",
@@ -124,9 +124,7 @@ def _ending(event: Event) -> SafeString:
             failure = {"Failure": payload.reason, "Message": data(payload.message)}
             ending |= failure | _receipt(payload.receipt, payload.late)
         case ToolInterrupted():
-            ending["Result"] = (
-                "None: the worker stopped while it ran, so it may or may not have had its effect."
-            )
+            ending["Result"] = "None: the worker stopped while it ran. It may have had its effect."
     return facts(ending)
 
 
