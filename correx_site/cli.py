@@ -2,11 +2,11 @@
 
 import os
 import sys
-from importlib import metadata
 
 import django
 from django.core.management import execute_from_command_line, get_commands, load_command_class
 
+from correx_site import VERSION
 from events_app.errors import CorrexError
 
 _APPS = ("correx_site", "sessions_app", "approvals_app", "workflows_app", "events_app")
@@ -40,7 +40,7 @@ def _run(arguments: list[str]) -> None:
     if arguments in ([], ["help"], ["--help"], ["-h"]):
         print(_overview())
     elif arguments in (["--version"], ["version"]):
-        print(f"correx {version()}")
+        print(f"correx {VERSION}")
     elif arguments[0] in _REPLACED:
         sys.exit(f"Use `correx {_REPLACED[arguments[0]]}`.")
     else:
@@ -49,13 +49,6 @@ def _run(arguments: list[str]) -> None:
 
             installation.prepare(lambda line: print(line, file=sys.stderr))
         execute_from_command_line(["correx", *arguments])
-
-
-def version() -> str:
-    try:
-        return metadata.version("correx")
-    except metadata.PackageNotFoundError:
-        return "unreleased"
 
 
 def _overview() -> str:

@@ -1,5 +1,6 @@
 from uuid import uuid4
 
+from django.contrib.auth.models import User
 from django.db import models
 from django.utils import timezone
 from knox.models import AbstractAuthToken
@@ -20,3 +21,11 @@ class Token(AbstractAuthToken):  # type: ignore[misc]
         if self.revoked_at:
             return "revoked"
         return "expired" if self.expiry and self.expiry <= timezone.now() else "active"
+
+
+class Account(User):
+    """Puts users beside their tokens in the admin."""
+
+    class Meta:
+        proxy = True
+        verbose_name = "user"

@@ -6,11 +6,25 @@ from pydantic import BaseModel
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from correx_site import parts
+from events_app.checkup import Finding
 from events_app.web.api import ApiView, documented
+
+State = Literal["ok", "failing", "not_configured"]
 
 
 class Liveness(BaseModel):
     status: Literal["ok"]
+
+
+class Readiness(BaseModel):
+    """`degraded` still serves: Redis is down, or this process runs no sessions and no worker is alive."""
+
+    status: Literal["ready", "degraded", "unavailable"]
+    database: State
+    key: State
+    runner: State
+    redis: State
 
 
 class OpenView(ApiView):
@@ -25,3 +39,29 @@ class Health(OpenView):
     def get(self, request: Request) -> Response:
         """Whether the process answers."""
         return Response(Liveness(status="ok"))
+
+
+class Ready(OpenView):
+    @documented(replies={200: Readiness, 503: Readiness})
+    def get(self, request: Request) -> Response:
+        """Whether this process should be sent traffic, and the state of each part."""
+        database = parts.database()
+        # Without the database the other two could only wait for it again.
+        key, runner = (parts.key(), parts.runner()) if database.ok else (database, database)
+        redis = parts.redis()
+        serves = database.ok and key.ok and (runner.ok or not parts.has_own_runner())
+        whole = runner.ok and (redis is None or redis.ok)
+        readiness = Readiness(
+            status=("ready" if whole else "degraded") if serves else "unavailable",
+            database=_state(database),
+            key=_state(key),
+            runner=_state(runner),
+            redis=_state(redis),
+        )
+        return Response(readiness, status=200 if serves else 503)
+
+
+def _state(finding: Finding | None) -> State:
+    if finding is None:
+        return "not_configured"
+    return "ok" if finding.ok else "failing"

@@ -4,12 +4,15 @@ from django.views.generic import RedirectView
 
 from correx_site import error_views, probes
 from correx_site.accounts import signing_in
+from correx_site.openapi.views import Docs, Schema
 
 urlpatterns = [
     path("", RedirectView.as_view(url="/ui/")),
     path("ui", RedirectView.as_view(url="/ui/")),
     path("admin", RedirectView.as_view(url="/admin/")),
     path("health", probes.Health.as_view()),
+    path("schema", Schema.as_view()),
+    path("docs", Docs.as_view()),
     path("ui/sign-in", signing_in.sign_in, name="sign_in"),
     path("ui/sign-out", signing_in.sign_out, name="sign_out"),
     path("ui/password", signing_in.change_password, name="change_password"),

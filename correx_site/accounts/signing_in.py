@@ -44,7 +44,7 @@ def change_password(request: HttpRequest) -> HttpResponse:
     principal = principal_of(request)
     form = PasswordChangeForm(services.find_user(principal.actor.name), request.POST or None)
     if not form.is_valid():
-        return render(request, "change_password.html", {"form": form})
+        return render(request, "accounts/change_password.html", {"form": form})
     request.user = services.set_password(principal, principal.actor.name, form.cleaned_data["new_password1"])
     update_session_auth_hash(request, request.user)
     messages.success(request, "Your password is changed.")

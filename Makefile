@@ -1,0 +1,32 @@
+PYTHON ?= $(shell command -v python3.11 || echo python3)
+UV := .tools/bin/uv
+SYNC := $(UV) sync --quiet --frozen --python .tools/bin/python
+
+export UV_PROJECT_ENVIRONMENT := .venv
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+unexport VIRTUAL_ENV
+
+.PHONY: run test lint dev
+
+# Options go in ARGS: make run ARGS="--port 9000", make test ARGS="-k policy".
+run: $(UV)
+	$(SYNC) --no-dev --inexact
+	@exec .venv/bin/correx serve $(ARGS)
+
+test: dev
+	.venv/bin/pytest -n auto --maxprocesses 8 --dist loadfile $(ARGS)
+
+lint: dev
+	.venv/bin/ruff format --check .
+	.venv/bin/ruff check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+dev: $(UV)
+	$(SYNC) --all-extras
+
+$(UV):
+	@test -w . || { echo "Cannot write to $(CURDIR), where the environment goes." >&2; exit 1; }
+	@"$(PYTHON)" -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Correx needs Python 3.11: make PYTHON=/path/to/it")'
+	"$(PYTHON)" -m venv .tools
+	.tools/bin/python -m pip install --quiet --disable-pip-version-check 'uv>=0.13,<0.14'

@@ -1,0 +1,162 @@
+"""Users and tokens. The forms save nothing themselves: a service makes and logs each change."""
+
+from datetime import timedelta
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.contrib.auth import admin as _registers_the_stock_pages  # noqa: F401
+from django.contrib.auth.models import Group, User
+from django.contrib.auth.password_validation import validate_password
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.template.response import TemplateResponse
+
+from correx_site.accounts import services
+from correx_site.models import Account, Token
+from events_app import store
+from events_app.actors import Role
+from events_app.durations import parse_duration
+from events_app.errors import CorrexError
+from events_app.web.principals import principal_of, roles_of
+
+admin.site.unregister([User, Group])
+
+
+class _ServiceAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
+    def changeform_view(
+        self,
+        request: HttpRequest,
+        object_id: str | None = None,
+        form_url: str = "",
+        extra_context: Any = None,
+    ) -> HttpResponse:
+        # Without the stock transaction around it, so that the log's lock is the first that a service takes.
+        return self._changeform_view(request, object_id, form_url, extra_context)  # type: ignore[attr-defined,no-any-return]
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
+        """The services have saved everything."""
+
+
+class AccountForm(forms.ModelForm):  # type: ignore[type-arg]
+    roles = forms.MultipleChoiceField(
+        choices=[(role.value, role.value) for role in Role],
+        widget=forms.CheckboxSelectMultiple,
+        help_text="All roles read. Operators start sessions, approvers decide, auditors enter the admin.",
+    )
+    new_password = forms.CharField(
+        required=False,
+        strip=False,
+        validators=[validate_password],
+        widget=forms.PasswordInput(attrs={"autocomplete": "new-password"}),
+        help_text="Leave it empty for no change. A user with no password can use only tokens.",
+    )
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self.instance.pk:
+            self.initial["roles"] = [role.value for role in roles_of(self.instance)]
+
+    def clean_username(self) -> str:
+        try:
+            return services.check_new_name(self.cleaned_data["username"])
+        except CorrexError as error:
+            raise forms.ValidationError(error.message) from error
+
+
+@admin.register(Account)
+class AccountAdmin(_ServiceAdmin):
+    form = AccountForm
+    list_display = ("username", "role_names", "is_active", "last_login")
+    list_filter = ("is_active", "groups__name")
+    search_fields = ("username",)
+    ordering = ("username",)
+    readonly_fields = ("role_names", "last_login", "date_joined")
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Account]:
+        return super().get_queryset(request).prefetch_related("groups")
+
+    def get_fields(self, request: HttpRequest, obj: Account | None = None) -> Any:
+        if obj is None:
+            return ("username", "roles", "new_password")
+        editable = ("roles", "new_password") if self.has_change_permission(request) else ("role_names",)
+        return ("username", *editable, "is_active", "last_login", "date_joined")
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Account | None = None) -> Any:
+        return (*self.readonly_fields, "username") if obj else self.readonly_fields
+
+    @admin.display(description="roles")
+    def role_names(self, account: Account) -> str:
+        return ", ".join(sorted(group.name for group in account.groups.all()))
+
+    def save_model(self, request: HttpRequest, obj: Account, form: Any, change: bool) -> None:
+        principal, name = principal_of(request), obj.username
+        roles, password = list(map(Role, form.cleaned_data["roles"])), form.cleaned_data["new_password"]
+        if not change:
+            obj.pk = services.add_user(principal, name, roles, password or None).pk
+            return
+        with store.writing():
+            services.set_roles(principal, name, roles)
+            services.set_enabled(principal, name, enabled=obj.is_active)
+        if password:
+            services.set_password(principal, name, password)
+
+
+class TokenForm(forms.ModelForm):  # type: ignore[type-arg]
+    user = forms.ModelChoiceField(User.objects.filter(is_active=True).order_by("username"))
+    can_approve = forms.BooleanField(required=False, help_text="Never give such a token to an agent.")
+    expires = forms.CharField(required=False, help_text="Such as 30d or 12h. Leave it empty for never.")
+
+    def clean_expires(self) -> timedelta | None:
+        try:
+            return parse_duration(self.cleaned_data["expires"]) if self.cleaned_data["expires"] else None
+        except ValueError as error:
+            raise forms.ValidationError(str(error)) from error
+
+
+@admin.register(Token)
+class TokenAdmin(_ServiceAdmin):
+    form = TokenForm
+    list_display = ("id", "user", "starts", "can_approve", "created", "expiry", "status")
+    list_select_related = ("user",)
+    list_filter = ("can_approve",)
+    search_fields = ("user__username", "token_key")
+    ordering = ("-created",)
+    actions = ("revoke",)
+
+    def get_fields(self, request: HttpRequest, obj: Token | None = None) -> Any:
+        return (*self.list_display, "revoked_at") if obj else ("user", "can_approve", "expires")
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Token | None = None) -> Any:
+        return self.get_fields(request, obj) if obj else ()
+
+    def has_change_permission(self, request: HttpRequest, obj: Token | None = None) -> bool:
+        return False
+
+    @admin.display(description="starts with")
+    def starts(self, token: Token) -> str:
+        return str(token.token_key)
+
+    @admin.action(description="Revoke the selected tokens", permissions=["add"])
+    def revoke(self, request: HttpRequest, queryset: QuerySet[Token]) -> None:
+        with store.writing():
+            for token in queryset:
+                services.revoke_token(principal_of(request), token.id)
+        self.message_user(request, "The selected tokens are revoked.")
+
+    def save_model(self, request: HttpRequest, obj: Token, form: Any, change: bool) -> None:
+        token, obj.secret = services.create_token(
+            principal_of(request),
+            obj.user.username,
+            can_approve=obj.can_approve,
+            lifetime=form.cleaned_data["expires"],
+        )
+        obj.pk, obj.id = token.pk, token.id
+
+    def response_add(self, request: HttpRequest, obj: Token, post_url_continue: Any = None) -> HttpResponse:
+        # A page of its own: a message would carry the secret through a cookie.
+        context = self.admin_site.each_context(request) | {"title": "Copy the token now", "token": obj}
+        return TemplateResponse(request, "accounts/token_created.html", context)
