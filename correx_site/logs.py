@@ -3,6 +3,7 @@
 import json
 import logging
 import sys
+from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Any
 
@@ -10,7 +11,8 @@ from django.conf import settings
 
 from events_app import canonical
 from events_app.cleaning import clean
-from events_app.errors import CorrexError
+
+_masking = ContextVar("masking", default=False)
 
 
 class JsonLines(logging.Formatter):
@@ -27,11 +29,14 @@ class JsonLines(logging.Formatter):
         entry |= {key: value for key, value in getattr(record, "fields", {}).items() if key not in entry}
         if record.exc_info:
             entry["exception"] = self.formatException(record.exc_info)
+        if _masking.get():
+            # Finding the secrets reads the config, which may itself log that it has a fault.
+            return entry
+        started = _masking.set(True)
         try:
             return dict(clean(entry))
-        except CorrexError:
-            # The secrets are named in the config, and this may be the line that says it does not load.
-            return entry
+        finally:
+            _masking.reset(started)
 
 
 class ReadableLines(JsonLines):

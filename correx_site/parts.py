@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from django.conf import settings
 from django.db import Error as DatabaseFailure
 from django.db import connection
 
 from events_app import installation, keys, store
 from events_app.checkup import Finding
+from sessions_app import runners
 
 _is_own_runner_healthy: Callable[[], bool] | None = None
 
@@ -42,8 +42,6 @@ def key() -> Finding:
 
 
 def runner() -> Finding:
-    from sessions_app import runners
-
     if _is_own_runner_healthy:
         return Finding("runner", _is_own_runner_healthy(), "in this process")
     try:
@@ -51,21 +49,3 @@ def runner() -> Finding:
     except DatabaseFailure:
         return Finding("runner", False, "Workers cannot be counted without the database.")
     return Finding("runner", workers > 0, f"{workers} live")
-
-
-def redis() -> Finding | None:
-    """None if there is no `REDIS_URL`."""
-    if not settings.REDIS_URL:
-        return None
-    from redis import Redis, RedisError
-    from redis.backoff import NoBackoff
-    from redis.retry import Retry
-
-    try:
-        with Redis.from_url(
-            settings.REDIS_URL, socket_connect_timeout=2, socket_timeout=2, retry=Retry(NoBackoff(), 0)
-        ) as client:
-            client.ping()
-    except (RedisError, ValueError) as error:
-        return Finding("redis", False, f"{error} Streams go on by polling.")
-    return Finding("redis", True, "answers")

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from django.conf import settings
 from pydantic import BaseModel
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -9,6 +10,7 @@ from rest_framework.response import Response
 from correx_site import parts
 from events_app.checkup import Finding
 from events_app.web.api import ApiView, documented
+from sessions_app.streams.relay import check_redis
 
 State = Literal["ok", "failing", "not_configured"]
 
@@ -48,7 +50,7 @@ class Ready(OpenView):
         database = parts.database()
         # Without the database the other two could only wait for it again.
         key, runner = (parts.key(), parts.runner()) if database.ok else (database, database)
-        redis = parts.redis()
+        redis = next(check_redis()) if settings.REDIS_URL else None
         serves = database.ok and key.ok and (runner.ok or not parts.has_own_runner())
         whole = runner.ok and (redis is None or redis.ok)
         readiness = Readiness(

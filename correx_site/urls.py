@@ -2,7 +2,7 @@ from django.contrib import admin
 from django.urls import include, path
 from django.views.generic import RedirectView
 
-from correx_site import error_views, probes
+from correx_site import error_views, metrics, probes
 from correx_site.accounts import signing_in
 from correx_site.openapi.views import Docs, Schema
 
@@ -11,6 +11,8 @@ urlpatterns = [
     path("ui", RedirectView.as_view(url="/ui/")),
     path("admin", RedirectView.as_view(url="/admin/")),
     path("health", probes.Health.as_view()),
+    path("ready", probes.Ready.as_view()),
+    path("metrics", metrics.Metrics.as_view()),
     path("schema", Schema.as_view()),
     path("docs", Docs.as_view()),
     path("ui/sign-in", signing_in.sign_in, name="sign_in"),

@@ -8,6 +8,7 @@ from daphne.endpoints import build_endpoint_description_strings
 from daphne.server import Server
 
 from correx_site.gateway import Application
+from correx_site.pacing import send_at_readers_pace
 from events_app.errors import CorrexError
 from events_app.web.bodies import MAX_BYTES
 
@@ -39,6 +40,7 @@ def serve(application: Application, host: str, port: int, when_listening: Callab
 
 class _Server(Server):  # type: ignore[misc]
     problem: str | None = None
+    handle_reply = send_at_readers_pace
 
     def listen_error(self, failure: Any) -> None:
         cause = getattr(failure.value, "socketError", failure.value)

@@ -17,6 +17,7 @@ from events_app.payloads import PAYLOAD_TYPES
 from events_app.values import JsonObject
 from events_app.web.api import PageQuery
 from events_app.web.failures import Error
+from sessions_app.replies import EventReply
 
 _ERRORS = {
     400: "The input is not valid; `message` names the cause.",
@@ -40,7 +41,7 @@ class _Shapes:
 
     def __init__(self, routes: list[Route]) -> None:
         wanted: list[tuple[Any, JsonSchemaMode]] = [(PageQuery, "validation")]
-        replies: list[Any] = [Error, *PAYLOAD_TYPES.values()]
+        replies: list[Any] = [Error, EventReply, *PAYLOAD_TYPES.values()]
         for operation in (route.operation for route in routes):
             wanted += [(shape, "validation") for shape in (operation.body, operation.query) if shape]
             replies += [operation.page_of, *operation.replies.values()]
@@ -73,7 +74,7 @@ def document() -> JsonObject:
     paths: JsonObject = {}
     for route in sorted(routes, key=lambda route: route.address.path):
         paths.setdefault(route.address.path, {})[route.method] = _operation(route, shapes)
-    schemas = shapes.components | {"EventPayloads": _event_payloads(shapes)}
+    schemas = shapes.components | _events(shapes)
     return {
         "openapi": "3.1.0",
         "info": {"title": "Correx", "version": VERSION, "description": _DESCRIPTION},
@@ -158,11 +159,19 @@ def _responses(route: Route, shapes: _Shapes) -> JsonObject:
     return {str(status): responses[status] for status in sorted(responses)}
 
 
-def _event_payloads(shapes: _Shapes) -> JsonObject:
+def _events(shapes: _Shapes) -> JsonObject:
+    payloads = {name: shapes.reply(PAYLOAD_TYPES[name]) for name in sorted(PAYLOAD_TYPES)}
+    by_type = [
+        {"if": {"properties": {"type": {"const": name}}}, "then": {"properties": {"payload": payload}}}
+        for name, payload in payloads.items()
+    ]
     return {
-        "description": "An event's `payload`, by its `type`. A newer release may add types and fields.",
-        "type": "object",
-        "properties": {name: shapes.reply(PAYLOAD_TYPES[name]) for name in sorted(PAYLOAD_TYPES)},
+        EventReply.__name__: shapes.components[EventReply.__name__] | {"allOf": by_type},
+        "EventPayloads": {
+            "description": "An event's `payload`, by its `type`. A newer release may add types and fields.",
+            "type": "object",
+            "properties": payloads,
+        },
     }
 
 

@@ -35,7 +35,6 @@ class Command(CorrexCommand):
             yield from (parts.database(), Finding("key", False, error.message))
         else:
             yield from (parts.database(), parts.key())
-        yield parts.redis() or Finding("redis", True, "not configured, and not needed for one server")
         reports = validation.check_installation()
         if faulty := [report.file for report in reports if report.faults]:
             yield Finding("files", False, f"`correx validate` names the faults in {', '.join(faulty)}")

@@ -6,8 +6,9 @@ from django.conf import settings
 from django.core.management.base import CommandError
 from django.db import connection
 
-from correx_site import first_start, logs
+from correx_site import first_start, logs, parts
 from events_app.commands import CorrexCommand
+from sessions_app import runners
 from workflows_app.sources import config
 
 _EVERY_INTERFACE = ("0.0.0.0", "::")
@@ -46,15 +47,14 @@ class Command(CorrexCommand):
                 if password := first_start.create_admin():
                     self.say(f"Made the user admin. Its password, shown only this once: {password}")
                 if not no_worker:
-                    self._run_sessions(running)
+                    runner = runners.start()
+                    running.callback(runner.stop)
+                    parts.watch_runner(runner.is_healthy)
                 # This thread is about to become the event loop, which makes no queries.
                 connection.close()
                 self.say(f"Correx is at {settings.CORREX_PUBLIC_URL}/ui/")
 
             webserver.serve(application, host, port, start)
-
-    def _run_sessions(self, running: ExitStack) -> None:
-        pass
 
     def _answer_at(self, host: str, port: int) -> None:
         if host in _EVERY_INTERFACE:
