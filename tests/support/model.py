@@ -138,7 +138,7 @@ class ScriptedModel:
 
     def config(self, name="local", kind="openai", **keys):
         table = {"kind": kind, "base_url": self.base_url(kind), "model": MODEL_NAME} | keys
-        return f"[providers.{name}]\n" + "".join(f"{key} = {_toml(value)}\n" for key, value in table.items())
+        return provider_table(name, table)
 
     def _reply_to(self, request, headers, problem):
         with self._lock:
@@ -234,6 +234,10 @@ def _has_left(connection):
         return not connection.recv(1, socket.MSG_PEEK)
     except ConnectionError:
         return True
+
+
+def provider_table(name, table):
+    return f"[providers.{name}]\n" + "".join(f"{key} = {_toml(value)}\n" for key, value in table.items())
 
 
 def _toml(value):

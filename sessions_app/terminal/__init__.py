@@ -1,0 +1,1 @@
+"""`correx run`: following one session and its descendants in a terminal."""

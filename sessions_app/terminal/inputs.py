@@ -1,0 +1,32 @@
+"""`--input NAME=VALUE`. A shell has only text, so each input's schema says what the text means."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from events_app.errors import BadInput
+from events_app.values import JsonObject
+from events_app.web.bodies import parse_json
+from workflows_app.schemas import violations
+
+
+def parse_inputs(pairs: Sequence[str], schemas: Mapping[str, JsonObject]) -> JsonObject:
+    """What does not fit is passed on, for starting the session to refuse with the schema's own words."""
+    inputs: JsonObject = {}
+    for pair in pairs:
+        name, has_value, text = pair.partition("=")
+        if not (name and has_value):
+            raise BadInput(f"--input takes NAME=VALUE, and {pair[:100]!r} is not that.")
+        if name in inputs:
+            raise BadInput(f"The input {name!r} is given twice.")
+        inputs[name] = _typed(text, schemas.get(name, {}))
+    return inputs
+
+
+def _typed(text: str, schema: JsonObject) -> Any:
+    if schema.get("type") == "string":
+        return text
+    try:
+        value = parse_json(text)
+    except BadInput:
+        return text
+    return text if violations(schema, value) and not violations(schema, text) else value
