@@ -2,14 +2,18 @@
 
 import os
 from pathlib import Path
+from typing import Annotated, Self
 from uuid import UUID
 
 from django.conf import settings
+from pydantic import Field, StrictBool, model_validator
 
 from events_app.errors import CorrexError
 from events_app.payloads.workspaces import Workspace
+from sessions_app.tools import worktrees
 from sessions_app.tools.base import WorkspaceUnavailable
 from sessions_app.tools.config import AbsolutePath
+from sessions_app.tools.git import GitFailed
 from workflows_app.sources.config import Section
 from workflows_app.sources.faults import suggest
 from workflows_app.sources.toml_files import Table
@@ -21,6 +25,15 @@ class UnknownWorkspace(CorrexError):
 
 class WorkspaceSettings(Table):
     path: AbsolutePath
+    # Each session gets a checkout and a branch of its own, made from the revision `base`.
+    worktree: StrictBool = False
+    base: Annotated[str, Field(pattern=r"^[^-\s\x00][^\s\x00]*$")] = "HEAD"
+
+    @model_validator(mode="after")
+    def _base_needs_a_worktree(self) -> Self:
+        if "base" in self.model_fields_set and not self.worktree:
+            raise ValueError("`base` applies only with `worktree = true`")
+        return self
 
 
 WORKSPACES = Section("workspaces", dict[str, WorkspaceSettings])
@@ -33,7 +46,12 @@ def prepare(name: str | None, session_id: UUID) -> Workspace:
         if name is None:
             own.mkdir(parents=True, exist_ok=True)
             return Workspace(path=str(own))
-        return Workspace(path=str(locate(name)), name=name)
+        folder, configured = locate(name), WORKSPACES.current()[name]
+        if configured.worktree:
+            return worktrees.check_out(folder, configured.base, own, name=name, branch=branch_for(session_id))
+        return Workspace(path=str(folder), name=name, base=worktrees.head_of(folder))
+    except GitFailed as error:
+        raise WorkspaceUnavailable(f"Cannot make a worktree of the workspace {name!r}. {error}") from error
     except OSError as error:
         raise WorkspaceUnavailable(f"Cannot make the workspace {own}: {error.strerror}.") from error
 
@@ -53,6 +71,10 @@ def locate(name: str) -> Path:
 
 def require_usable(workspace: Workspace) -> None:
     _check(Path(workspace.path))
+
+
+def branch_for(session_id: UUID) -> str:
+    return f"correx/{session_id}"
 
 
 def session_folders() -> Path:

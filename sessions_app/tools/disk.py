@@ -52,6 +52,15 @@ def split_lines(text: str) -> list[str]:
     return [f"{line}\n" for line in whole] + ([rest] if rest else [])
 
 
+def fitting(lines: list[str], room: int) -> list[str]:
+    """As many whole lines as fit, and at least one, so that paging always advances."""
+    for count, line in enumerate(lines):
+        room -= len(line)
+        if room < 0:
+            return lines[: max(count, 1)]
+    return lines
+
+
 def read_bytes(root: Path, path: str) -> bytes:
     with explained(path):
         return _read(root, path)

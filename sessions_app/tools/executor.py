@@ -12,8 +12,9 @@ from events_app.payloads.calls import ProposedCall, Tier
 from events_app.payloads.tools import Receipt, ToolCompleted, ToolFailed
 from events_app.values import JsonObject
 from sessions_app import workspaces
-from sessions_app.tools import registry
+from sessions_app.tools import diagnostics, registry
 from sessions_app.tools.base import ToolCancelled, ToolContext, ToolError, ToolUnavailable
+from sessions_app.tools.writing import FileWriter
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +42,10 @@ def execute(call_id: str, call: ProposedCall, context: ToolContext) -> list[Payl
                 raise ToolCancelled("The session was cancelled before the call began.")
             if call.tier is not Tier.T0:
                 workspaces.require_usable(context.workspace)
-            result = registry.get(call.tool).run(call, context)
+            tool = registry.get(call.tool)
+            result = tool.run(call, context)
+            if context.diagnose_edits and isinstance(tool, FileWriter):
+                result = diagnostics.added_to(result, call.intent.writes[0], context)
             output = cleaning.clean(result.output)
             receipt = Receipt(
                 duration_ms=_milliseconds_since(began),

@@ -44,20 +44,13 @@ class ReadFile(TypedTool[ReadArguments]):
         lines = disk.split_lines(text)
         if given.offset > max(len(lines), 1):
             raise ToolError(f"{path} has only {len(lines):,} lines. Use a smaller `offset`.")
-        page = _fitting(lines[given.offset - 1 : given.offset - 1 + given.limit], TOOLS.current().max_output)
+        page = disk.fitting(
+            lines[given.offset - 1 : given.offset - 1 + given.limit], TOOLS.current().max_output
+        )
         output: JsonObject = {"path": path, "content": capped("".join(page)), "total_lines": len(lines)}
         if (following := given.offset + len(page)) <= len(lines):
             output["next_offset"] = following
         return ToolResult(output)
-
-
-def _fitting(lines: list[str], room: int) -> list[str]:
-    """As many whole lines as fit, and at least one, so that paging always advances."""
-    for count, line in enumerate(lines):
-        room -= len(line)
-        if room < 0:
-            return lines[: max(count, 1)]
-    return lines
 
 
 class ListArguments(Arguments):
@@ -88,7 +81,7 @@ class ListDir(TypedTool[ListArguments]):
             os.scandir(folder) as found,
         ):
             names = heapq.nsmallest(given.offset + ENTRIES_PER_PAGE, map(_label, found))
-        page = _fitting(names[given.offset - 1 :][:ENTRIES_PER_PAGE], TOOLS.current().max_output)
+        page = disk.fitting(names[given.offset - 1 :][:ENTRIES_PER_PAGE], TOOLS.current().max_output)
         output: JsonObject = {"path": path, "entries": page}
         if (following := given.offset + len(page)) <= len(names):
             output["next_offset"] = following

@@ -1,44 +1,72 @@
-"""Finding a tool by its name."""
+"""Finding a tool by its name: built in, from an installed package, or from an MCP server."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from events_app.values import JsonObject
+from sessions_app.tools import mcp_tools, plugins
 from sessions_app.tools.base import Tool, UnknownTool
 from sessions_app.tools.conversation import AskHuman, UpdateTasks
+from sessions_app.tools.diagnostics import Diagnostics
+from sessions_app.tools.fetch import HttpFetch
+from sessions_app.tools.mcp_tools import SEPARATOR
+from sessions_app.tools.push import GitPush
 from sessions_app.tools.reading import ListDir, ReadFile
+from sessions_app.tools.repo_map import RepoMap
+from sessions_app.tools.search import Search
 from sessions_app.tools.shell import Shell
+from sessions_app.tools.typed import TypedTool
 from sessions_app.tools.writing import CopyFile, EditFile, WriteFile
 from workflows_app.sources.faults import suggest
 
-BUILT_IN: dict[str, Tool] = {
-    tool.name: tool
-    for tool in (
-        ReadFile(),
-        ListDir(),
-        WriteFile(),
-        EditFile(),
-        CopyFile(),
-        Shell(),
-        UpdateTasks(),
-        AskHuman(),
-    )
-}
+LONGEST_NAME = 100
+
+_ALL: tuple[TypedTool[Any], ...] = (
+    *(ReadFile(), ListDir(), Search(), RepoMap(), Diagnostics(), WriteFile(), EditFile(), CopyFile()),
+    *(Shell(), HttpFetch(), GitPush(), UpdateTasks(), AskHuman()),
+)
+BUILT_IN: Mapping[str, TypedTool[Any]] = {tool.name: tool for tool in _ALL}
 
 
 def get(name: str) -> Tool:
-    if tool := BUILT_IN.get(name):
-        return tool
-    raise UnknownTool(f"There is no tool {name[:100]!r} ({suggest(name[:100], BUILT_IN)}).")
+    """For an MCP tool this starts its server, if it is not running."""
+    name = name[:LONGEST_NAME]
+    if name in BUILT_IN:
+        return BUILT_IN[name]
+    if SEPARATOR in name:
+        offered = mcp_tools.offered_by(*mcp_tools.server_of(name))
+        if name in offered:
+            return offered[name]
+        raise _unknown(name, offered)
+    if entry := plugins.installed().get(name):
+        return plugins.load(entry)
+    raise _unknown(name, [*BUILT_IN, *plugins.installed()])
+
+
+def expand(names: Iterable[str]) -> tuple[str, ...]:
+    """The names, with each `server__*` replaced by all that the server offers."""
+    expanded: list[str] = []
+    for name in names:
+        is_wildcard = name.endswith(f"{SEPARATOR}*")
+        expanded += sorted(mcp_tools.offered_by(*mcp_tools.server_of(name))) if is_wildcard else [name]
+    return tuple(dict.fromkeys(expanded))
 
 
 def specs(names: Iterable[str]) -> tuple[JsonObject, ...]:
     """What a model is told of each tool."""
     return tuple(
         {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-        for tool in map(get, dict.fromkeys(names))
+        for tool in map(get, expand(names))
     )
 
 
 def known_parameters(name: str) -> JsonObject | None:
-    """For the workflow loader: a tool's schema, found without starting anything."""
+    """For the workflow loader: a tool's schema, if it can be had without starting anything."""
+    if SEPARATOR in name:
+        mcp_tools.server_of(name[:LONGEST_NAME])
+        return None
     return get(name).parameters
+
+
+def _unknown(name: str, known: Iterable[str]) -> UnknownTool:
+    return UnknownTool(f"There is no tool {name!r} ({suggest(name, known) or 'its server offers none'}).")

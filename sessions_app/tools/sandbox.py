@@ -3,8 +3,7 @@
 import os
 import shutil
 import subprocess
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -38,6 +37,13 @@ class Status:
         return not self.problem
 
 
+@dataclass(frozen=True)
+class Mount:
+    descriptor: int
+    place: str
+    writable: bool
+
+
 def status() -> Status:
     """Whether a sandbox really starts here: bubblewrap is often installed where namespaces are forbidden."""
     config = TOOLS.current()
@@ -54,17 +60,17 @@ def permitted_status() -> Status:
     return found
 
 
-@contextmanager
-def launching(
+def launch(
     argv: Sequence[str],
     workspace: Workspace,
     *,
     sandboxed: bool,
     network: bool = False,
     writable: bool = True,
-    mounts: Sequence[tuple[int, str, bool]] = (),
-) -> Iterator[Launch]:
-    """How to start `argv` in a workspace. A mount is a descriptor, its place, and if it is writable."""
+    mounts: Sequence[Mount] = (),
+    also_visible: Sequence[Path] = (),
+) -> Launch:
+    """How to start `argv` in a workspace."""
     config, root = TOOLS.current(), Path(workspace.path)
     identity = {
         f"GIT_{role}_{part}": value
@@ -73,23 +79,23 @@ def launching(
     }
     env = bare_environment() | _NON_INTERACTIVE | identity
     if not sandboxed:
-        yield Launch(supervised(argv), root, env | config.env)
-        return
+        return Launch(supervised(argv), root, env | config.env)
     options = [*_ISOLATION, *(["--share-net"] if network else []), *_system_mounts()]
-    visible = [*config.read_only, *([Path(workspace.borrowed_objects)] if workspace.borrowed_objects else [])]
+    visible = [*config.read_only, *also_visible]
+    visible += [Path(workspace.borrowed_objects)] if workspace.borrowed_objects else []
     for path in visible:
         options += ["--ro-bind-try", str(path), str(path)]
     hidden = _own_folders_under([*map(Path, _SYSTEM), *visible])
     for path in hidden:
         options += ["--tmpfs", str(path)]
     options += ["--bind" if writable else "--ro-bind", str(root), str(root)]
-    for descriptor, place, can_write in mounts:
-        options += ["--bind-fd" if can_write else "--ro-bind-fd", str(descriptor), place]
+    for mount in mounts:
+        options += ["--bind-fd" if mount.writable else "--ro-bind-fd", str(mount.descriptor), mount.place]
     for path in (*hidden, Path("/")):
         options += ["--remount-ro", str(path)]
     # Through sh, so that a missing program is exit status 127, as it is with no sandbox.
     command = ["/bin/sh", "-c", 'exec "$@"', "sh", *argv]
-    yield Launch(
+    return Launch(
         [
             shutil.which(config.bubblewrap) or config.bubblewrap,
             *options,
@@ -100,7 +106,7 @@ def launching(
         ],
         Path("/"),
         env | {"HOME": "/tmp", "TMPDIR": "/tmp"} | config.env,
-        tuple(descriptor for descriptor, _, _ in mounts),
+        tuple(mount.descriptor for mount in mounts),
     )
 
 

@@ -2,15 +2,18 @@
 
 import shlex
 import shutil
+from contextlib import nullcontext
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
+from approvals_app import gate
 from events_app.payloads.calls import Capability, ProposedCall, Tier
 from events_app.values import JsonObject
-from sessions_app.tools import processes, sandbox
-from sessions_app.tools.base import Outdated, ToolContext, ToolResult
+from sessions_app.tools import changes, processes, protection, sandbox
+from sessions_app.tools.base import Outdated, ToolContext, ToolError, ToolResult
 from sessions_app.tools.config import TOOLS
+from sessions_app.tools.output import capped
 from sessions_app.tools.typed import Arguments, TypedTool
 
 # Linux takes at most 128 KiB in one argument.
@@ -78,8 +81,25 @@ class Shell(TypedTool[ShellArguments]):
             raise Outdated("The sandbox")
         argv = given.argv or [shutil.which("bash") or "bash", "--norc", "-c", "--", given.text]
         longest = config.timeout.total_seconds()
-        deadline = processes.Deadline(min(given.timeout or longest, longest), context.is_cancelled)
-        with sandbox.launching(argv, context.workspace, sandboxed=sandboxed, network=given.network) as launch:
-            done = processes.run(launch, deadline, limit=config.max_output)
-        output = {"exit_code": done.exit_code, "stdout": done.stdout, "stderr": done.stderr}
-        return ToolResult(output, exit_status=done.exit_code)
+        snapshot = changes.Snapshot(context.root)
+        guarding = (
+            protection.guarding(context.root, gate.protected_paths(context.workflow_id))
+            if sandboxed
+            else nullcontext(protection.Guard())
+        )
+        try:
+            with guarding as guard:
+                launch = sandbox.launch(
+                    argv, context.workspace, sandboxed=sandboxed, network=given.network, mounts=guard.mounts
+                )
+                deadline = processes.Deadline(min(given.timeout or longest, longest), context.is_cancelled)
+                done = processes.run(launch, deadline, limit=config.max_output)
+        except ToolError as error:
+            made = snapshot.changes()
+            error.changed, error.changes_complete = made.paths, made.complete
+            raise
+        output: JsonObject = {"exit_code": done.exit_code, "stdout": done.stdout, "stderr": done.stderr}
+        if guard.undone:
+            output["undone"] = capped(f"The policy guards these paths: {', '.join(guard.undone)}", 2000)
+        made = snapshot.changes()
+        return ToolResult(output, done.exit_code, made.paths, made.complete)

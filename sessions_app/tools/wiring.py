@@ -1,8 +1,8 @@
 """Introduces the tools to the packages below. Imported at start-up."""
 
 from events_app import cleaning
-from sessions_app import secrets, workspaces  # noqa: F401 (`workspaces` declares its table of the config)
-from sessions_app.tools import registry
+from sessions_app import secrets
+from sessions_app.tools import checkups, registry  # noqa: F401 (importing `checkups` registers them)
 from workflows_app import catalogue
 
 catalogue.use_tools(registry.known_parameters)

@@ -1,0 +1,78 @@
+"""Which hosts and addresses a session may reach. These rules contact nothing."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
+from urllib.parse import urlsplit
+
+Address = IPv4Address | IPv6Address
+Network = IPv4Network | IPv6Network
+
+_GLOBAL_UNICAST = IPv6Network("2000::/3")
+_NAT64 = IPv6Network("64:ff9b::/96")
+# Older Pythons count most of this block as global.
+_PROTOCOL_ASSIGNMENTS = IPv4Network("192.0.0.0/24")
+
+
+@dataclass(frozen=True)
+class AllowList:
+    """An entry of `hosts` is a name, `*.` and a name, or an address, each with an optional port."""
+
+    hosts: Collection[str]
+    private_networks: Collection[Network] = ()
+
+    def lists(self, host: str, port: int) -> bool:
+        return any(
+            _same(host, name) or (name.startswith("*.") and not literal(host) and host.endswith(name[1:]))
+            for name in self._names(port)
+        )
+
+    def may_connect(self, address: Address, port: int) -> bool:
+        """A listed name never opens a private address: whoever runs its DNS could point it anywhere."""
+        address = _carried(address)
+        if is_public(address) or any(address in network for network in self.private_networks):
+            return True
+        names = self._names(port)
+        return any(_same(str(address), name) for name in names) or (
+            address.is_loopback and "localhost" in names
+        )
+
+    def _names(self, port: int) -> list[str]:
+        return [name for name, only_port in map(_entry, self.hosts) if only_port in (None, port)]
+
+
+def literal(host: str) -> Address | None:
+    try:
+        return ip_address(host)
+    except ValueError:
+        return None
+
+
+def is_public(address: Address) -> bool:
+    address = _carried(address)
+    if isinstance(address, IPv6Address):
+        return address in _GLOBAL_UNICAST and address.is_global and not address.teredo
+    return address.is_global and not address.is_multicast and address not in _PROTOCOL_ASSIGNMENTS
+
+
+def _carried(address: Address) -> Address:
+    """The IPv4 address that an IPv6 one stands for, if it does."""
+    if isinstance(address, IPv4Address):
+        return address
+    if address in _NAT64:
+        return IPv4Address(address.packed[-4:])
+    return address.ipv4_mapped or address.sixtofour or address
+
+
+def _same(host: str, name: str) -> bool:
+    return (literal(host) or host) == (literal(name) or name)
+
+
+def _entry(text: str) -> tuple[str, int | None]:
+    if literal(text):
+        return text, None
+    try:
+        parts = urlsplit(f"//{text}")
+        return (parts.hostname or "").rstrip(".").encode("idna").decode(), parts.port
+    except ValueError:
+        return "", None

@@ -1,0 +1,114 @@
+"""Tools from other packages: typed functions in the entry point group `correx.tools`."""
+
+import asyncio
+import inspect
+import json
+import logging
+import re
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any, TypeVar, get_type_hints
+
+from pydantic import create_model
+from pydantic_core import to_jsonable_python
+
+from events_app.payloads.calls import Capability, ProposedCall, Tier
+from events_app.values import JsonObject
+from sessions_app.tools.base import ToolContext, ToolError, ToolResult, ToolUnavailable
+from sessions_app.tools.output import capped, capped_object
+from sessions_app.tools.typed import Arguments, TypedTool
+
+__all__ = ["ToolContext", "ToolError", "tool"]
+
+logger = logging.getLogger(__name__)
+
+GROUP = "correx.tools"
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_NAME = re.compile(r"(?!.*__)[A-Za-z][A-Za-z0-9_-]{0,63}")
+
+
+@dataclass(frozen=True)
+class _Declared:
+    tier: Tier = Tier.T4
+    idempotent: bool = False
+    capabilities: tuple[Capability, ...] = ()
+
+
+def tool(
+    *, tier: str = "T4", idempotent: bool = False, capabilities: Iterable[str] = ()
+) -> Callable[[Function], Function]:
+    """Say what a function does. One that does not say is T4, and is never repeated without a person."""
+    declared = _Declared(Tier(tier), idempotent, tuple(map(Capability, capabilities)))
+
+    def declare(function: Function) -> Function:
+        vars(function)["correx_tool"] = declared
+        return function
+
+    return declare
+
+
+class FunctionTool(TypedTool[Arguments]):
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+        declared = getattr(function, "correx_tool", _Declared())
+        self.name, self.description = name, inspect.getdoc(function) or name
+        self.tier, self.idempotent, self.capabilities = (
+            declared.tier,
+            declared.idempotent,
+            declared.capabilities,
+        )
+        self._function, self._context_names = function, list[str]()
+        hints, fields = get_type_hints(function, include_extras=True), dict[str, Any]()
+        for key, parameter in inspect.signature(function).parameters.items():
+            if key not in hints or parameter.kind not in (
+                parameter.POSITIONAL_OR_KEYWORD,
+                parameter.KEYWORD_ONLY,
+            ):
+                raise TypeError(f"its parameter {key!r} needs a type, and must be one that can be named")
+            if hints[key] is ToolContext:
+                self._context_names.append(key)
+            else:
+                fields[key] = (hints[key], ... if parameter.default is parameter.empty else parameter.default)
+        self.shape = create_model(name, __base__=Arguments, **fields)
+
+    def describe(self, given: Arguments, context: ToolContext) -> JsonObject:
+        shown = json.dumps(given.model_dump(mode="json"), indent=2, ensure_ascii=False, sort_keys=True)
+        return {"summary": f"Call {self.name}", "preview": shown}
+
+    def perform(self, given: Arguments, call: ProposedCall, context: ToolContext) -> ToolResult:
+        try:
+            value = self._function(**dict(given), **dict.fromkeys(self._context_names, context))
+            value = asyncio.run(value) if inspect.iscoroutine(value) else value
+        except ToolError as error:
+            raise ToolError(capped(error.message)) from error
+        except (Exception, SystemExit) as error:
+            logger.exception("The tool %s raised.", self.name)
+            raise ToolError(capped(f"{self.name} raised {type(error).__name__}: {error}")) from error
+        data = to_jsonable_python(value, fallback=str, bytes_mode="base64")
+        return ToolResult(capped_object(data if isinstance(data, dict) else {"result": data}))
+
+
+def installed() -> dict[str, EntryPoint]:
+    return _installed(tuple(sys.path))
+
+
+@cache
+def _installed(search_path: tuple[str, ...]) -> dict[str, EntryPoint]:
+    return {entry.name: entry for entry in entry_points(group=GROUP)}
+
+
+@cache
+def load(entry: EntryPoint) -> FunctionTool:
+    """A package that is broken disables only its own tools."""
+    try:
+        if not _NAME.fullmatch(entry.name):
+            raise ValueError("a name is up to 64 letters, digits, - and _, with no double underscore")
+        loaded = FunctionTool(entry.name, entry.load())
+        json.dumps(loaded.parameters)
+    except (Exception, SystemExit) as error:
+        raise ToolUnavailable(f"The tool {entry.name} ({entry.value}) cannot be loaded: {error}") from error
+    return loaded
