@@ -1,6 +1,7 @@
 """One request: what would happen, and the forms that decide it."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 from uuid import UUID
 
@@ -19,6 +20,7 @@ from events_app.actors import Principal, Role
 from events_app.errors import Conflict
 from events_app.models import StoredEvent
 from events_app.payloads.approvals import ApprovalEdited, ApprovalRequested, Terms
+from events_app.templatetags.inert import as_json
 from events_app.web.bodies import parse_json, validated
 from events_app.web.principals import principal_of
 
@@ -65,7 +67,7 @@ def _preview_edit(request: HttpRequest, principal: Principal, approval_id: UUID)
     if terms.digest == row.digest:
         return {"problem": "The edit changes nothing."}
     return {
-        "terms": terms,
+        **_showing(terms),
         # As ASCII JSON, which a form carries back unchanged, line breaks and all.
         "edited_arguments": json.dumps(arguments),
         "approve_label": rows.approve_label(row.kind, terms, 0),
@@ -84,7 +86,7 @@ def request_page(request: HttpRequest, approval_id: UUID) -> TemplateResponse:
     context = {
         "row": shown,
         "approval": approval,
-        "terms": terms,
+        **_showing(terms),
         "result_sequence": _sequence_of(row.outcome_event_id),
         "next_id": others.order_by("requested_event_id").values_list("id", flat=True).first(),
     }
@@ -98,8 +100,6 @@ def _forms(
 ) -> dict[str, Any]:
     has_voted = any(vote.actor.is_same_person(principal.actor) for vote in approval.votes)
     arguments = fields.for_arguments(terms.call.arguments) if terms.call and approval.editable else []
-    # What was typed over an earlier version of the call must not pass for this one's arguments.
-    is_own_draft = request.POST.get("digest") == approval.digest
     wanted = {name: request.GET[name] for name in ("scope", "duration") if name in request.GET}
     grant = validated(GrantRequest, wanted) if wanted and approval.grantable else None
     return {
@@ -109,10 +109,25 @@ def _forms(
         "approve_label": rows.approve_label(approval.kind, terms, approval.approved_votes - has_voted),
         "reject_label": rows.reject_label(approval.kind),
         "comment": typed(request, "comment"),
-        "fields": fields.as_posted(arguments, request.POST if is_own_draft else {}),
+        "fields": fields.as_posted(arguments, _typed_edit(request, approval.digest)),
         "durations": GRANT_DURATIONS,
         "grant": grant and selectors.preview_grant(approval.id, grant),
     }
+
+
+def _showing(terms: Terms) -> dict[str, Any]:
+    # A preview that only repeats the arguments as JSON reads better as the arguments, one by one.
+    call = terms.call
+    return {"terms": terms, "has_preview": call and call.preview not in ("", as_json(call.arguments))}
+
+
+def _typed_edit(request: HttpRequest, digest: str) -> Mapping[str, Any]:
+    """The edit that a refused or previewed form carried, unless it was of another version of the call."""
+    if request.POST.get("digest") != digest:
+        return {}
+    if "arguments" in request.POST and isinstance(sent := parse_json(request.POST["arguments"]), dict):
+        return {field.key: field.text for field in fields.for_arguments(sent)}
+    return request.POST
 
 
 def _find(approval_id: UUID) -> Approval:

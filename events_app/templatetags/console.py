@@ -9,7 +9,8 @@ from django.utils.safestring import SafeString
 
 register = template.Library()
 
-_UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
+# Each unit, its size, and from when it is used: "1 h left" would be a poor name for 119 minutes.
+_UNITS = (("d", 86400, 2 * 86400), ("h", 3600, 2 * 3600), ("min", 60, 60), ("s", 1, 0))
 
 
 @register.simple_tag
@@ -19,7 +20,7 @@ def icon(name: str) -> SafeString:
 
 @register.filter
 def span(seconds: float) -> str:
-    unit, size = next((pair for pair in _UNITS if seconds >= pair[1]), _UNITS[-1])
+    unit, size, _ = next((unit for unit in _UNITS if seconds >= unit[2]), _UNITS[-1])
     return f"{int(seconds // size)} {unit}"
 
 

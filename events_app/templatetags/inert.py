@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from html import escape
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 register = template.Library()
 
+_QUOTED = re.compile(r"`([^`]+)`")
 _HUNK = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@")
 # No links, images, entities or HTML: a model's text must not load anything, or lead a click anywhere.
 _MARKDOWN = ("backticks", "blockquote", "emphasis", "escape", "fence", "heading", "list", "newline", "table")
@@ -35,6 +37,12 @@ def _marked(html: str) -> SafeString:
 @register.filter
 def visible(text: object) -> SafeString:
     return _marked(escape(str(text)))
+
+
+@register.filter
+def sentence(text: str) -> SafeString:
+    """One of Correx's own messages, which quote code between backticks."""
+    return _marked(_QUOTED.sub(r"<code>\1</code>", escape(text)))
 
 
 @register.filter
@@ -116,5 +124,9 @@ def pairs(data: Mapping[str, Any]) -> list[tuple[str, Any]]:
 
 
 @register.filter
-def line_count(text: str) -> int:
-    return len(_split(text))
+def extent(text: str, form: str) -> str:
+    """How much there is to read, to say above a listing."""
+    kinds = Counter(line.kind for line in _lines(text, form))
+    if form == "diff":
+        return f"{kinds['added']:,} added, {kinds['removed']:,} removed"
+    return f"{kinds.total():,} lines" if kinds.total() > 1 else ""

@@ -5,10 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from uuid import UUID
 
+from pydantic import ValidationError
+
 from events_app.envelope import Event
 from events_app.payloads import UnknownPayload, approvals, chat, inference, sessions, stages, tasks, tools
 from events_app.payloads.sessions import Failure
 from events_app.templatetags.console import dollars, milliseconds, words
+from events_app.templatetags.inert import as_json
 from sessions_app.pages import blocks
 from sessions_app.pages.blocks import Block
 
@@ -23,6 +26,7 @@ _ASKING = {
     "unknown_outcome": "Asked what became of a call",
     "checkpoint": "Reached a checkpoint",
 }
+_LONGEST_SUBJECT = 100
 # The argument that says most about a call.
 _SUBJECTS = ("command", "path", "url", "pattern", "branch", "question")
 
@@ -59,7 +63,7 @@ class _Around:
 
 
 def entries(events: Sequence[Event], *, everything: bool = False) -> list[Entry]:
-    around = _Around()
+    events, around = [_understood(event) for event in events], _Around()
     for event in events:
         match event.payload:
             case tools.ToolStarted() as started:
@@ -84,7 +88,15 @@ def awaits_model(events: Sequence[Event]) -> bool:
 
 
 def whole(event: Event) -> Entry:
-    return Entry(event, replace(_tell(event, _Around()), folded=False))
+    return Entry(event, replace(_tell(_understood(event), _Around()), folded=False))
+
+
+def _understood(event: Event) -> Event:
+    """A newer release may put into a known type what this one cannot read. That is shown raw as well."""
+    try:
+        return replace(event, written=event.payload)
+    except ValidationError:
+        return replace(event, written=UnknownPayload(stored_type=event.type))
 
 
 def _tell(event: Event, around: _Around) -> Told:
@@ -210,13 +222,16 @@ def _of_result(completed: tools.ToolCompleted, around: _Around) -> Told:
     told = Told(f"Ran {tool}", "terminal", tone, subject, notes, minor=tool == "update_tasks")
     if tool == "shell":
         printed = [Block("code", result[name], name) for name in ("stdout", "stderr") if result.get(name)]
+        if "\n" in subject or len(subject) > _LONGEST_SUBJECT:
+            return replace(told, subject="", body=[Block("command", subject), *printed])
         return replace(told, body=printed)
     if call and tool in ("write_file", "edit_file") and call.allowed_by != "approval":
         given = call.arguments
         return replace(
             told, body=[blocks.of_change(given.get("old", ""), given.get("new", given.get("content", "")))]
         )
-    return replace(told, body=blocks.of_data(result), folded=True)
+    asked = [Block("code", as_json(call.arguments), "arguments")] if call and not subject else []
+    return replace(told, body=[*asked, *blocks.of_data(result)], folded=True)
 
 
 def _of_approval(event: Event, around: _Around) -> Told | None:

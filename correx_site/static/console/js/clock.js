@@ -1,10 +1,10 @@
 // Keeps "3 min ago" and "2 h left" true, by the server's clock, in the words that the server uses.
 
-const UNITS = [["d", 86400], ["h", 3600], ["min", 60], ["s", 1]];
+const UNITS = [["d", 86400, 2 * 86400], ["h", 3600, 2 * 3600], ["min", 60, 60], ["s", 1, 0]];
 const skew = Date.parse(document.getElementById("main").dataset.now) - Date.now();
 
 function span(seconds) {
-  const [unit, size] = UNITS.find(([, size]) => seconds >= size) ?? UNITS.at(-1);
+  const [unit, size] = UNITS.find(([, , from]) => seconds >= from);
   return `${Math.floor(seconds / size)} ${unit}`;
 }
 

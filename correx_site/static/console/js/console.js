@@ -4,6 +4,7 @@ import "./keys.js";
 import "./live.js";
 
 const A_YEAR = 365 * 86400;
+const DOUBLE_CLICK_MS = 2000;
 const account = document.querySelector(".account");
 
 document.getElementById("theme").addEventListener("click", () => {
@@ -22,9 +23,15 @@ addEventListener("click", ({ target }) => {
   if (!account.contains(target)) account.open = false;
 });
 
+let submittedAt = -Infinity;
+
 addEventListener("submit", (event) => {
-  const question = event.target.dataset.confirm;
-  if (question && !confirm(question)) event.preventDefault();
+  const { method, dataset } = event.target;
+  if (method !== "post" || "sendsItself" in dataset) return;
+  // The second half of a double click would be told that the request is already settled.
+  const isRepeat = event.timeStamp - submittedAt < DOUBLE_CLICK_MS;
+  if (isRepeat || (dataset.confirm && !confirm(dataset.confirm))) event.preventDefault();
+  else submittedAt = event.timeStamp;
 });
 
 addEventListener("change", ({ target }) => {

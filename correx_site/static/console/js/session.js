@@ -10,6 +10,7 @@ const { stream, cursor } = document.getElementById("main").dataset;
 const scroller = document.getElementById("scroller");
 let following = true;
 let written = "";
+let offset = 0;
 
 const isAtTheEnd = () => scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < NEAR_THE_END;
 const label = (hidden) => `⟨U+${hidden.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}⟩`;
@@ -27,9 +28,11 @@ draw();
 follow(`/sessions/${stream}/stream`, cursor, {
   deltas: true,
   onFrame(frame) {
-    if (frame.type === "inference.started") written = "";
+    if (frame.type === "inference.started") [written, offset] = ["", 0];
     if (frame.type !== "delta") return;
-    written += frame.text.replace(HIDDEN, label);
+    // Text that was written before the page opened, or while it was offline, comes with the whole reply.
+    written += (frame.offset === offset ? "" : "… ") + frame.text.replace(HIDDEN, label);
+    offset = frame.offset + [...frame.text].length;
     following = isAtTheEnd();
     draw();
   },

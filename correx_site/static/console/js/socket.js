@@ -13,7 +13,7 @@ export function follow(path, cursor, { onFrame, onState = () => {}, deltas = fal
   function connect() {
     clearTimeout(retry);
     if (socket) return;
-    const query = new URLSearchParams({ lastEventId: cursor, deltas });
+    const query = new URLSearchParams(cursor === null ? { deltas } : { deltas, lastEventId: cursor });
     socket = new WebSocket(`${location.origin.replace("http", "ws")}${path}?${query}`);
     socket.onopen = ping;
     socket.onclose = drop;
@@ -25,6 +25,9 @@ export function follow(path, cursor, { onFrame, onState = () => {}, deltas = fal
         failures = 0;
         onState(true);
       }
+      // The database was restored from a backup, so its ids start again from an earlier one.
+      if (frame.code === "cursor_ahead") cursor = null;
+      if (frame.type === "snapshot") cursor = frame.last_event_id;
       if ("sequence" in frame) cursor = frame.id;
       onFrame(frame);
     };
