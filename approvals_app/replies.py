@@ -13,6 +13,8 @@ from events_app.payloads.grants import GrantScope
 from events_app.payloads.sessions import Ancestor
 from events_app.values import JsonObject, Value
 
+DeliveryState = Literal["queued", "retrying", "delivered", "given_up", "not_needed"]
+
 
 class VoteReply(Value):
     actor: Actor
@@ -39,7 +41,7 @@ class DeliveryReply(Value):
     topic: str
     event_id: int
     approval_id: UUID | None
-    status: Literal["queued", "retrying", "delivered", "given_up", "not_needed"]
+    status: DeliveryState
     attempts: int
     error: str
     attempted_at: datetime | None

@@ -117,8 +117,7 @@ def describe_grants(rows: Sequence[Grant]) -> list[GrantReply]:
 
 
 def _payloads(event_ids: Iterable[int | None]) -> dict[int, Payload]:
-    wanted = {event_id for event_id in event_ids if event_id}
-    return {event.id: event.payload for at in wanted for event in store.read(after=at - 1, limit=1)}
+    return {event.id: event.payload for event in store.read_ids(set(filter(None, event_ids)))}
 
 
 def _approval(

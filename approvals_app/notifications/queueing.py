@@ -40,7 +40,7 @@ def _begin(name: str, target: Target) -> int:
     start = StoredEvent.objects.filter(at__lt=since).order_by("-id").values_list("id", flat=True).first() or 0
     still_open = Approval.objects.filter(status=Status.PENDING, requested_event_id__lte=start)
     event_ids = still_open.values_list("requested_event_id", flat=True) if REQUESTED in _types(target) else []
-    events = [event for event_id in event_ids for event in store.read(after=event_id - 1, limit=1)]
+    events = store.read_ids(list(event_ids))
     with store.writing():
         cursor, is_new = DeliveryCursor.objects.get_or_create(target=name, defaults={"event_id": start})
         if is_new:

@@ -8,7 +8,7 @@ import posixpath
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 
-from approvals_app.policy.rules import Rule
+from approvals_app.policy.rules import Rule, folded
 from approvals_app.shell.parts import Part, Word
 from events_app.payloads.calls import ProposedCall
 
@@ -32,7 +32,7 @@ def matches(rule: Rule, call: ProposedCall, part: Part | None) -> bool:
     if rule.prefix and not (part and _may_start_with(part, rule)):
         return False
     paths = (*call.intent.reads, *call.intent.writes, *(_paths_named(part, call.workspace) if part else ()))
-    return not rule.path or any(_is_under(rule, f"{path.casefold()}/") for path in paths)
+    return not rule.path or any(_is_under(rule, f"{folded(path)}/") for path in paths)
 
 
 def is_named(name: str, patterns: Iterable[str]) -> bool:
@@ -76,7 +76,7 @@ def _may_start_with(part: Part, rule: Rule) -> bool:
             # It may be the missing words. That is enough for a quorum to apply, but not to refuse outright.
             return rule.action == "ask"
         is_option = word.text.startswith("-")
-        if word.text == wanted[found] or (word.kind == "pattern" and fnmatchcase(wanted[found], word.text)):
+        if word.may_be(wanted[found]):
             found += 1
             if found == len(wanted):
                 return True

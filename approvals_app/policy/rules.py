@@ -1,6 +1,7 @@
 """What the policy file holds."""
 
 import shlex
+import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, Self, TypeVar
@@ -18,6 +19,11 @@ MAX_RULES = 2000
 MAX_QUORUM = 100
 
 Item = TypeVar("Item")
+
+
+def folded(path: str) -> str:
+    """Without regard to case or to how accents are encoded, as some file systems compare names."""
+    return unicodedata.normalize("NFC", path.casefold())
 
 
 def _listed(given: Any) -> Any:
@@ -104,8 +110,7 @@ class Rule(Table):
 
     @cached_property
     def paths(self) -> PathSpec[Any]:
-        # A rule that restricts ignores case, as some file systems do.
-        lines = self.path if self.action == "allow" else [pattern.casefold() for pattern in self.path]
+        lines = self.path if self.action == "allow" else list(map(folded, self.path))
         return PathSpec.from_lines("gitignore", lines, backend="simple")
 
     @property

@@ -10,6 +10,7 @@ from events_app.payloads.calls import RiskLevel
 Finding = tuple[RiskLevel, str]
 
 _DOWNLOADERS = {"curl", "wget", "fetch", "aria2c", "http", "nc", "ncat"}
+_DEPLOYERS = "terraform tofu pulumi kubectl helm"
 _RUNS_ITS_INPUT = {*SHELLS, "eval", "source", "."}
 _INTERPRETER = re.compile(r"python[0-9.]*|perl|ruby|node|php")
 _EVERYTHING = re.compile(r"(/|~|\$HOME|\$\{HOME\}|\.|\.\.|\*)/?\*?|/[a-z]+/?\*?")
@@ -18,31 +19,34 @@ _CREDENTIALS = re.compile(
     r"|(^|/)\.(ssh|aws|gnupg|kube)(/|$)|\.(pem|key|p12)$"
 )
 
-# Programs, a pattern for their arguments joined by spaces, and what a match means.
-_KNOWN: list[tuple[str, str, RiskLevel, str]] = [
-    ("rm", r"(^| )(-[a-zA-Z]*[rR]|--recursive)", "high", "removes files recursively"),
-    ("rm rmdir unlink shred truncate", "", "medium", "removes files or their content"),
-    ("find", r"(^| )-delete", "high", "removes files recursively"),
-    ("sudo su doas pkexec", "", "high", "runs with raised privileges"),
-    ("chmod chown chgrp", r"(^| )(-[a-zA-Z]*R|--recursive|0?777|[ugoa]*\+s)", "high", "changes permissions widely"),
-    ("dd", r"(^| )of=/dev/(?!null)", "critical", "writes to a device"),
-    ("mkfs fdisk parted wipefs", "", "critical", "formats or partitions a disk"),
-    ("shutdown reboot halt poweroff", "", "critical", "stops the machine"),
-    ("kill killall pkill", "", "medium", "ends processes"),
-    ("crontab systemctl launchctl", "", "high", "changes services or scheduled jobs"),
-    ("git", r"(^| )push\b.* (-[a-z]*[fd]\b|--force|--delete|--mirror|[+:]\S)", "critical", "rewrites or deletes a remote branch"),
-    ("git", r"(^| )push( |$)", "high", "pushes to a remote repository"),
-    ("git", r"(^| )(reset .*--hard|clean .*-[a-z]*f|checkout (\S+ )?(--|\.)( |$)|branch .*-D)", "high", "discards work in git"),
-    ("curl wget", r"(^| )(-[dFT]|--(data|form|json|upload|post)|(-X|--request) ?(POST|PUT|PATCH|DELETE))", "high", "sends data over the network"),
-    ("curl wget", "", "medium", "uses the network"),
-    ("ssh scp sftp nc ncat socat telnet", "", "high", "connects to another machine"),
-    ("pip pip3 uv npm pnpm yarn cargo gem go apt apt-get brew", r"(^| )(install|add|i)( |$)", "medium", "installs packages"),
-    ("npm pnpm yarn cargo uv twine gem docker", r"(^| )(publish|upload|push)( |$)", "high", "publishes a release"),
-    ("terraform tofu pulumi kubectl helm", r"(^| )(destroy|delete|uninstall)( |$)", "critical", "destroys infrastructure"),
-    ("terraform tofu pulumi kubectl helm", r"(^| )(apply|up|upgrade|install|scale)( |$)", "high", "changes infrastructure"),
-    ("psql mysql sqlite3", r"(?i)\b(drop|truncate|delete from)\b", "critical", "deletes data in a database"),
-]  # fmt: skip
-_CHECKS = [(set(names.split()), re.compile(pattern), level, why) for names, pattern, level, why in _KNOWN]
+# What a match means, the programs, and a pattern that must start one of their arguments. The first wins.
+_KNOWN: list[tuple[RiskLevel, str, str, str]] = [
+    ("high", "removes files recursively", "rm", r"-[a-zA-Z]*[rR]|--recursive"),
+    ("high", "removes files recursively", "find", r"-delete"),
+    ("medium", "removes files or their content", "rm rmdir unlink shred truncate", ""),
+    ("high", "runs with raised privileges", "sudo su doas pkexec", ""),
+    ("high", "changes permissions widely", "chmod chown chgrp", r"-[a-z]*R|--recursive|0?777|[ugoa]*\+s"),
+    ("critical", "writes to a device", "dd", r"of=/dev/(?!null)"),
+    ("critical", "formats or partitions a disk", "mkfs fdisk parted wipefs", ""),
+    ("critical", "stops the machine", "shutdown reboot halt poweroff", ""),
+    ("medium", "ends processes", "kill killall pkill", ""),
+    ("high", "changes services or scheduled jobs", "crontab systemctl launchctl", ""),
+    ("critical", "rewrites or deletes a remote branch", "git", r"push\b.* (-[a-z]*[fd] |[+:]\S)"),
+    ("critical", "rewrites or deletes a remote branch", "git", r"push\b.* --(force|delete|mirror)"),
+    ("high", "pushes to a remote repository", "git", r"push "),
+    ("high", "discards work in git", "git", r"reset .*--hard|clean .*-[a-z]*f|branch .*-D"),
+    ("high", "discards work in git", "git", r"checkout (\S+ )?(--|\.) "),
+    ("high", "sends data over the network", "curl wget", r"-[dFT]|--(data|form|json|upload|post)"),
+    ("high", "sends data over the network", "curl", r"(-X|--request) ?(POST|PUT|PATCH|DELETE)"),
+    ("medium", "uses the network", "curl wget", ""),
+    ("high", "connects to another machine", "ssh scp sftp nc ncat socat telnet", ""),
+    ("high", "publishes a release", "npm pnpm yarn cargo uv twine gem docker", r"(publish|upload|push) "),
+    ("medium", "installs packages", "pip pip3 uv npm pnpm yarn cargo gem apt apt-get", r"(install|add|i) "),
+    ("critical", "destroys infrastructure", _DEPLOYERS, r"(destroy|delete|uninstall) "),
+    ("high", "changes infrastructure", _DEPLOYERS, r"(apply|up|upgrade|install|scale) "),
+    ("critical", "deletes data in a database", "psql mysql sqlite3", r"(?i:drop|truncate|delete from) "),
+]
+_CHECKS = [(level, why, names.split(), re.compile(f" (?:{start})")) for level, why, names, start in _KNOWN]
 # Enough for any real options, and it bounds the patterns' backtracking.
 _SEARCHED = 1000
 
@@ -53,19 +57,13 @@ def looks_like_credentials(path: str) -> bool:
 
 def findings(part: Part) -> Iterator[Finding]:
     program = "mkfs" if part.program.startswith("mkfs.") else part.program
-    arguments = " ".join(part.arguments)[:_SEARCHED]
-    known = next(
-        (
-            (level, why)
-            for names, pattern, level, why in _CHECKS
-            if program in names and pattern.search(arguments)
-        ),
-        None,
-    )
-    if known:
-        yield known
-    if program == "rm" and known and known[0] == "high" and any(map(_EVERYTHING.fullmatch, part.arguments)):
-        yield "critical", "removes a whole workspace, home or system folder"
+    arguments = f" {' '.join(part.arguments)[:_SEARCHED]} "
+    for level, why, programs, pattern in _CHECKS:
+        if program in programs and pattern.search(arguments):
+            yield level, why
+            if program == "rm" and level == "high" and any(map(_EVERYTHING.fullmatch, part.arguments)):
+                yield "critical", "removes a whole workspace, home or system folder"
+            break
     if part.fed_by & _DOWNLOADERS:
         if program in _RUNS_ITS_INPUT:
             yield "critical", "pipes a download into a shell"

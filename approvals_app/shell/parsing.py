@@ -21,7 +21,7 @@ from events_app.payloads.calls import ProposedCall
 if TYPE_CHECKING:
     from tree_sitter import Node, Parser
 
-MAX_BYTES = 64 * 1024
+MAX_BYTES = 256 * 1024
 MAX_PARTS = 1000
 MAX_DEPTH = 200
 MAX_WRAPPING = 5
@@ -39,6 +39,8 @@ _KEYWORDS = {"if", "then", "elif", "else", "fi", "for", "while", "until", "do", 
              "select", "function", "!", "}", "]]"}  # fmt: skip
 _HARMLESS_REDIRECT = re.compile(r"[0-2]?>&[12]|(?:[0-2]?(?:>>?|<)|&>>?)[ \t]*/dev/null")
 _BETWEEN_WORDS = re.compile(rb"(?:\\\n)*[ \t](?:[ \t]|\\\n)*")
+# After a digit it is not clear whose the digit is: `x 2>&1`.
+_TOUCHING_REDIRECT = re.compile(rb"(?<![0-9])[<>]")
 _BETWEEN_STATEMENTS = re.compile(rb"(?:[ \t\n]|(?<=[ \t])\\\n)*")
 
 _local = threading.local()
@@ -94,13 +96,13 @@ class _Reading:
     def add(self, part: Part, *, wrapping: int) -> None:
         if len(self.parts) >= MAX_PARTS or wrapping > MAX_WRAPPING:
             raise _TooComplex
-        self.parts.append(replace(part, obstacle=wrappers.obstacle(part) or part.obstacle))
+        part = replace(part, obstacle=wrappers.obstacle(part) or part.obstacle)
+        self.parts.append(part)
         for inner in wrappers.wrapped(part):
             if isinstance(inner, str):
                 self.script(inner, wrapping=wrapping + 1)
             else:
-                hidden = replace(part, words=inner, obstacle=self.parts[-1].obstacle or NOT_UNDERSTOOD)
-                self.add(hidden, wrapping=wrapping + 1)
+                self.add(replace(part, words=inner), wrapping=wrapping + 1)
 
 
 class _Script:
@@ -226,7 +228,7 @@ class _Script:
     def _is_one_line(self, nodes: Sequence["Node"]) -> bool:
         return all(
             _BETWEEN_WORDS.fullmatch(self.source, left.end_byte, right.start_byte)
-            or (right.type in _REDIRECTS and self.source[left.end_byte : left.end_byte + 1] in b"<>")
+            or (right.type in _REDIRECTS and _TOUCHING_REDIRECT.match(self.source, left.end_byte))
             for left, right in pairwise(nodes)
         )
 

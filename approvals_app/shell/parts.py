@@ -2,6 +2,7 @@
 
 import posixpath
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Literal
 
 
@@ -11,6 +12,14 @@ class Word:
 
     text: str
     kind: Literal["literal", "pattern", "unknown"] = "literal"
+
+    def may_be(self, text: str) -> bool:
+        """Whether it is `text`, or would be if a file had that name."""
+        if self.kind != "pattern":
+            return self.text == text
+        # Bash has more kinds of bracket expression than `fnmatch`, so one stands for anything.
+        before, bracket, rest = self.text.partition("[")
+        return fnmatchcase(text, f"{before}*{rest.rpartition(']')[2]}" if bracket else before)
 
 
 @dataclass(frozen=True)

@@ -7,19 +7,17 @@ from approvals_app.shell.parts import Part, Word
 
 SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "ash", "csh", "tcsh", "fish"})
 
-_WRAPPERS = frozenset(
-    {
-        ".", "alias", "builtin", "busybox", "bwrap", "chroot", "chrt", "command", "compgen", "coproc", "doas",
-        "enable", "env", "eval", "exec", "fakeroot", "fc", "flock", "hash", "ionice", "jobs", "ltrace", "nice",
-        "nohup", "nsenter", "parallel", "pkexec", "runuser", "script", "setarch", "setpriv", "setsid",
-        "source", "ssh", "stdbuf", "strace", "su", "sudo", "taskset", "time", "timeout", "trap", "unshare",
-        "watch", "xargs",
-    }
-)  # fmt: skip
-_ASSIGNERS = frozenset(
-    {"declare", "export", "getopts", "let", "local", "mapfile", "read", "readarray", "readonly", "set", "shopt",
-     "typeset", "unset"}
-)  # fmt: skip
+_WRAPPERS = frozenset({
+    ".", "alias", "builtin", "busybox", "bwrap", "chroot", "chrt", "command", "compgen", "coproc", "doas",
+    "enable", "env", "eval", "exec", "fakeroot", "fc", "flock", "hash", "ionice", "jobs", "ltrace", "nice",
+    "nohup", "nsenter", "parallel", "pkexec", "runuser", "script", "setarch", "setpriv", "setsid", "source",
+    "ssh", "stdbuf", "strace", "su", "sudo", "taskset", "time", "timeout", "trap", "unshare", "watch",
+    "xargs",
+})  # fmt: skip
+_ASSIGNERS = frozenset({
+    "declare", "export", "getopts", "let", "local", "mapfile", "read", "readarray", "readonly", "set",
+    "shopt", "typeset", "unset",
+})  # fmt: skip
 # With these options bash evaluates an array subscript in the next argument, even a quoted one.
 _NAMES_A_VARIABLE = {"printf": "v", "test": "vR", "[": "vR", "wait": "p"}
 _FIND_RUNS = frozenset({"-exec", "-execdir", "-ok", "-okdir"})
@@ -48,11 +46,12 @@ def wrapped(part: Part) -> Iterator[tuple[Word, ...] | str]:
         runs = [index + 1 for index, word in enumerate(words[:-1]) if word.text in _FIND_RUNS]
         yield from (words[index:] for index in runs[:_LOOK_AHEAD])
         return
+    from_input = (Word("", "unknown"),) if part.program in ("xargs", "parallel") else ()
     for index, word in enumerate(words[1 : _LOOK_AHEAD + 1], start=1):
         if word.kind != "unknown" and re.search(r"[\s;|&]", word.text):
             yield word.text
         elif not word.text.startswith("-") and "=" not in word.text:
-            yield words[index:]
+            yield words[index:] + from_input
             # That one is looked into in its turn; going on here too would double the work at each level.
             if _is_wrapper(Part("", words[index:])):
                 return
@@ -60,7 +59,7 @@ def wrapped(part: Part) -> Iterator[tuple[Word, ...] | str]:
 
 def _is_wrapper(part: Part) -> bool:
     if part.program == "find":
-        return any(word.text in _FIND_RUNS for word in part.words)
+        return any(word.may_be(option) for word in part.words for option in _FIND_RUNS)
     if part.program in SHELLS:
         # `sh deploy.sh` is a command like `./deploy.sh`. With options or no file, the script is elsewhere.
         script = part.words[1] if len(part.words) > 1 else Word("-")
