@@ -91,6 +91,8 @@ def database(default_file: Path) -> dict[str, Any]:
         "max_size": number("CORREX_DATABASE_CONNECTIONS", 24),
         "timeout": 10,
         "max_idle": 60,
+        # The pool's own back-off doubles without limit, which would outlast a long outage by as much again.
+        "reconnect_timeout": 2,
     }
     options = {"connect_timeout": 5, **config.get("OPTIONS", {}), "pool": pool}
     return config | {"OPTIONS": options, "CONN_HEALTH_CHECKS": True}

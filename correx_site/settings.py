@@ -14,6 +14,8 @@ CORREX_DATA_DIR = environment.folder("CORREX_DATA_DIR", "~/.local/share/correx")
 CORREX_PUBLIC_URL = environment.public_url()
 CORREX_REQUESTS_PER_MINUTE = environment.number("CORREX_REQUESTS_PER_MINUTE", 12_000)
 CORREX_SOCKETS_PER_USER = environment.number("CORREX_SOCKETS_PER_USER", 500)
+# How long a stop waits for the steps under way. One that takes longer is then treated as a crash.
+CORREX_STOP_SECONDS = environment.number("CORREX_STOP_SECONDS", 30)
 REDIS_URL = environment.redis_url()
 
 DEBUG = False
@@ -72,6 +74,9 @@ TEMPLATES = [
 ]
 
 DATABASES = {"default": environment.database(CORREX_DATA_DIR / "correx.sqlite3")}
+if DATABASES["default"]["ENGINE"].endswith("postgresql"):
+    INSTALLED_APPS.insert(0, "procrastinate.contrib.django")
+    PROCRASTINATE_AUTODISCOVER_MODULE_NAME = ""
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 TIME_ZONE = "UTC"
 USE_I18N = False

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 from uuid import UUID
 
-from events_app import chain, keys, projections
+from events_app import chain, dispatcher, keys, projections
 from events_app.actors import Actor
 from events_app.chain import Row
 from events_app.cleaning import column_text
@@ -84,6 +84,7 @@ def append(
         _insert(events)
         appended.extend(events)
         projections.project(events)
+        dispatcher.before_commit(events)
     return events
 
 

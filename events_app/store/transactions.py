@@ -14,6 +14,9 @@ logger = logging.getLogger("correx.log")
 
 APPEND_LOCK = 0x636F72726578  # "correx"
 
+# A process that froze while holding the lock would stop every other, so PostgreSQL ends its transaction.
+_TAKE_LOCK = f"SELECT set_config('idle_in_transaction_session_timeout', '8s', true), pg_advisory_xact_lock({APPEND_LOCK})"
+
 # SQLite's busy handler starves some writers, so those of one process queue here instead.
 _sqlite_queue = threading.Lock()
 
@@ -45,7 +48,7 @@ def writing() -> Iterator[list[Event]]:
         with _sqlite_queue if is_sqlite and not is_nested else nullcontext(), transaction.atomic():
             if not is_sqlite:
                 with connection.cursor() as cursor:
-                    cursor.execute(f"SELECT pg_advisory_xact_lock({APPEND_LOCK})")
+                    cursor.execute(_TAKE_LOCK)
             yield appended
     except BaseException:
         _log(appended, "rolled_back")

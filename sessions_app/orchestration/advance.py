@@ -53,12 +53,12 @@ def _run(
         writer.commit()
     except SequenceTaken:
         seen, intents = writer.committed.sequence, writer.committed.state.intents
-        writer.recover()
+        was_late = writer.recover()
         if writer.committed.sequence == seen:
             # The log is shorter than this process remembers: the database was restored.
             raise
-        # An intent that this loop did not write is a successor's, which took over while it was frozen.
-        return writer.state.intents > intents
+        # Either means that the session ended, or that a successor took over while this loop was frozen.
+        return was_late or writer.state.intents > intents
     except (CorrexError, *DATABASE_TROUBLE):
         writer.recover()
         raise

@@ -87,12 +87,15 @@ class Writer:
             )
             self._appended, self._pending = last.after(events, giving=self.state), []
 
-    def recover(self) -> None:
-        """Drop the decisions that were not committed, catch up with the log, and commit a result in hand."""
+    def recover(self) -> bool:
+        """Drop the decisions that were not committed, catch up with the log, and commit a result in hand.
+
+        Gives whether that result came late.
+        """
         give_up_at = time.monotonic() + HOLD_SECONDS
         while True:
             try:
-                self.committed = self._caught_up_with_result()
+                self.committed, was_late = self._caught_up_with_result()
             except DATABASE_TROUBLE:
                 if self._result is None or time.monotonic() > give_up_at:
                     raise
@@ -101,28 +104,32 @@ class Writer:
                 time.sleep(1)
             else:
                 self.state, self._pending, self._result = self.committed.state, [], None
-                return
+                return was_late
 
     def _add(self, events: Sequence[Encoded]) -> None:
         for event in events:
             self.state = evolve(self.state, event.payload)
         self._pending += events
 
-    def _caught_up_with_result(self) -> Replay[SessionState]:
+    def _caught_up_with_result(self) -> tuple[Replay[SessionState], bool]:
         if self._result is None:
-            return self.committed.caught_up()
+            return self.committed.caught_up(), False
         with store.writing():
             tail = store.load(self.session_id, after=self.committed.sequence)
             replay, events = self.committed.after(tail), self._result.events
+            late = _as_late(events)
             # A commit can succeed although its connection broke before saying so.
-            if any(event.row.payload == events[-1].text for event in tail):
-                return replay
-            if replay.state.open_intent != self._result.intent:
-                events = _as_late(events)
-            cause = self.committed.last_event_id
-            return replay.after(
-                store.append(self.session_id, events, actor=SYSTEM, after=replay.sequence, caused_by=cause)
+            if any(event.row.payload in (events[-1].text, late[-1].text) for event in tail):
+                return replay, False
+            is_late = replay.state.open_intent != self._result.intent
+            appended = store.append(
+                self.session_id,
+                late if is_late else events,
+                actor=SYSTEM,
+                after=replay.sequence,
+                caused_by=self.committed.last_event_id,
             )
+        return replay.after(appended), is_late
 
 
 def _as_late(events: Sequence[Encoded]) -> tuple[Encoded, ...]:

@@ -2,16 +2,43 @@
 
 from uuid import UUID
 
-from sessions_app.runners import embedded
+from django.apps import apps
+
 from sessions_app.runners.base import Runner, Statistics
 
-__all__ = ["Runner", "Statistics", "start", "statistics"]
+__all__ = ["Runner", "Statistics", "is_cluster", "start", "statistics"]
+
+
+def is_cluster() -> bool:
+    return apps.is_installed("procrastinate.contrib.django")
 
 
 def start(*, only: UUID | None = None, concurrency: int | None = None) -> Runner:
     """With `only`, see that one session and its descendants advance, whether or not a server runs."""
-    return embedded.EmbeddedRunner(only=only, concurrency=concurrency)
+    if not is_cluster():
+        from sessions_app.runners.embedded import EmbeddedRunner
+
+        return EmbeddedRunner(only=only, concurrency=concurrency)
+    if only and statistics().live_workers:
+        return _OtherWorkers()
+    from sessions_app.runners.cluster.runner import ClusterRunner
+
+    return ClusterRunner(concurrency=concurrency)
 
 
 def statistics() -> Statistics:
+    if is_cluster():
+        from sessions_app.runners.cluster import jobs
+
+        return jobs.statistics()
+    from sessions_app.runners import embedded
+
     return embedded.statistics()
+
+
+class _OtherWorkers:
+    def stop(self) -> None:
+        """They are not this process's to stop."""
+
+    def is_healthy(self) -> bool:
+        return statistics().live_workers > 0

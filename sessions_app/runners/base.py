@@ -1,8 +1,9 @@
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Protocol
 
-# How long a stop waits for steps under way. One that takes longer is treated as a crash at the next start.
-STOP_GRACE_SECONDS = 30
+# A worker whose heartbeat is this old is taken for dead.
+STALLED_AFTER = timedelta(seconds=8)
 
 
 class Runner(Protocol):

@@ -13,7 +13,7 @@ from events_app import dispatcher
 from events_app.envelope import Event
 from sessions_app.orchestration.rules.status import WAKING
 from sessions_app.runners import work
-from sessions_app.runners.base import STOP_GRACE_SECONDS, Statistics
+from sessions_app.runners.base import Statistics
 from sessions_app.runners.chores import SHARED, Chores
 from sessions_app.runners.pool import Pool
 
@@ -42,7 +42,7 @@ class EmbeddedRunner:
 
     def stop(self) -> None:
         self._unsubscribe()
-        is_quiet = self._pool.stop(STOP_GRACE_SECONDS)
+        is_quiet = self._pool.stop(settings.CORREX_STOP_SECONDS)
         self._chores.stop()
         # A step that is still running keeps its locks until the process ends.
         if is_quiet:

@@ -1,5 +1,6 @@
 """Threads that run jobs by key: one job for a key at a time, and none lost."""
 
+import logging
 import threading
 import time
 from collections import deque
@@ -7,6 +8,8 @@ from collections.abc import Callable
 from uuid import UUID
 
 from django.db import connection
+
+logger = logging.getLogger(__name__)
 
 IDLE_SECONDS = 5
 
@@ -45,6 +48,7 @@ class Pool:
             self.is_stopping = True
             self._changed.notify_all()
             threads = list(self._threads)
+        logger.info("Finishing the steps under way.")
         deadline = time.monotonic() + grace_seconds
         for thread in threads:
             thread.join(max(deadline - time.monotonic(), 0))

@@ -77,7 +77,7 @@ def _inputs_of_children(stage: WorkflowStage, scope: JsonObject) -> tuple[JsonOb
         return (render_data(stage.inputs, scope),)
     items = evaluate(stage.for_each, scope)
     if not isinstance(items, list) or len(items) > MOST_CHILDREN:
-        raise ExpressionFailed(f"for_each must give a list of at most {MOST_CHILDREN} items.")
+        raise ExpressionFailed(stage.for_each, f"for_each must give a list of at most {MOST_CHILDREN} items")
     return tuple(
         render_data(stage.inputs, scope | {"item": item, "index": index}) for index, item in enumerate(items)
     )

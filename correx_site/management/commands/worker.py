@@ -1,0 +1,49 @@
+import logging
+import signal
+import threading
+from argparse import ArgumentParser
+from typing import Any
+
+from django.core.management.base import CommandError
+from django.db import connection
+
+from correx_site import logs
+from events_app.commands import CorrexCommand
+from sessions_app import runners
+from workflows_app.sources import config
+
+logger = logging.getLogger(__name__)
+
+MOST_CONCURRENCY = 1000
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+class Command(CorrexCommand):
+    help = "Run sessions from PostgreSQL, beside any number of other workers."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("--concurrency", type=int, metavar="N", help="sessions at once (default: 32)")
+
+    def needs_database(self, options: dict[str, Any]) -> bool:
+        return runners.is_cluster()
+
+    def handle(self, *args: Any, concurrency: int | None, **options: Any) -> None:
+        if not runners.is_cluster():
+            raise CommandError(
+                "A worker needs PostgreSQL in DATABASE_URL. On SQLite, `correx serve` runs sessions."
+            )
+        if concurrency is not None and not 1 <= concurrency <= MOST_CONCURRENCY:
+            raise CommandError(f"--concurrency must be between 1 and {MOST_CONCURRENCY}.")
+        config.require_valid()
+        logs.log_activity()
+        connection.close()
+        stopping = threading.Event()
+        for number in _STOP_SIGNALS:
+            signal.signal(number, lambda *_: stopping.set())
+        runner = runners.start(concurrency=concurrency)
+        logger.info("The worker is running.")
+        stopping.wait()
+        # A second signal ends the process at once.
+        for number in _STOP_SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
+        runner.stop()

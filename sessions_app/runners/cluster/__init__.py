@@ -1,0 +1,1 @@
+"""The runner for PostgreSQL, on Procrastinate. Import it only there."""
