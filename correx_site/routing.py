@@ -4,18 +4,18 @@ from typing import Any
 from channels.routing import URLRouter
 from django.conf import settings
 from django.contrib.staticfiles import finders
-from django.core.handlers.asgi import ASGIHandler
 from django.urls import re_path
 from servestatic import ServeStaticASGI
 
 from correx_site.gateway import Application, Scope, authenticated, headers_of, refuse
+from correx_site.handler import Handler
 from events_app.errors import NotFound
 from events_app.web.bodies import MAX_BYTES, TooLarge
 
 
 def route(*, sockets: Sequence[Any], mcp: Application | None) -> Application:
     """Sockets and `/mcp` go through the gateway; static files and everything else go to Django."""
-    pages = ASGIHandler()
+    pages = Handler()
     static_files = _static_files(otherwise=pages)
     socket_gateway = authenticated(URLRouter([*sockets, re_path("", _no_such_socket)]))  # type: ignore[arg-type]
     mcp_gateway = mcp and authenticated(mcp)

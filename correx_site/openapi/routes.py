@@ -10,6 +10,8 @@ from django.urls import URLPattern, URLResolver, get_resolver
 from events_app.web.api import ApiView
 from events_app.web.documenting import Operation
 
+_NAMED_GROUP = re.compile(r"\(\?P<(\w+)>([^)]*)\)")
+
 
 @dataclass(frozen=True)
 class Address:
@@ -53,8 +55,10 @@ def _walk(
     patterns: Iterable[URLPattern | URLResolver], prefix: str, parameters: Mapping[str, str]
 ) -> Iterator[Address]:
     for entry in patterns:
-        path = prefix + re.sub(r"<(?:\w+:)?(\w+)>", r"{\1}", str(entry.pattern))
-        known = {**parameters, **{name: kind.regex for name, kind in entry.pattern.converters.items()}}
+        written = str(entry.pattern).strip("^$")
+        path = prefix + re.sub(r"<(?:\w+:)?(\w+)>", r"{\1}", _NAMED_GROUP.sub(r"<\1>", written))
+        converted = {name: converter.regex for name, converter in entry.pattern.converters.items()}
+        known = {**parameters, **converted, **dict(_NAMED_GROUP.findall(written))}
         if isinstance(entry, URLResolver):
             yield from _walk(entry.url_patterns, path, known)
         else:

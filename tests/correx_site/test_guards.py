@@ -18,13 +18,13 @@ METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 def example_of(address):
     def value(placeholder):
         pattern = address.parameters[placeholder[1]]
-        return next(text for text in (str(uuid4()), "1", "a" * 64) if re.fullmatch(pattern, text))
+        return next(text for text in (str(uuid4()), "1", "a" * 64, "correx_site") if re.fullmatch(pattern, text))
 
     return re.sub(r"\{(\w+)}", value, address.path)
 
 
 def test_every_route_refuses_the_signed_out(home):
-    closed = [address for address in addresses() if address.path not in OPEN and "(?P" not in address.path]
+    closed = [address for address in addresses() if address.path not in OPEN]
     assert {"/sessions", "/metrics", "/ui/inbox", "/admin/"} <= {address.path for address in closed}
     client = Client()
 

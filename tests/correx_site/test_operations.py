@@ -10,6 +10,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from correx_site.logs import JsonLines, ReadableLines
+from tests.correx_site.test_serve import opens
 from tests.support import accounts, sessions
 from tests.support.homes import Home
 from tests.support.model import call, say
@@ -94,15 +95,9 @@ def test_a_users_sockets_are_limited_and_a_closed_one_frees_its_place(home):
     with Server(home, "--no-worker", env={"CORREX_SOCKETS_PER_USER": "1"}) as server:
         headers = {"Authorization": f"Bearer {server.token('operator', 'operator')}"}
 
-        def open_socket():
-            try:
-                return connect(f"{server.ws_url}/stream", additional_headers=headers, proxy=None)
-            except InvalidStatus:
-                return None
-
-        with open_socket():
-            assert open_socket() is None
-        wait_until(open_socket).close()
+        with connect(f"{server.ws_url}/stream", additional_headers=headers, proxy=None):
+            assert not opens(server, headers)
+        assert wait_until(lambda: opens(server, headers))
 
 
 def record(message, **fields):

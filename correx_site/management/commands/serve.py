@@ -35,6 +35,9 @@ class Command(CorrexCommand):
         first_start.write_starter_files(self.say)
         config.require_valid()
         logs.log_activity()
+        if connection.vendor == "sqlite":
+            # Opening one costs more than most requests do. PostgreSQL's go back to their pool instead.
+            connection.settings_dict["CONN_MAX_AGE"] = None
 
         from correx_site import webserver
         from correx_site.asgi import application
