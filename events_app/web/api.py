@@ -5,10 +5,9 @@ from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 import pydantic_core
-from asgiref.sync import SyncToAsync, sync_to_async
 from channels.db import DatabaseSyncToAsync
 from django.core.exceptions import ValidationError
-from django.db import DataError, close_old_connections
+from django.db import DataError
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.views.decorators.csrf import csrf_exempt
@@ -90,20 +89,16 @@ def async_api(view: AsyncView) -> AsyncView:
     """
 
     def authenticate(request: HttpRequest, call: Call) -> None:
-        try:
-            _admitted(Request(request, authenticators=ApiView().get_authenticators()), call)
-        finally:
-            close_old_connections()
+        _admitted(Request(request, authenticators=ApiView().get_authenticators()), call)
 
     @csrf_exempt
     @wraps(view)
     async def guarded(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
         with audited("rest", f"{request.method} {request.path}", None) as call:
             try:
-                await sync_to_async(authenticate)(request, call)
+                await off_loop(authenticate)(request, call)
                 if request.method not in ("GET", "HEAD"):
                     raise MethodNotAllowed("This address takes GET, HEAD.")
-                _release_thread()
                 response = _as_response(await view(request, *args, **kwargs))
             except Exception as error:
                 response = _refusal(error, call)
@@ -182,10 +177,3 @@ def _as_response(reply: Any) -> HttpResponseBase:
     if isinstance(reply, HttpResponseBase):
         return reply
     return HttpResponse(_Json().render(reply), _Json.media_type)
-
-
-def _release_thread() -> None:
-    # Django keeps a thread for each request until it ends. asgiref makes another when one is next needed.
-    context = SyncToAsync.thread_sensitive_context.get(None)
-    if context and (executor := SyncToAsync.context_to_thread_executor.pop(context, None)):
-        executor.shutdown(wait=False)
