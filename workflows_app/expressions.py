@@ -5,12 +5,12 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from events_app import canonical
 from events_app.errors import CorrexError
-from workflows_app import metering
+from workflows_app import cel_functions, metering
 from workflows_app.sources.faults import suggest
 
 if TYPE_CHECKING:
@@ -33,12 +33,6 @@ _TOKEN = re.compile(
 _QUOTED_KEY = re.compile(r"""(["'])([^"'\\]*)\1""")
 _LOOPS = {"all", "exists", "exists_one", "existsOne", "filter", "map"}
 _TYPES = {"bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"}
-_BUILT_IN = {
-    *("size", "contains", "startsWith", "endsWith", "matches", "timestamp", "duration", "dyn"),
-    *("bytes", "double", "int", "string", "type", "uint"),
-    *("getFullYear", "getMonth", "getDate", "getDayOfMonth", "getDayOfWeek", "getDayOfYear"),
-    *("getHours", "getMinutes", "getSeconds", "getMilliseconds"),
-}
 
 
 class ExpressionFailed(CorrexError):
@@ -92,9 +86,9 @@ def compile_expression(source: str) -> Compiled:
     except ValueError as error:
         raise ExpressionFailed(source, _syntax_fault(str(error))) from error
     called = {name for name in program.functions() if name[0].isalpha()}
-    extra = _extra_functions()
-    if unknown := sorted(called - _BUILT_IN - extra.keys()):
-        hint = suggest(unknown[0], _BUILT_IN | _LOOPS | extra.keys())
+    extra = cel_functions.extensions()
+    if unknown := sorted(called - cel_functions.BUILT_IN - extra.keys()):
+        hint = suggest(unknown[0], cel_functions.BUILT_IN | _LOOPS | extra.keys())
         raise ExpressionFailed(source, f"there is no function {unknown[0]!r} with these arguments ({hint})")
     functions = {name: extra[name] for name in called & extra.keys()}
 
@@ -106,14 +100,39 @@ def compile_expression(source: str) -> Compiled:
         if tokens[at] == "." and tokens[at + 1] in _LOOPS and tokens[at + 2] == "("
     ]
     if loops:
-        # The library has no cost limit, so each loop pays for its range before it starts.
-        for at in reversed(loops):
-            builds_list = "true" if tokens[at + 1] in ("map", "filter") else "false"
-            source = f"{source[: found[at].start()]}.metered({builds_list}){source[found[at].start() :]}"
-        program, functions = cel.compile(source), {**functions, "metered": _loop_range}
+        program = cel.compile(_metered(source, found, loops))
+        functions |= {"metered": cel_functions.loop_range, "paid": metering.paid}
     paths = tuple(_paths(tokens, set(program.variables()) - _TYPES))
     bound = {tokens[at + 3] for at in loops}
     return Compiled(program, tuple(path for path in paths if path[0] not in bound), _merge(paths), functions)
+
+
+def _metered(source: str, tokens: list[re.Match[str]], loops: list[int]) -> str:
+    """The library has no cost limit, so a loop is made to pay for its range, and `map` for all it makes."""
+    insertions = []
+    for at in loops:
+        macro = tokens[at + 1][0]
+        insertions.append(
+            (tokens[at].start(), f".metered({'true' if macro in ('map', 'filter') else 'false'})")
+        )
+        if macro == "map":
+            last_comma, closing = _last_argument(tokens, at + 2)
+            insertions += [(last_comma.end(), "paid("), (closing.start(), ")")]
+    for position, text in sorted(insertions, reverse=True):
+        source = source[:position] + text + source[position:]
+    return source
+
+
+def _last_argument(tokens: list[re.Match[str]], opening: int) -> tuple[re.Match[str], re.Match[str]]:
+    """The tokens on either side of it."""
+    depth, before = 0, tokens[opening]
+    for token in tokens[opening:]:
+        depth += (token[0] in "([{") - (token[0] in ")]}")
+        if depth == 0:
+            break
+        if depth == 1 and token[0] == ",":
+            before = token
+    return before, token
 
 
 def _paths(tokens: list[str], variables: set[str]) -> Iterator[Path]:
@@ -148,52 +167,6 @@ def _select(data: Mapping[str, Any], selection: Selection) -> dict[str, Any]:
         for key, inner in selection.items()
         if key in data
     }
-
-
-def _loop_range(items: Any, builds_list: bool) -> Any:
-    metering.spend_on(items)
-    # The library copies the list that it builds at every step.
-    metering.spend(len(items) * (metering.PER_ITERATION + (len(items) if builds_list else 0)))
-    # CEL walks a map in a different order each time.
-    return sorted(items) if isinstance(items, dict) else items
-
-
-@cache
-def _extra_functions() -> dict[str, Callable[..., Any]]:
-    from cel import stdlib
-
-    def join(items: list[Any], separator: str = "") -> str:
-        metering.spend(len(items) * len(separator))
-        return stdlib.join(items, separator)
-
-    def replace(text: str, old: str, new: str) -> str:
-        metering.spend(text.count(old) * len(new))
-        return stdlib.replace(text, old, new)
-
-    def metered(function: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*arguments: Any) -> Any:
-            metering.spend_on(arguments)
-            return function(*arguments)
-
-        return call
-
-    functions: dict[str, Callable[..., Any]] = {
-        "flatten": stdlib.flatten,
-        "indexOf": stdlib.index_of,
-        "join": join,
-        "lowerAscii": stdlib.lower_ascii,
-        "max": stdlib.max_,
-        "min": stdlib.min_,
-        "replace": replace,
-        "slice": stdlib.slice_,
-        "sort": stdlib.sort,
-        "split": stdlib.split,
-        "substring": stdlib.substring,
-        "sum": stdlib.sum_,
-        "trim": stdlib.trim,
-        "upperAscii": stdlib.upper_ascii,
-    }
-    return {name: metered(function) for name, function in functions.items()}
 
 
 def _as_json(value: Any) -> Any:

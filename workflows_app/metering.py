@@ -48,3 +48,8 @@ def spend_on(value: Any) -> None:
             units += PER_VALUE * len(item)
             waiting += item
     spend(units)
+
+
+def paid(value: Any) -> Any:
+    spend_on(value)
+    return value

@@ -58,13 +58,8 @@ def _other(value: Any) -> Any:
     if isinstance(value, Undefined):
         value._fail_with_undefined_error()
     if isinstance(value, Iterable):
-        return _paid(list(value))
+        return metering.paid(list(value))
     raise TypeError("it gives a function or a missing key, not a value")
-
-
-def _paid(value: Any) -> Any:
-    metering.spend_on(value)
-    return value
 
 
 def _paid_loop(items: Iterable[Any], text_in_body: int) -> Iterator[Any]:
@@ -141,7 +136,12 @@ class Sandbox(ImmutableSandboxedEnvironment):
         )
         self.globals = {"range": safe_range}
         self.filters = {name: _metered_filter(name, self.filters[name]) for name in FILTERS}
-        self.filters |= {"string": as_text, "tojson": _to_json, "paid": _paid, "paid loop": _paid_loop}
+        self.filters |= {
+            "string": as_text,
+            "tojson": _to_json,
+            "paid": metering.paid,
+            "paid loop": _paid_loop,
+        }
 
     def metered(self, tree: nodes.Template) -> nodes.Template:
         _Metering().visit(tree)
@@ -164,7 +164,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
     def call(self, context: Context, function: Any, /, *given: Any, **named: Any) -> Any:  # type: ignore[override]
         owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
         if isinstance(owner, str) and name == "join":
-            given = (_paid(list(given[0])), *given[1:])
+            given = (metering.paid(list(given[0])), *given[1:])
             metering.spend(_growth(name, given[0], [owner]))
         elif isinstance(owner, str):
             metering.spend(len(owner) + _growth(name, owner, list(given)))

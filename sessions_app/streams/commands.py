@@ -3,10 +3,9 @@
 from collections.abc import Callable
 from uuid import UUID
 
+from approvals_app import selectors as approvals
 from approvals_app.bodies import Decision
 from approvals_app.services import decide
-
-from approvals_app import selectors as approvals
 from events_app.actors import Principal
 from events_app.errors import BadInput, NotFound
 from events_app.values import JsonObject
@@ -60,8 +59,8 @@ def _resume(data: JsonObject, principal: Principal, socket_session: UUID | None)
 
 def _chat(data: JsonObject, principal: Principal, socket_session: UUID | None) -> JsonObject:
     session_id, rest = _session(data, socket_session)
-    services.send_message(principal, session_id, validated(MessageRequest, rest))
-    return _about(session_id)
+    message = services.send_message(principal, session_id, validated(MessageRequest, rest))
+    return _about(session_id) | {"route": message.route, "routed_because": message.routed_because}
 
 
 def _addressee(data: JsonObject, socket_session: UUID | None) -> tuple[UUID | None, JsonObject]:

@@ -17,7 +17,7 @@ from events_app.web.audit import audited
 from events_app.web.bodies import Body, parse_json, validated
 from events_app.web.failures import InternalError, Unauthenticated, explain
 from events_app.web.principals import admit
-from sessions_app.streams import frames, hub
+from sessions_app.streams import commands, frames, hub, snapshot
 from sessions_app.streams.access import Access
 from sessions_app.streams.feed import Feed
 from sessions_app.streams.frames import Frame, RequestId
@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 MAX_REQUEST_ID = 200
 # Above this size a frame is parsed off the loop.
 LARGE_FRAME = 10_000
-KINDS = ("approval_response", "start_session", "cancel", "resume", "chat", "ping")
+KINDS = (*commands.COMMANDS, "ping")
 
 
 class Query(Body):
@@ -89,8 +89,6 @@ async def _serve(scope: dict[str, Any], wire: Wire) -> None:
 
 def _opening(session_id: UUID | None, cursor: int | None) -> tuple[list[Frame], int]:
     if session_id is None and cursor is None:
-        from sessions_app.streams import snapshot
-
         taken = snapshot.take()
         return [frames.reply("snapshot", **taken)], taken["last_event_id"]
     if session_id not in (None, SYSTEM_STREAM) and not store.read(session_id=session_id, limit=1):
@@ -121,8 +119,6 @@ async def _answer(content: str | bytes, feed: Feed) -> Frame:
                 raise request.problem
             if request.kind == "ping":
                 return frames.reply("pong", request.id)
-            from sessions_app.streams import commands
-
             principal = await access.refresh()
             run = off_loop(commands.COMMANDS[request.kind])
             return frames.reply(

@@ -1,0 +1,107 @@
+"""Model text as it is written."""
+
+import threading
+from contextlib import suppress
+from uuid import uuid4
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from events_app.cleaning import mask
+from sessions_app.streams import deltas
+from tests.sessions_app.streams.sockets import opened
+from tests.support.model import say
+from tests.support.server import Server
+from tests.support.sessions import save_workflow, start
+
+SECRET = "sk-live-0123456789"
+AGENT = '[stages.talk]\nkind = "agent"\nprompt = "Hello"'
+
+
+@pytest.fixture
+def heard(home, monkeypatch):
+    monkeypatch.setenv("DEPLOY_KEY", SECRET)
+    home.write("config.toml", '[secrets]\nenv = ["DEPLOY_KEY"]')
+    texts = []
+    stop = deltas.listen(lambda session_id, text: texts.append(text))
+    yield texts
+    stop()
+
+
+def test_text_is_held_back_only_while_it_could_be_a_secret(heard):
+    with deltas.writer(uuid4()) as on_text:
+        for chunk in ("a task", "-list \ud800 sk-li", "ve-0123456789 sk"):
+            on_text(chunk)
+
+    assert heard == ["a ta", "sk-list \N{REPLACEMENT CHARACTER} ", "[secret:DEPLOY_KEY] ", "sk"]
+
+
+def test_a_reply_that_is_cut_short_does_not_give_up_most_of_a_secret(heard):
+    with suppress(ConnectionError), deltas.writer(uuid4()) as on_text:
+        on_text(f"key: {SECRET[:-1]}")
+        raise ConnectionError
+
+    assert heard == ["key: "]
+
+
+def test_a_failing_listener_does_not_fail_the_model_call(heard):
+    stop = deltas.listen(lambda session_id, text: 1 / 0)
+    with deltas.writer(uuid4()) as on_text:
+        on_text("one")
+        on_text("two")
+    stop()
+
+    assert heard == ["one", "two"]
+
+
+@settings(
+    max_examples=400, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+@given(
+    st.lists(st.text("ab", min_size=2, max_size=5), min_size=1, max_size=3),
+    st.lists(st.text("abc", max_size=6)),
+)
+def test_however_text_is_split_it_is_masked_as_if_whole(values, chunks):
+    """M4, with secrets that overlap and contain each other."""
+    secrets, held, sent = {f"K{at}": value for at, value in enumerate(values)}, "", ""
+    for chunk in chunks:
+        held += chunk
+        cut = deltas.safe_length(held, secrets)
+        sent, held = sent + mask(held[:cut], secrets), held[cut:]
+
+    assert sent + mask(held, secrets) == mask("".join(chunks), secrets)
+
+
+def test_deltas_arrive_inside_their_reply_and_never_hold_a_secret(home, model):
+    """M4: the secret comes one character a chunk."""
+    watching = threading.Event()
+    home.write("config.toml", f'[secrets]\nenv = ["DEPLOY_KEY"]\n{model.config()}')
+    save_workflow(home, AGENT)
+    model.script(say("The key ", "is ", *SECRET, ", é.").but(after=watching))
+    with Server(home, env={"DEPLOY_KEY": SECRET}) as server:
+        token, session = server.token("reader", "approver"), start()
+        with (
+            opened(server, f"/sessions/{session.id}/stream", token) as own,
+            opened(server, "/stream?lastEventId=0", token) as everything,
+            opened(server, f"/sessions/{session.id}/stream?deltas=false", token) as quiet,
+        ):
+            for client in (own, everything, quiet):
+                client.until_type("inference.started")
+            watching.set()
+            streams = [client.until_type("session.completed") for client in (own, everything, quiet)]
+
+    for frames in streams[:2]:
+        text, kinds = "", [frame["type"] for frame in frames]
+        for delta in (frame for frame in frames if frame["type"] == "delta"):
+            assert delta == {
+                "type": "delta",
+                "session_id": str(session.id),
+                "text": delta["text"],
+                "offset": len(text),
+            }
+            text += delta["text"]
+        assert text == "The key is [secret:DEPLOY_KEY], é."
+        assert "delta" not in kinds[kinds.index("inference.completed") :]
+        assert SECRET not in str(frames)
+    assert [frame for frame in streams[0] if frame["type"] != "delta"] == streams[2]

@@ -1,0 +1,105 @@
+import json
+import random
+from concurrent.futures import ThreadPoolExecutor
+from uuid import uuid4
+
+from django.db import connection
+
+from events_app import store
+from sessions_app.streams import frames, snapshot
+from tests.sessions_app.streams.sockets import logged, note, opened
+from tests.support.server import Server
+from tests.support.sessions import save_workflow, start
+
+TWO_QUESTIONS = """
+    [stages.first]
+    kind = "approval"
+    message = "One?"
+    next = "second"
+
+    [stages.second]
+    kind = "approval"
+    message = "Two?"
+"""
+
+
+def fold(stages, pending, events):
+    """What a client keeps: each active session's stage, and the pending requests."""
+    stages, pending = dict(stages), set(pending)
+    for event in events:
+        session, kind, payload = event["session_id"], event["type"], event["payload"]
+        if kind == "session.started":
+            assert session not in stages
+            stages[session] = None
+        elif kind == "stage.started":
+            assert stages[session] != payload["stage"]
+            stages[session] = payload["stage"]
+        elif kind in ("session.completed", "session.failed", "session.cancelled"):
+            del stages[session]
+        elif kind == "approval.requested":
+            assert payload["approval_id"] not in pending
+            pending.add(payload["approval_id"])
+        elif kind == "approval.resolved":
+            pending.remove(payload["approval_id"])
+    return stages, pending
+
+
+def held_by(taken):
+    return {item["id"]: item["stage"] for item in taken["sessions"]}, {
+        item["id"] for item in taken["approvals"]
+    }
+
+
+def act_at_random(seed, steps):
+    chance, sessions = random.Random(seed), []
+    for _ in range(steps):
+        sessions = [session for session in sessions if session.requests()]
+        action = chance.choice(["start", "start", "approve", "approve", "reject", "cancel"])
+        if action == "start" or not sessions:
+            sessions.append(start().run())
+        elif action == "cancel":
+            chance.choice(sessions).cancel()
+        else:
+            chance.choice(sessions).decide(action).run()
+    connection.close()
+
+
+def test_a_snapshot_plus_the_events_after_it_equals_a_replay_from_the_start(any_home):
+    """Sockets are opened while a seeded history is being written, so snapshots race with commits."""
+    save_workflow(any_home, TWO_QUESTIONS)
+    with Server(any_home, "--no-worker") as server, ThreadPoolExecutor(1) as thread:
+        token, seen = server.token("reader", "approver"), []
+        writing = thread.submit(act_at_random, seed=6, steps=50)
+        while not writing.done():
+            with opened(server, "/stream", token) as client:
+                taken = client.next()
+                last = note(uuid4())
+                seen.append((taken, client.through(last), last))
+        writing.result()
+
+    log = logged()
+    assert len({taken["last_event_id"] for taken, _, _ in seen if taken["approvals"]}) >= 3
+    for taken, following, last in seen:
+        assert following == [event for event in log if taken["last_event_id"] < event["id"] <= last]
+        assert fold(*held_by(taken), following) == fold(
+            {}, (), [event for event in log if event["id"] <= last]
+        )
+        for session in taken["sessions"]:
+            own = [e for e in log if e["session_id"] == session["id"] and e["id"] <= taken["last_event_id"]]
+            assert session["recent_events"] == own[-snapshot.RECENT_EVENTS :]
+
+
+def test_a_snapshot_has_providers_and_workflows_and_stays_small(home, model):
+    home.write("config.toml", model.config())
+    save_workflow(home, TWO_QUESTIONS)
+    session = start().run()
+    last = note(session.id, 30, "x" * 100_000)
+
+    content = frames.reply("snapshot", **snapshot.take()).content
+
+    taken = json.loads(content)
+    assert [(provider["name"], provider["healthy"]) for provider in taken["providers"]] == [("local", True)]
+    assert [workflow["id"] for workflow in taken["workflows"]] == ["job"]
+    assert [event["id"] for event in taken["sessions"][0]["recent_events"]] == [last - 2, last - 1, last]
+    assert (taken["last_event_id"], taken["truncated"]) == (store.last_id(), False)
+    assert len(content) < 500_000

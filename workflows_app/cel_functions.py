@@ -1,0 +1,60 @@
+"""The functions that an expression may call. Those that are Python pay for their work."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from workflows_app import metering
+
+BUILT_IN = {
+    *("size", "contains", "startsWith", "endsWith", "matches", "timestamp", "duration", "dyn"),
+    *("bytes", "double", "int", "string", "type", "uint"),
+    *("getFullYear", "getMonth", "getDate", "getDayOfMonth", "getDayOfWeek", "getDayOfYear"),
+    *("getHours", "getMinutes", "getSeconds", "getMilliseconds"),
+}
+
+
+def loop_range(items: Any, builds_list: bool) -> Any:
+    metering.spend_on(items)
+    # The library copies the list that it builds at every step.
+    metering.spend(len(items) * (metering.PER_ITERATION + (len(items) if builds_list else 0)))
+    # CEL walks a map in a different order each time.
+    return sorted(items) if isinstance(items, dict) else items
+
+
+@cache
+def extensions() -> dict[str, Callable[..., Any]]:
+    from cel import stdlib
+
+    def join(items: list[Any], separator: str = "") -> str:
+        metering.spend(len(items) * len(separator))
+        return stdlib.join(items, separator)
+
+    def replace(text: str, old: str, new: str) -> str:
+        metering.spend(text.count(old) * len(new))
+        return stdlib.replace(text, old, new)
+
+    def metered(function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any) -> Any:
+            metering.spend_on(arguments)
+            return function(*arguments)
+
+        return call
+
+    functions: dict[str, Callable[..., Any]] = {
+        "flatten": stdlib.flatten,
+        "indexOf": stdlib.index_of,
+        "join": join,
+        "lowerAscii": stdlib.lower_ascii,
+        "max": stdlib.max_,
+        "min": stdlib.min_,
+        "replace": replace,
+        "slice": stdlib.slice_,
+        "sort": stdlib.sort,
+        "split": stdlib.split,
+        "substring": stdlib.substring,
+        "sum": stdlib.sum_,
+        "trim": stdlib.trim,
+        "upperAscii": stdlib.upper_ascii,
+    }
+    return {name: metered(function) for name, function in functions.items()}
