@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import anthropic
@@ -12,7 +12,8 @@ from sessions_app.inference import network
 from sessions_app.inference.base import Message, ModelRequest, ProviderError
 from sessions_app.inference.config import ProviderConfig
 from sessions_app.inference.drafts import Count, Draft, DraftCall, counted
-from sessions_app.inference.streaming import EventStream, StreamingProvider, with_portable_ids
+from sessions_app.inference.history import portable
+from sessions_app.inference.streaming import EventStream, StreamingProvider
 
 _CALL_ID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _CACHED = {"cache_control": {"type": "ephemeral"}}
@@ -61,7 +62,7 @@ class AnthropicProvider(StreamingProvider):
 
 def request_body(request: ModelRequest, config: ProviderConfig) -> JsonObject:
     """It uses all four cache marks that the API allows: tools, system prompt, and the last two user turns."""
-    turns = _turns(request.messages)
+    turns = _turns(portable(request, _CALL_ID))
     # The earlier mark is where the last request ended. The API looks only 20 blocks back for that by itself.
     for turn in [turn for turn in turns if turn["role"] == "user"][-2:]:
         turn["content"][-1] |= _CACHED
@@ -83,10 +84,10 @@ def request_body(request: ModelRequest, config: ProviderConfig) -> JsonObject:
     return body
 
 
-def _turns(messages: Sequence[Message]) -> list[JsonObject]:
+def _turns(messages: Iterable[Message]) -> list[JsonObject]:
     """Roles alternate, starting with the user, and no turn or text is blank: the API refuses all else."""
     turns: list[JsonObject] = [{"role": "user", "content": []}]
-    for message in with_portable_ids(messages, _CALL_ID):
+    for message in messages:
         role = "assistant" if message.role == "assistant" else "user"
         for block in _blocks(message):
             if turns[-1]["role"] != role:

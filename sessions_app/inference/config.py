@@ -1,5 +1,6 @@
 """The `[providers]` tables of `config.toml`."""
 
+import json
 import os
 from datetime import timedelta
 from typing import Annotated, Literal, Self, cast
@@ -28,6 +29,8 @@ def _http_url(text: str) -> str:
         raise ValueError(
             "an address cannot hold a password, a query or a fragment; a key goes in api_key_env"
         )
+    # Raises for an empty or overlong label, as the resolver otherwise would at each call.
+    parts.hostname.encode("idna")
     return text.rstrip("/")
 
 
@@ -72,6 +75,7 @@ class ProviderConfig(Table):
     def _leave_the_conversation_alone(cls, parameters: dict[str, JsonValue]) -> dict[str, JsonValue]:
         if taken := sorted(_RESERVED & parameters.keys()):
             raise ValueError(f"Correx sets {', '.join(taken)} itself")
+        json.dumps(parameters, allow_nan=False)
         return parameters
 
     @model_validator(mode="after")

@@ -12,8 +12,9 @@ from sessions_app.inference import network
 from sessions_app.inference.base import Message, ModelRequest, ProviderError
 from sessions_app.inference.config import ProviderConfig
 from sessions_app.inference.drafts import Draft
+from sessions_app.inference.history import portable
 from sessions_app.inference.openai_stream import OpenAIDraft
-from sessions_app.inference.streaming import EventStream, StreamingProvider, with_portable_ids
+from sessions_app.inference.streaming import EventStream, StreamingProvider
 
 _CALL_ID = re.compile(r".{1,64}")
 # OpenAI's own newer models refuse `max_tokens`, which is the only name that many other servers know.
@@ -67,7 +68,7 @@ def request_body(request: ModelRequest, config: ProviderConfig) -> JsonObject:
         "stream_options": {"include_usage": True},
         **config.parameters,
         "model": config.model,
-        "messages": system + [_message(each) for each in with_portable_ids(request.messages, _CALL_ID)],
+        "messages": system + [_message(each) for each in portable(request, _CALL_ID)],
         "stream": True,
         limit_field: request.max_output_tokens,
     }

@@ -89,7 +89,7 @@ async def _list_models(config: ProviderConfig) -> str:
             response = await client.get(f"{config.api_root}/models", headers=headers)
     except TimeoutError:
         raise ProviderError("provider_unreachable", f"No answer within {WAIT_SECONDS}s.") from None
-    except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+    except (httpx2.HTTPError, httpx2.InvalidURL, OSError, UnicodeError) as error:
         raise refusals.unreachable(config.base_url, error) from error
     if response.status_code in (404, 405, 501):
         return "It answers, but lists no models. `correx doctor` tries a real call."

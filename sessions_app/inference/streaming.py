@@ -2,11 +2,9 @@
 
 import json
 import queue
-import re
 import time
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Protocol
 
 import httpx2
@@ -15,7 +13,7 @@ from pydantic import ValidationError
 from events_app.durations import format_duration
 from events_app.payloads.inference import Usage
 from sessions_app.inference import network, prices, refusals
-from sessions_app.inference.base import Message, ModelRequest, Provider, ProviderError, Reply
+from sessions_app.inference.base import ModelRequest, Provider, ProviderError, Reply
 from sessions_app.inference.config import ProviderConfig
 from sessions_app.inference.drafts import Draft
 
@@ -117,12 +115,12 @@ class StreamingProvider(Provider):
         kind = response.headers.get("content-type", "").partition(";")[0].strip()
         if kind == "text/html":
             raise ProviderError("provider_rejected", f"{response.url} gave a web page. Check base_url.")
-        if kind != "application/json":
+        if kind != "application/json" or not (await response.aread()).lstrip().startswith(b"{"):
             async for event in stream:
                 emit(event)
             return
         # Some servers ignore `stream`, and send the whole reply at once.
-        whole = json.loads(await response.aread())
+        whole = json.loads(response.content)
         if isinstance(whole, dict) and whole.get("error"):
             raise self.refusal(response.status_code, whole, response.headers)
         emit(whole)
@@ -148,25 +146,6 @@ class StreamingProvider(Provider):
         if has_begun and isinstance(error, ValueError | RecursionError):
             return ProviderError("reply_invalid", "The stream holds an event that is not JSON.")
         return self.refusal_in(error)
-
-
-def with_portable_ids(messages: Sequence[Message], accepted: re.Pattern[str]) -> Iterator[Message]:
-    """Servers repeat call ids from turn to turn, and a fallback inherits them. Others refuse such ids."""
-    used: set[str] = set()
-    renamed: dict[str, str] = {}
-    for message in messages:
-        for call in message.calls:
-            name, number = call.id, len(used)
-            while name in used or not accepted.fullmatch(name):
-                name, number = f"c{number:08}", number + 1
-            used.add(name)
-            renamed[call.id] = name
-        if message.calls:
-            yield replace(message, calls=tuple(replace(call, id=renamed[call.id]) for call in message.calls))
-        elif renamed.get(message.call_id, message.call_id) != message.call_id:
-            yield replace(message, call_id=renamed[message.call_id])
-        else:
-            yield message
 
 
 def _take(draft: Draft, event: object) -> str:

@@ -9,7 +9,7 @@ from events_app.envelope import Event
 from events_app.payloads import approvals, chat, inference, sessions, stages, tasks, tools
 from events_app.values import JsonObject
 from sessions_app.replies import SessionReply
-from sessions_app.terminal.feed import Delta
+from sessions_app.streams.deltas import Delta
 from sessions_app.terminal.screen import Screen
 
 LONGEST_LINE = 200
@@ -58,6 +58,7 @@ class StoryDisplay:
         self._prefixes: dict[UUID, str] = {root_id: ""}
         self._attempts: dict[UUID, _Attempt] = {}
         self._usages: list[inference.Usage] = []
+        self._last_output: JsonObject = {}
 
     def show(self, item: Event | Delta) -> None:
         if isinstance(item, Delta):
@@ -70,13 +71,19 @@ class StoryDisplay:
         self._screen.end_quote()
 
     def finish(self, session: SessionReply) -> None:
+        # An agent's text and a command's output have been shown already.
+        is_shown = self._last_output.keys() == {"text"} or "exit_code" in self._last_output
+        if session.status == "completed" and self._last_output and not is_shown:
+            self._screen.line("Output", "bold cyan")
+            self._screen.quote(json.dumps(self._last_output, ensure_ascii=False, indent=2))
         spent = f" It used {_spent(self._usages)}." if self._usages else ""
         style = "bold green" if session.status == "completed" else "bold red"
         self._screen.line(f"Session {session.id} {session.status}.{spent}", style)
 
     def _show_text(self, delta: Delta) -> None:
         attempt = self._attempts.get(delta.session_id)
-        if attempt is None or delta.attempt not in (None, attempt.event_id):
+        # After a gap, the rest is left to the event that holds the whole reply.
+        if attempt is None or delta.after < attempt.event_id or delta.offset != len(attempt.heard):
             return
         attempt.heard += delta.text
         # Of children that write at once, only the first is shown live.
@@ -115,6 +122,8 @@ class StoryDisplay:
                 self._say(event, f"Session {event.session_id}", "dim")
             case stages.StageStarted(stage=stage, kind=kind, visit=visit):
                 self._say(event, f"Stage {stage} ({kind}{f', visit {visit}' * (visit > 1)})", "bold cyan")
+            case stages.StageCompleted(output=output) if is_root:
+                self._last_output = output
             case tools.ToolStarted(tool=tool, arguments=arguments):
                 self._say(event, f"  {tool} {_short(json.dumps(arguments, ensure_ascii=False))}")
             case tools.ToolCompleted(tool="shell", result=result):

@@ -4,40 +4,33 @@ import heapq
 import itertools
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
 from typing import Self
 from uuid import UUID
 
 from events_app import dispatcher, store
 from events_app.envelope import Event
 from events_app.models import StoredEvent
-from events_app.payloads.inference import InferenceStarted
 from sessions_app import selectors
 from sessions_app.streams import deltas
+from sessions_app.streams.deltas import Delta
 
-
-@dataclass(frozen=True)
-class Delta:
-    session_id: UUID
-    # The id of its `inference.started`, or None if another process makes the call.
-    attempt: int | None
-    text: str
+# With Redis every session's text arrives, also while a question holds up the reading.
+MAX_WAITING = 10_000
 
 
 class Feed:
     def __init__(self, root_id: UUID) -> None:
         self._root_id = root_id
         self._cursor = selectors.find(root_id).started_event_id - 1
-        self._attempts: dict[UUID, int] = {}
-        self._deltas: deque[Delta] = deque()
+        self._deltas: deque[Delta] = deque(maxlen=MAX_WAITING)
         self._news = threading.Event()
         self._subscriptions = ExitStack()
 
     def __enter__(self) -> Self:
-        self._subscriptions.callback(dispatcher.subscribe(self._on_commit))
-        self._subscriptions.callback(deltas.listen(self._on_text))
+        self._subscriptions.callback(dispatcher.subscribe(lambda events: self._news.set()))
+        self._subscriptions.callback(deltas.subscribe(self._on_text))
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -66,12 +59,6 @@ class Feed:
         merged = heapq.merge(*streams, key=lambda event: event.id)
         yield from itertools.takewhile(lambda event: event.id <= self._cursor, merged)
 
-    def _on_commit(self, events: Sequence[Event]) -> None:
-        for event in events:
-            if event.type == InferenceStarted.type_name:
-                self._attempts[event.session_id] = event.id
-        self._news.set()
-
-    def _on_text(self, session_id: UUID, text: str) -> None:
-        self._deltas.append(Delta(session_id, self._attempts.get(session_id), text))
+    def _on_text(self, delta: Delta) -> None:
+        self._deltas.append(delta)
         self._news.set()

@@ -121,6 +121,14 @@ def test_a_call_written_as_prose_stays_text(model):
     assert (reply.text, reply.calls) == (prose, ())
 
 
+def test_a_stream_that_is_labelled_as_json_is_understood(model):
+    model.script(
+        Raw(200, stream(chunk({"content": "Hi"}, "stop")).body, {"Content-Type": "application/json"})
+    )
+
+    assert ask(provider_on(model)).text == "Hi"
+
+
 def test_a_server_that_ignores_stream_is_understood(model):
     made = [
         {"id": path, "function": {"name": "read_file", "arguments": text}}

@@ -50,15 +50,16 @@ def test_several_calls_come_back_in_order_and_their_results_are_paired(model, ki
     assert ask(provider, [*history, Message("user", "And hurry.")]).text == "Done."
 
 
-def test_a_history_with_repeated_and_foreign_call_ids_is_accepted(model, kind):
+def test_a_history_with_odd_call_ids_and_tool_names_is_accepted(model, kind):
     model.script(say("Done."))
     history = [Message("user", "Hi")]
     for call_id in ("call_0", "call_0", "functions.list_dir:0", "c00000001", "x" * 200):
-        history.append(Message("assistant", "", (ModelCall(call_id, "list_dir", {}, unparsed="{oops"),)))
+        history.append(Message("assistant", "", (ModelCall(call_id, "list dir?", {}, unparsed="{oops"),)))
         history.append(Message("tool", "ok", call_id=call_id))
 
     assert ask(provider_on(model, kind), history).text == "Done."
     assert "oops" not in json.dumps(model.requests)
+    assert json.dumps(model.requests).count("list_dir_") == 5
 
 
 def test_blank_messages_are_accepted(model, kind):
@@ -181,7 +182,7 @@ def test_an_error_in_the_middle_of_a_stream_is_classified(model, kind, error, re
         (Raw(200, "event: message_start\ndata: {oops\n\n"), "reply_invalid"),
         (Raw(200, "event: message_start\ndata: [1]\n\n"), "reply_invalid"),
         (stream({"type": "message_delta", "usage": "many"}), "reply_invalid"),
-        (Raw(200, "", {"Content-Type": "application/json"}), "reply_invalid"),
+        (Raw(200, "{", {"Content-Type": "application/json"}), "reply_invalid"),
         (Raw(200, '{"error": "No such model"}', {"Content-Type": "application/json"}), "provider_error"),
         (Raw(200, "<h1>Welcome</h1>", {"Content-Type": "text/html"}), "provider_rejected"),
         (Raw(502, "<h1>Bad gateway</h1>" * 1000), "provider_error"),

@@ -52,6 +52,7 @@ def test_a_provider_that_is_not_configured_is_named(home, model, text, said):
         ({"base_url": "http://me:sk-secret@127.0.0.1/v1"}, "api_key_env"),
         ({"api_key_env": "sk-secret"}, "not the key"),
         ({"api_key": "sk-secret"}, "api_key"),
+        ({"base_url": "http://127.0..1/v1"}, "base_url"),
         ({"model": " "}, "model"),
         ({"fallback": "local"}, "local.fallback"),
         ({"context_tokens": 0}, "context_tokens"),

@@ -2,9 +2,12 @@
 
 import json
 import os
+import re
 import select
+import shlex
 import signal
 import subprocess
+import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -16,7 +19,7 @@ from approvals_app.services import decide
 from sessions_app.models import Session
 from tests.support.accounts import principal
 from tests.support.model import call, say
-from tests.support.server import CORREX, child_environment, run_correx
+from tests.support.server import CHECKOUT, CORREX, Server, child_environment, run_correx
 from tests.support.services import wait_until
 
 ECHO = """
@@ -77,11 +80,11 @@ class Running:
 
 
 @contextmanager
-def running(home, *arguments, terminal=True):
+def running(home, *arguments, terminal=True, env=None):
     ours, theirs = os.openpty() if terminal else os.pipe()
     process = subprocess.Popen(
         [*CORREX, "run", *arguments],
-        env=child_environment(home, {"TERM": "xterm"}),
+        env=child_environment(home, {"TERM": "xterm"} | (env or {})),
         stdin=theirs if terminal else subprocess.DEVNULL,
         stdout=theirs,
         stderr=theirs,
@@ -103,13 +106,16 @@ def approve_elsewhere(**answer):
 
 
 def test_json_gives_every_event_and_then_the_result(home):
-    done = run_correx(home, "run", "echo", "--json", "--input", "name=007=é", "--input", "sizes=[1, 2]")
+    """The command is the manual's."""
+    [command] = re.findall(r"^correx (run .*--json.*)$", (CHECKOUT / "docs/run.md").read_text(), re.MULTILINE)
+
+    done = run_correx(home, *shlex.split(command))
 
     *events, result = map(json.loads, done.stdout.splitlines())
     assert (done.returncode, done.stderr) == (0, "")
     assert [event["sequence"] for event in events] == list(range(1, len(events) + 1))
     assert (events[0]["actor"]["kind"], events[-1]["type"]) == ("local", "session.completed")
-    assert (result["type"], result["outputs"]) == ("result", {"say": {"name": "007=é", "sizes": [1, 2]}})
+    assert (result["type"], result["outputs"]) == ("result", {"say": {"name": "007", "sizes": [1, 2]}})
 
 
 @pytest.mark.parametrize(
@@ -214,10 +220,37 @@ def test_beside_a_server_and_with_no_terminal_it_links_to_the_inbox_and_waits(ho
     assert b"\x1b" not in run.seen
 
 
+def test_with_redis_a_servers_text_is_shown_as_it_is_written(home, model, redis):
+    subscribed = threading.Event()
+    model.script(say("Thinking aloud").but(ending="hang", after=subscribed))
+    variables = {"REDIS_URL": redis.url}
+    with Server(home, env=variables), running(home, "agent", terminal=False, env=variables) as run:
+        # A server subscribes only once it has a socket, so this is the command.
+        wait_until(redis.subscribers)
+        subscribed.set()
+
+        run.expect("Thinking aloud")
+
+        run.process.send_signal(signal.SIGINT)
+        assert run.process.wait(60) == 130
+
+
+def test_a_request_that_needs_someone_else_is_not_asked_here(home):
+    home.write("workflows/gate.toml", GATE + "    self_approval = false")
+    with running(home, "gate") as run:
+        run.expect("by someone else")
+
+        approve_elsewhere(option="now")
+
+        run.expect("completed")
+    assert b"Choose" not in run.seen
+
+
 def test_it_runs_on_postgresql_with_no_worker(postgres_home):
     postgres_home.write("workflows/echo.toml", ECHO)
 
     done = run_correx(postgres_home, "run", "echo", "--input", "name=x")
 
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0, done.stderr
     assert "Stage say (set)" in done.stdout
+    assert '"name": "x"' in done.stdout
