@@ -7,6 +7,7 @@ REGISTERING = [
     "sessions_app.projection",
     "sessions_app.orchestration.wiring",
     "sessions_app.actions.projection",
+    "sessions_app.guided.models",
     "sessions_app.inference.checkups",
     "sessions_app.streams.wiring",
     "sessions_app.tools.wiring",

@@ -31,7 +31,7 @@ class Resource:
 
 
 def with_fetchable_links(text: str, home: str, reader: str) -> tuple[str, list[str]]:
-    """The text with links to resources turned into ids that a session of `reader` can fetch, and those ids."""
+    """The text with each link to a resource as an id that a session of `reader` can fetch, and those ids."""
     refs = []
 
     def rewrite(link: re.Match[str]) -> str:

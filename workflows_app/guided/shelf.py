@@ -11,7 +11,7 @@ from workflows_app import registry
 from workflows_app.guided import checks
 from workflows_app.guided.definition import Definition
 from workflows_app.guided.folders import is_guided, read_folder
-from workflows_app.guided.library import META, Folder
+from workflows_app.guided.library import MANIFESTS, META, Folder
 from workflows_app.guided.settings import GUIDED, configured_path
 from workflows_app.registry import Entry, UnknownWorkflow
 from workflows_app.sources.config import config_path
@@ -20,7 +20,7 @@ from workflows_app.sources.faults import Fault, FaultyFile, suggest
 
 @dataclass(frozen=True)
 class GuidedEntry(Entry):
-    """It can be run if it has a graph. `notices` are not faults: they name workflows that are not installed."""
+    """It can be run if it has a graph. `notices` are no faults: they name workflows not installed."""
 
     notices: tuple[Fault, ...] = ()
 
@@ -41,6 +41,16 @@ def get(workflow_id: str) -> Definition:
     return _load(workflow_id, paths)
 
 
+def installed_version(workflow_id: str) -> str | None:
+    """The `version` in a workflow's manifest. It is asked on every step, so it looks at that file alone."""
+    for root in filter(None, [_elsewhere(), registry.folder()]):
+        for name in MANIFESTS:
+            with suppress(OSError):
+                status = (path := root / workflow_id / name).stat()
+                return _version_in(path, (status.st_ino, status.st_size, status.st_ctime_ns))
+    return None
+
+
 def entries() -> list[GuidedEntry]:
     paths = installed()
     found = [_entry(workflow_id, paths) for workflow_id in paths]
@@ -55,6 +65,14 @@ def entry_at(path: Path) -> GuidedEntry:
     """Any workflow folder, judged as if it and those beside it were installed."""
     path = Path(os.path.normpath(path.absolute()))
     return _entry(path.name, installed() | _folders_in(path.parent) | {path.name: path})
+
+
+@lru_cache(maxsize=256)
+def _version_in(manifest: Path, stamp: tuple[int, ...]) -> str | None:
+    try:
+        return read_folder(manifest.parent).manifest.version
+    except FaultyFile:
+        return None
 
 
 def _elsewhere() -> Path | None:

@@ -1,0 +1,85 @@
+"""The handlers that need more than the session's state: the disk, the key, the inbox or another stream."""
+
+from dataclasses import replace
+from uuid import uuid4
+
+from approvals_app import services as approvals
+from events_app import keys, store
+from events_app.payloads.guided import ActivityEntered, CheckpointDismissed
+from sessions_app.guided import (
+    advice,
+    arguments,
+    checkpoints,
+    delivery,
+    loading,
+    moving,
+    planning,
+    reports,
+    traces,
+)
+from sessions_app.guided.calls import Call, Refused, Reply, as_text
+from sessions_app.guided.state import DISMISSED
+from workflows_app.guided import shelf
+from workflows_app.guided.folders import read_folder
+from workflows_app.guided.resources import Resources, workflow_of
+from workflows_app.guided.settings import GUIDED
+
+
+def next_activity(call: Call, move: arguments.NextActivity) -> Reply:
+    state, reply = call.state, moving.next_activity(call, move)
+    warnings, meta = list(reply.warnings), dict(reply.meta)
+    if state.planning and reply.events and isinstance(entered := reply.events[0], ActivityEntered):
+        files, every = (
+            planning.artifact_files(state.planning),
+            [*state.artifacts.values(), *entered.artifacts],
+        )
+        warnings += advice.on_artifacts(state.planning.folder, files, entered.artifacts, every)
+    if token := traces.token(state, move.activity_id, call.now, keys.derive("trace-token")):
+        meta["trace_token"] = token
+    return replace(reply, warnings=warnings, meta=meta)
+
+
+def get_resource(call: Call, asked: arguments.GetResource) -> Reply:
+    resources = call.definition.resources
+    named = workflow_of(asked.resource_id, call.definition.id)
+    if named not in call.definition.library and (path := shelf.installed().get(named)):
+        # The workflow links to nothing in there, so it was not pinned.
+        resources = Resources({named: read_folder(path)})
+    return delivery.get_resource(call, asked, resources.get(asked.resource_id, call.definition.id))
+
+
+def yield_checkpoint(call: Call, asked: arguments.YieldCheckpoint) -> Reply:
+    timeout = GUIDED.current().checkpoint_timeout
+    return checkpoints.yield_checkpoint(call, asked, approval_id=uuid4(), timeout=timeout)
+
+
+def respond_checkpoint(call: Call, response: arguments.RespondCheckpoint) -> Reply:
+    """Runs under the log's lock, so of an approver and the agent exactly one answers."""
+    if answer := checkpoints.uncollected(call):
+        return checkpoints.answered(call, answer)
+    state, actor = call.state, call.principal.actor
+    option, raised = checkpoints.relayed_option(call, response), checkpoints.open_gate(call).raised
+    if option == DISMISSED:
+        dismissed = CheckpointDismissed(checkpoint_id=raised.checkpoint_id)
+        agent = actor.model_copy(update={"kind": "agent"})
+        store.append(state.session_id, [dismissed], actor=agent, after=state.sequence)
+        approvals.withdraw_open(state.session_id, actor=agent)
+    else:
+        comment = "Nobody chose: the agent took the default after its wait." if response.auto_advance else ""
+        approvals.relay(call.principal, raised.approval_id, option=option, comment=comment)
+    answer = loading.caught_up(state).visit.latest
+    if answer is None:
+        raise Refused("The answer could not be recorded.")
+    return checkpoints.answered(call, answer)
+
+
+def get_workflow_status(call: Call, _: arguments.OnSession) -> Reply:
+    return Reply(as_text(reports.status(call.state, loading.by_id)))
+
+
+def inspect_session(call: Call, asked: arguments.InspectSession) -> Reply:
+    return Reply(as_text(reports.inspection(call.state, asked, loading.by_id)))
+
+
+def get_trace(call: Call, asked: arguments.GetTrace) -> Reply:
+    return Reply(as_text(traces.report(call.state, asked, keys.derive("trace-token"))))
