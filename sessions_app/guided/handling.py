@@ -89,7 +89,7 @@ def _route(attempt: _Attempt, arguments: JsonObject) -> Result:
         # Before the other arguments are checked, so that their faults are traced too.
         attempt.state = loading.by_index(index)
     # The SDK has parsed them already, but without the limits that every other request has.
-    parse_json(json.dumps(arguments, ensure_ascii=False))
+    parse_json(json.dumps(arguments))
     if not isinstance(tool, SessionTool):
         return _start(attempt, validated(StartSession, arguments))
     asked = validated(tool.shape, arguments)
@@ -190,9 +190,7 @@ def _version_warnings(state: State) -> list[str]:
     installed = shelf.installed_version(state.workflow_id)
     if installed in (None, state.workflow_version):
         return []
-    return [
-        f"Workflow version {installed} is installed. This session stays on {state.workflow_version}."
-    ]
+    return [f"Workflow version {installed} is installed. This session stays on {state.workflow_version}."]
 
 
 def _export(state: State) -> list[str]:

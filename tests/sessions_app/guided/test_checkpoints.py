@@ -38,7 +38,9 @@ def human(home):
 
 
 def entered(agent, home, *steps):
-    save_guided(home, "gated", {"ask": {"steps": list(steps)}, "after": {}, "complete": {"steps": list(steps)}})
+    save_guided(
+        home, "gated", {"ask": {"steps": list(steps)}, "after": {}, "complete": {"steps": list(steps)}}
+    )
     session = agent.start("gated")
     session.go("ask")
     return session
@@ -59,7 +61,9 @@ def test_a_relayed_answer_is_recorded_as_the_agents(job, inbox):
     assert job.view("checkpoints")["plan-confirm"]["variablesSet"] == {"is_agreed": True}
     settled = inbox.get(request)
     assert settled["status"] == "approved"
-    assert [(vote["actor"]["kind"], vote["actor"]["name"]) for vote in settled["votes"]] == [("agent", "operator")]
+    assert [(vote["actor"]["kind"], vote["actor"]["name"]) for vote in settled["votes"]] == [
+        ("agent", "operator")
+    ]
     assert inbox.decide(request=request, option="no") == 409
 
 
@@ -113,7 +117,11 @@ def test_an_answer_from_the_inbox_stands_and_is_returned(job, inbox):
     assert job.present_checkpoint().yaml["resolved_option"] == "no"
     answer = job.respond_checkpoint(option_id="yes").json
 
-    assert (answer["resolved_option"], answer["answered_by"], answer["comment"]) == ("no", ["approver-1"], "Not yet.")
+    assert (answer["resolved_option"], answer["answered_by"], answer["comment"]) == (
+        "no",
+        ["approver-1"],
+        "Not yet.",
+    )
     assert job.view("variables")["is_agreed"] is False
     assert "no active checkpoint" in job.refused("respond_checkpoint", option_id="yes")
 
@@ -123,7 +131,10 @@ def test_of_an_approver_and_the_agent_answering_at_once_one_answer_holds(job, in
     for number in range(4):
         job.yield_checkpoint(checkpoint_id=f"confirm#{number}")
         [request] = inbox.pending()
-        racers = [lambda: inbox.decide(request=request, option="no"), lambda: job.respond_checkpoint(option_id="yes")]  # noqa: B023
+        racers = [
+            lambda: inbox.decide(request=request, option="no"),
+            lambda: job.respond_checkpoint(option_id="yes"),
+        ]
 
         status, said = at_once(lambda which: racers[which](), 2)  # noqa: B023
 
@@ -155,13 +166,19 @@ def test_an_agent_may_ask_a_question_of_its_own(job, inbox):
     assert "wrote this question itself" in inbox.pending()[0]["agent_reason"]
     job.respond_checkpoint(option_id="b")
     assert job.yield_checkpoint(checkpoint_id="which", **OWN).json["status"] == "replayed"
-    assert job.yield_checkpoint(checkpoint_id="which", **OWN | {"message": "Delete?"}).json["status"] == "yielded"
+    assert (
+        job.yield_checkpoint(checkpoint_id="which", **OWN | {"message": "Delete?"}).json["status"]
+        == "yielded"
+    )
 
 
 def test_the_default_is_taken_only_after_its_wait(agent, home):
     timed = {"defaultOption": "yes", "blocking": False}
     session = entered(
-        agent, home, checkpoint_step("soon", autoAdvanceMs=1, **timed), checkpoint_step("late", autoAdvanceMs=10**6, **timed)
+        agent,
+        home,
+        checkpoint_step("soon", autoAdvanceMs=1, **timed),
+        checkpoint_step("late", autoAdvanceMs=10**6, **timed),
     )
     session.yield_checkpoint(checkpoint_id="soon")
     assert session.present_checkpoint().yaml["blocking"] is False
@@ -214,7 +231,9 @@ def test_silence_is_no_answer(job, home, inbox):
 
 
 def test_in_human_mode_only_an_approver_answers(agent, home, inbox, human):
-    session = entered(agent, home, checkpoint_step("gate", condition=AGREED, defaultOption="yes", autoAdvanceMs=1))
+    session = entered(
+        agent, home, checkpoint_step("gate", condition=AGREED, defaultOption="yes", autoAdvanceMs=1)
+    )
     link = session.yield_checkpoint(checkpoint_id="gate").json["approval_url"]
     home.write("config.toml", "")
 
@@ -246,11 +265,15 @@ def test_in_relayed_mode_walking_past_is_a_warning(job):
 
 
 def test_in_human_mode_a_checkpoint_that_may_not_apply_can_be_passed(agent, home, inbox, human):
-    leaving = [{"id": "leave", "label": "Leave", "effect": {"transitionTo": "after", "skipActivities": ["x"]}}]
+    leaving = [
+        {"id": "leave", "label": "Leave", "effect": {"transitionTo": "after", "skipActivities": ["x"]}}
+    ]
     loop = {"kind": "loop", "id": "each", "loopType": "forEach", "steps": [checkpoint_step("inner")]}
     optional = [{"when": "x"}, {"condition": AGREED}, {"blocking": False}, {"required": False}]
     steps = [checkpoint_step(f"optional-{number}", **keys) for number, keys in enumerate(optional)]
-    session = entered(agent, home, *steps, loop, checkpoint_step("first", options=leaving), checkpoint_step("second"))
+    session = entered(
+        agent, home, *steps, loop, checkpoint_step("first", options=leaving), checkpoint_step("second")
+    )
     session.yield_checkpoint(checkpoint_id="first")
     inbox.decide(option="leave")
 

@@ -20,7 +20,12 @@ def test_the_workflow_comes_after_the_orchestrators_bundle(job):
     assert said.bundle["rules"] == [["careful", "Take care."]]
     assert "workflow-engine::dispatch-activity" in said.bundle["unresolved"]
     assert said.yaml["rules"] == ["Lead.", "Be honest."]
-    assert said.yaml["activities"][0] == {"id": "plan", "name": "Plan", "required": True, "artifactPrefix": "01"}
+    assert said.yaml["activities"][0] == {
+        "id": "plan",
+        "name": "Plan",
+        "required": True,
+        "artifactPrefix": "01",
+    }
 
 
 def test_an_activity_is_served_as_written_between_its_header_and_its_batch(job):
@@ -58,14 +63,21 @@ def test_a_technique_is_found_by_its_step(agent, job):
 
 def test_a_resource_or_one_section_of_it_is_served_under_a_header(job, home):
     header, body = job.get_resource(resource_id="job/guide.md#form").text.split("\n\n", 1)
-    expected = {"resource_id": "job/guide.md#form", "id": "guide", "version": "1.2.0", "session_index": job.index}
+    expected = {
+        "resource_id": "job/guide.md#form",
+        "id": "guide",
+        "version": "1.2.0",
+        "session_index": job.index,
+    }
     assert (yaml.safe_load(header), body) == (expected, "## Form\n\nShort.")
     assert "Section not found" in job.refused("get_resource", resource_id="guide#none")
     save_guided(home, "unlinked", {}, {"resources/note.md": "Noted."})
     assert job.get_resource(resource_id="unlinked/note").text.endswith("\n\nNoted.")
 
 
-@pytest.mark.parametrize("ref", ["../../private", "../private", "job/../../../private", "job/../workflow.yaml", "\0"])
+@pytest.mark.parametrize(
+    "ref", ["../../private", "../private", "job/../../../private", "job/../workflow.yaml", "\0"]
+)
 def test_no_id_reaches_outside_the_definitions(job, home, ref):
     for path in ("private.md", "resources/private.md", "workflows/private.md"):
         home.write(path, "Private.")
@@ -95,7 +107,11 @@ def test_a_named_worker_is_not_sent_the_same_bundle_twice(job):
         [all_alike] = {is_marker(part) for part in parts}
         return all_alike
 
-    assert [marked(agent_id="worker-1"), marked(agent_id="worker-1"), marked(agent_id="worker-2")] == [False, True, False]
+    assert [marked(agent_id="worker-1"), marked(agent_id="worker-1"), marked(agent_id="worker-2")] == [
+        False,
+        True,
+        False,
+    ]
     assert not marked(agent_id="worker-1", bundle="full")
     assert [marked(), marked(), marked(bundle="reference")] == [False, False, True]
 

@@ -75,7 +75,10 @@ def test_all_tools_and_schemas_are_offered(remote):
     for tool in tools.values():
         jsonschema.Draft202012Validator.check_schema(tool.input_schema)
     assert tools["get_activity"].input_schema["required"] == ["session_index", "context_tokens"]
-    assert tools["next_activity"].input_schema["properties"]["step_manifest"]["items"]["required"] == ["step_id", "output"]
+    assert tools["next_activity"].input_schema["properties"]["step_manifest"]["items"]["required"] == [
+        "step_id",
+        "output",
+    ]
     read = {
         resource.uri: json.loads(remote.ask("read_resource", resource.uri).contents[0].text)
         for resource in remote.ask("list_resources").resources
@@ -107,7 +110,10 @@ def test_mcp_needs_an_operators_token_from_this_origin(shared_server):
     assert status(shared_server.client()) == 401
     assert status(shared_server.client("approver-1", "approver")) == 403
     assert status(operator, Origin="http://elsewhere.example") == 403
-    assert operator.post("/mcp", content="{", headers=ACCEPT | {"Content-Type": "application/json"}).status_code == 400
+    assert (
+        operator.post("/mcp", content="{", headers=ACCEPT | {"Content-Type": "application/json"}).status_code
+        == 400
+    )
 
 
 def test_twenty_parallel_writes_are_all_stored(remote):
@@ -129,7 +135,9 @@ def test_the_conformance_scenarios_that_apply_pass(shared_server, token, tmp_pat
         def forward(self):
             upstream = HTTPConnection("127.0.0.1", shared_server.port, timeout=90)
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            upstream.request(self.command, self.path, body, {**self.headers, "Authorization": f"Bearer {token}"})
+            upstream.request(
+                self.command, self.path, body, {**self.headers, "Authorization": f"Bearer {token}"}
+            )
             with upstream.getresponse() as reply:
                 self.send_response(reply.status)
                 self.send_header("Content-Type", reply.getheader("Content-Type", "text/plain"))
@@ -146,7 +154,9 @@ def test_the_conformance_scenarios_that_apply_pass(shared_server, token, tmp_pat
                 url = f"http://127.0.0.1:{relay.server_port}/mcp"
                 command = [suite, "server", "--url", url, "--scenario", scenario]
                 environment = {"PATH": os.environ["PATH"]}
-                ran = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+                ran = subprocess.run(
+                    command, env=environment, cwd=tmp_path, capture_output=True, text=True, timeout=120
+                )
                 assert ran.returncode == 0, ran.stdout + ran.stderr
                 assert re.search(r"Passed: ([1-9]\d*)/\1, 0 failed", ran.stdout), ran.stdout
         finally:
@@ -163,7 +173,10 @@ def test_stdio_needs_no_server_and_no_setup(tmp_path):
 
 def test_the_docs_client_configuration_and_settings_are_right(home):
     text = (CHECKOUT / "docs/mcp.md").read_text()
-    stdio, http = (json.loads(block)["mcpServers"]["correx"] for block in re.findall(r"```json\n(.*?)```", text, re.DOTALL))
+    stdio, http = (
+        json.loads(block)["mcpServers"]["correx"]
+        for block in re.findall(r"```json\n(.*?)```", text, re.DOTALL)
+    )
     assert [stdio["command"], *stdio["args"]] == ["correx", "mcp"]
     assert (http["url"], list(http["headers"])) == ("http://127.0.0.1:8000/mcp", ["Authorization"])
     assert [tool for tool in TOOLS.split() if f"`{tool}`" not in text] == []
@@ -188,7 +201,9 @@ def test_every_corpus_activity_technique_and_linked_resource_is_served(corpus, h
             workflow = session.get_workflow()
             texts = [workflow]
             assert "activity_load_errors" not in workflow.yaml
-            assert len(workflow.yaml["activities"]) >= len(list(corpus.glob(f"{workflow_id}/activities/*.yaml")))
+            assert len(workflow.yaml["activities"]) >= len(
+                list(corpus.glob(f"{workflow_id}/activities/*.yaml"))
+            )
             for activity in workflow.yaml["activities"]:
                 session.go(activity["id"])
                 texts.append(said := session.get_activity(context_tokens=200_000))
@@ -199,7 +214,9 @@ def test_every_corpus_activity_technique_and_linked_resource_is_served(corpus, h
                     if ref := step.get("technique"):
                         named, slash, _ = (ref["name"] if isinstance(ref, dict) else ref).partition("/")
                         if slash and named not in installed:
-                            assert "Technique not found" in session.refused("get_technique", step_id=step["id"])
+                            assert "Technique not found" in session.refused(
+                                "get_technique", step_id=step["id"]
+                            )
                             continue
                         texts.append(technique := session.get_technique(step_id=step["id"]))
                         assert technique.yaml["capability"]
@@ -226,7 +243,11 @@ def test_a_walk_from_meta_through_a_child_survives_a_restart(corpus, home):
     def answer(option):
         inbox = server.client("approver-1", "approver")
         [request] = inbox.get("/approvals?status=pending").json()["results"]
-        body = {"decision": "approve", "digest": request["digest"], "option": option or request["options"][0]["id"]}
+        body = {
+            "decision": "approve",
+            "digest": request["digest"],
+            "option": option or request["options"][0]["id"],
+        }
         inbox.post(f"/approvals/{request['id']}/decision", json=body).raise_for_status()
 
     def pass_checkpoints(session, activity):
@@ -259,7 +280,9 @@ def test_a_walk_from_meta_through_a_child_survives_a_restart(corpus, home):
         with over_http(server.url, token) as agent:
             meta, child = agent.on(meta.index), agent.on(child.index)
             assert meta.get_trace().json["events"] == traced
-            assert "Only an approver" in child.refused("respond_checkpoint", option_id=gate["options"][0]["id"])
+            assert "Only an approver" in child.refused(
+                "respond_checkpoint", option_id=gate["options"][0]["id"]
+            )
             answer(gate["options"][-1]["id"])
             assert child.respond_checkpoint().json["effect"] == gate["options"][-1]["effect"]
             while activity.get("transitions"):

@@ -85,10 +85,14 @@ def test_only_an_operator_may_call_and_only_on_a_known_index(job):
 def test_the_caller_never_chooses_where_the_planning_folder_is(agent, home, tmp_path):
     def folder(slug, **more):
         hint = str(tmp_path / "elsewhere" / slug)
-        return agent.start_session(workflow_id="job", planning_folder=hint, **more).json["planning_folder_path"]
+        return agent.start_session(workflow_id="job", planning_folder=hint, **more).json[
+            "planning_folder_path"
+        ]
 
     assert folder("one") == str(home.data_dir / "planning/one")
-    home.write("config.toml", f'[guided]\nplanning_dir = "plans"\ncheckouts."acme/site" = "{tmp_path}/site"\n')
+    home.write(
+        "config.toml", f'[guided]\nplanning_dir = "plans"\ncheckouts."acme/site" = "{tmp_path}/site"\n'
+    )
     assert folder("two") == str(home.config_dir / "plans/two")
     assert folder("three", repo="acme/site") == str(tmp_path / "site/.engineering/artifacts/planning/three")
     assert not (tmp_path / "elsewhere").exists()
@@ -182,7 +186,9 @@ def test_what_an_agent_reports_is_kept(job):
 
 def test_variables_have_a_limit(job):
     job.go("build", variables_changed={"one": "x" * 600_000})
-    assert "at most 1,000,000" in job.refused("next_activity", activity_id="plan", variables_changed={"two": "x" * 600_000})
+    assert "at most 1,000,000" in job.refused(
+        "next_activity", activity_id="plan", variables_changed={"two": "x" * 600_000}
+    )
 
 
 @pytest.mark.parametrize(
@@ -202,10 +208,16 @@ def test_variables_have_a_limit(job):
         ({"activity_manifest": []}, "is empty"),
         ({"activity_manifest": [{"activity_id": "x", "outcome": "y"}]}, "unknown activity"),
         ({"activity_manifest": [{"activity_id": "plan", "outcome": ""}]}, "empty outcome"),
-        ({"activity_manifest": [{"activity_id": "plan", "outcome": "y", "transition_condition": "z"}]}, "does not have"),
+        (
+            {"activity_manifest": [{"activity_id": "plan", "outcome": "y", "transition_condition": "z"}]},
+            "does not have",
+        ),
         ({"variables_changed": {"no_default": True}}, "declared as number"),
         ({"variables_changed": {"is_agreed": None}}, "of type null"),
-        ({"artifacts_produced": [{"id": "a", "name": "a.md", "path": "../a.md"}]}, "outside the planning folder"),
+        (
+            {"artifacts_produced": [{"id": "a", "name": "a.md", "path": "../a.md"}]},
+            "outside the planning folder",
+        ),
     ],
 )
 def test_a_doubtful_move_takes_effect_with_a_warning(job, arguments, warning):
@@ -252,7 +264,11 @@ def test_a_child_has_its_own_bag_and_its_parent_sees_it_end(agent):
     copy = saved(child)
     jsonschema.validate(copy, json.loads(schemas.read(f"{schemas.ROOT}/state")))
     [entry] = copy["triggeredWorkflows"]
-    assert (copy["sessionIndex"], entry["status"], entry["state"]["repo"]) == (meta.index, "completed", "acme/site")
+    assert (copy["sessionIndex"], entry["status"], entry["state"]["repo"]) == (
+        meta.index,
+        "completed",
+        "acme/site",
+    )
 
 
 def test_dispatching_onto_a_slug_in_use_reattaches_to_the_earlier_run(agent, home):
@@ -269,7 +285,9 @@ def test_dispatching_onto_a_slug_in_use_reattaches_to_the_earlier_run(agent, hom
     assert agent.start("meta").child("other", planning_slug="fix").index == other.index
     assert [entry["workflowId"] for entry in saved(meta)["triggeredWorkflows"]] == ["job", "other"]
     stranger = agent.start("meta", repo="acme/else")
-    assert "in use for acme/site" in stranger.refused("dispatch_child", workflow_id="job", planning_slug="fix")
+    assert "in use for acme/site" in stranger.refused(
+        "dispatch_child", workflow_id="job", planning_slug="fix"
+    )
 
 
 def test_runs_with_no_name_are_not_mistaken_for_each_other(agent):
@@ -308,8 +326,12 @@ def test_overlapping_calls_lose_nothing_and_children_get_distinct_indexes(any_ho
 
     assert len(set(children)) == len(meta.view("children")) == 8
     assert len(set(resumed)) == 1
-    [copy] = [entry["state"] for entry in saved(meta)["triggeredWorkflows"] if entry["sessionIndex"] == job.index]
-    assert job.view("variables") == copy["variables"] == {"is_agreed": False} | {f"v{n}": n for n in range(20)}
+    [copy] = [
+        entry["state"] for entry in saved(meta)["triggeredWorkflows"] if entry["sessionIndex"] == job.index
+    ]
+    assert (
+        job.view("variables") == copy["variables"] == {"is_agreed": False} | {f"v{n}": n for n in range(20)}
+    )
 
 
 def test_a_tampered_session_is_refused_even_by_a_process_that_has_it_in_memory(any_home):
@@ -377,7 +399,12 @@ def test_trace_tokens_carry_each_call_once_and_cannot_be_forged(agent):
     trace = job.get_trace(trace_tokens=[first, second, f"A{first}", foreign, "é"]).json
 
     calls = [(event["name"], event["s"]) for event in trace["events"]]
-    assert calls == [("start_session", "ok"), ("next_activity", "ok"), ("get_activity", "error"), ("get_resource", "ok")]
+    assert calls == [
+        ("start_session", "ok"),
+        ("next_activity", "ok"),
+        ("get_activity", "error"),
+        ("get_resource", "ok"),
+    ]
     assert len(trace["token_errors"]) == 3
     assert "another session" in trace["token_errors"][1]
     assert job.get_trace().json["events"][:4] == trace["events"]

@@ -1,0 +1,18 @@
+from typing import Any
+
+from correx_site import first_start
+from events_app.commands import CorrexCommand
+from workflows_app.guided import shelf
+from workflows_app.sources import config
+
+
+class Command(CorrexCommand):
+    help = "Serve guided workflows over MCP on standard input and output. It needs no running server."
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        from sessions_app.guided import stdio
+
+        config.require_valid()
+        if not shelf.installed():
+            first_start.write_starter_files(self.say)
+        stdio.serve()
