@@ -69,7 +69,7 @@ def opened(server, path, token=None, *, headers=None, slow=False):
         max_size=None,
         max_queue=1 if slow else None,
         open_timeout=PATIENCE,
-        close_timeout=1,
+        close_timeout=0.1,
         ping_interval=None,
     ) as connection:
         yield Client(connection)

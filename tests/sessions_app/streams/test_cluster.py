@@ -110,7 +110,7 @@ def test_a_delta_that_is_overtaken_by_the_end_of_its_reply_is_dropped(client):
     session_id = uuid4()
     note(session_id)
     with deltas.writer(session_id) as on_text:
-        ended = InferenceFailed.model_construct()
+        ended = InferenceFailed(purpose="turn", provider="local", reason="provider_error", message="")
         client.through(store.append(session_id, [ended], actor=SYSTEM, after=None)[0].id)
         on_text("late")
     stream_text(session_id, "of the next reply")

@@ -48,6 +48,7 @@ def test_a_session_is_started_decided_and_followed_over_one_socket(server, admin
     with opened(server, live(), admin) as client:
         started = client.ask("start_session", workflow_id="job")
         frames = client.until_type("session.suspended")
+        frames = [frame for frame in frames if frame["session_id"] == started["session_id"]]
         [asked] = [frame["payload"] for frame in frames if frame["type"] == "approval.requested"]
         decided = client.ask(
             "approval_response",
@@ -122,7 +123,9 @@ def test_each_frame_needs_its_role(server, role, can_approve, allowed, own_socke
         if kind in allowed:
             assert (answer["type"], effects()[0].actor.name) == ("ack", f"{role}-user"), answer
         else:
-            assert (answer["type"], answer["code"], effects()) == ("error", "forbidden", []), answer
+            is_barred_by_token = kind == "approval_response" and not can_approve
+            code = "token_cannot_approve" if is_barred_by_token else "forbidden"
+            assert (answer["type"], answer["code"], effects()) == ("error", code, []), answer
 
 
 def test_a_frame_that_cannot_be_carried_out_changes_nothing(server, admin):

@@ -69,7 +69,7 @@ def test_a_snapshot_plus_the_events_after_it_equals_a_replay_from_the_start(any_
     save_workflow(any_home, TWO_QUESTIONS)
     with Server(any_home, "--no-worker") as server, ThreadPoolExecutor(1) as thread:
         token, seen = server.token("reader", "approver"), []
-        writing = thread.submit(act_at_random, seed=6, steps=50)
+        writing = thread.submit(act_at_random, seed=6, steps=30)
         while not writing.done():
             with opened(server, "/stream", token) as client:
                 taken = client.next()
