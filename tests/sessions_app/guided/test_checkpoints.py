@@ -128,15 +128,15 @@ def test_an_answer_from_the_inbox_stands_and_is_returned(job, inbox):
 
 def test_of_an_approver_and_the_agent_answering_at_once_one_answer_holds(job, inbox):
     """A3"""
+
+    def race(request):
+        racers = [lambda: inbox.decide(request=request, option="no"), lambda: job.respond_checkpoint(option_id="yes")]
+        return at_once(lambda which: racers[which](), 2)
+
     for number in range(4):
         job.yield_checkpoint(checkpoint_id=f"confirm#{number}")
-        [request] = inbox.pending()
-        racers = [
-            lambda: inbox.decide(request=request, option="no"),
-            lambda: job.respond_checkpoint(option_id="yes"),
-        ]
 
-        status, said = at_once(lambda which: racers[which](), 2)  # noqa: B023
+        status, said = race(inbox.pending()[0])
 
         assert (status, said.json["resolved_option"]) in [(200, "no"), (409, "yes")]
         assert job.view("variables")["is_agreed"] is (status == 409)

@@ -22,9 +22,9 @@ from tests.support.homes import tampering
 from tests.support.server import CHECKOUT, Server, run_correx
 from tests.support.services import missing
 
-TOOLS = """discover list_workflows health_check start_session dispatch_child get_workflow next_activity get_activity
-get_technique get_resource yield_checkpoint present_checkpoint respond_checkpoint resume_checkpoint
-get_workflow_status inspect_session record_usage get_trace"""
+TOOLS = """discover list_workflows health_check start_session dispatch_child get_workflow next_activity
+get_activity get_technique get_resource yield_checkpoint present_checkpoint respond_checkpoint
+resume_checkpoint get_workflow_status inspect_session record_usage get_trace"""
 PING = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
 ACCEPT = {"Accept": "application/json, text/event-stream"}
 # The other scenarios call the suite's own sample tools, or test capabilities that the protocol does not have.

@@ -90,7 +90,8 @@ def test_a_technique_is_cut_at_its_headings():
     rest = (
         "## INPUTS\n\n### depth\n\nHow far.\n\n#### default\n\n`3`\n\n#### unit\n\nLevels.\n\n"
         "## Outputs\n\n### report\n\n#### artifact\n\n`{name}-report.md`\n\n#### audience\n\n`human`\n\n"
-        "## Protocol\n\n### 1. Look\n\nFirst read.\n\n- One\n  and more\n  1. Nested\n\n```\n## Rules\n- code\n```\n\n"
+        "## Protocol\n\n### 1. Look\n\nFirst read.\n\n- One\n  and more\n  1. Nested\n\n"
+        "```\n## Rules\n- code\n```\n\n"
         "### 2. Think\n\nOnly prose.\n\n## Notes\n\nIgnored.\n"
     )
     assert parse_technique("t", technique_text(rest=rest), "f").model_dump(exclude_defaults=True) == {
