@@ -5,7 +5,6 @@ import re
 import socket
 import ssl
 from dataclasses import dataclass
-from functools import cache
 from ipaddress import ip_address
 from typing import TYPE_CHECKING
 
@@ -184,7 +183,9 @@ async def _get_from(address: str, target: Target) -> Reply:
             "timeout": httpx.Timeout(None, connect=CONNECT_SECONDS).as_dict(),
         },
     )
-    async with httpx.AsyncHTTPTransport(verify=_tls(), trust_env=False) as transport:
+    # The system's authorities, a company's own among them. They load slowly, and plain HTTP needs none.
+    tls = await asyncio.to_thread(ssl.create_default_context) if target.url.scheme == "https" else False
+    async with httpx.AsyncHTTPTransport(verify=tls, trust_env=False) as transport:
         response = await transport.handle_async_request(request)
         if response.has_redirect_location:
             return Reply(response.status_code, redirect=str(target.url.join(response.headers["location"])))
@@ -198,8 +199,3 @@ async def _get_from(address: str, target: Target) -> Reply:
     if disk.is_binary(text[:8000].encode(errors="replace")):
         raise ToolError(f"The body of {target.url} is not text ({len(body):,} bytes).")
     return Reply(response.status_code, content_type, text)
-
-
-@cache
-def _tls() -> ssl.SSLContext:
-    return ssl.create_default_context()
