@@ -29,17 +29,25 @@ class SecretSettings(Table):
 
 SECRETS = Section("secrets", SecretSettings)
 
+_named: tuple[SecretSettings | None, tuple[str, ...]] = None, ()
 
-def variables() -> list[str]:
+
+def variables() -> tuple[str, ...]:
     """The environment variables that the config names as secrets, provider keys or MCP credentials."""
-    servers = MCP_SERVERS.current().values()
-    named = [
-        *SECRETS.current().env,
-        *(provider.api_key_env for provider in PROVIDERS.current().values()),
-        *(server.token_env for server in servers),
-        *(variable for server in servers for variable in server.pass_env),
-    ]
-    return list(dict.fromkeys(filter(None, named)))
+    global _named
+    listed, (known_for, names) = SECRETS.current(), _named
+    # This runs for every event. A table is the same object until the file changes, so one read tells.
+    if known_for is not listed:
+        servers = MCP_SERVERS.current().values()
+        named = [
+            *listed.env,
+            *(provider.api_key_env for provider in PROVIDERS.current().values()),
+            *(server.token_env for server in servers),
+            *(variable for server in servers for variable in server.pass_env),
+        ]
+        names = tuple(dict.fromkeys(filter(None, named)))
+        _named = listed, names
+    return names
 
 
 def current() -> dict[str, str]:

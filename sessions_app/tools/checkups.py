@@ -2,8 +2,10 @@
 
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 from importlib.util import find_spec
+from pathlib import Path
 
 from events_app.checkup import Finding, checkup
 from events_app.errors import CorrexError
@@ -29,6 +31,7 @@ def check_sandbox() -> Iterator[Finding]:
 
 @checkup
 def check_workspaces() -> Iterator[Finding]:
+    installed = (Path(__file__), Path(sys.prefix))
     for name, configured in workspaces.WORKSPACES.current().items():
         try:
             folder = workspaces.locate(name)
@@ -38,6 +41,9 @@ def check_workspaces() -> Iterator[Finding]:
         is_repository = (folder / ".git").exists() or (folder / "HEAD").exists()
         if configured.worktree and not (is_repository and shutil.which("git")):
             yield Finding(f"workspace {name}", False, f"`worktree` needs git, and a repository at {folder}")
+        elif not configured.worktree and any(own.resolve().is_relative_to(folder) for own in installed):
+            detail = "Correx is installed in it, where an agent could rewrite it; set `worktree = true`"
+            yield Finding(f"workspace {name}", False, detail)
         else:
             yield Finding(f"workspace {name}", True, str(folder))
 

@@ -1,5 +1,6 @@
 """The tables of config.toml that concern tools."""
 
+import os
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -19,6 +20,12 @@ def _absolute(path: Path) -> Path:
     return path.expanduser()
 
 
+def _mountable(path: Path) -> Path:
+    if Path(os.path.realpath(path)).parts[1:2] in ((), ("proc",), ("dev",)):
+        raise ValueError("mounting /, /proc or /dev would undo the sandbox; list the folders that are needed")
+    return path
+
+
 AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
 VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 Word = Annotated[str, Field(pattern=r"^[^\x00]*$")]
@@ -30,7 +37,7 @@ ServerName = Annotated[str, Field(pattern=r"^[A-Za-z0-9]+([_-][A-Za-z0-9]+)*$", 
 class ToolSettings(Table):
     sandbox: Literal["auto", "required", "off"] = "auto"
     bubblewrap: Word = "bwrap"
-    read_only: tuple[AbsolutePath, ...] = ()
+    read_only: tuple[Annotated[AbsolutePath, AfterValidator(_mountable)], ...] = ()
     env: dict[VariableName, Word] = {}
     timeout: Duration = timedelta(minutes=10)
     max_output: Annotated[int, Field(ge=1000, le=1_000_000, strict=True)] = 30_000

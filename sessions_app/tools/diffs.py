@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from sessions_app.tools import disk
+from sessions_app.tools.base import ToolError
 
 CONTEXT = 3
+MOST_LINES = 200_000
 # Matching lines is quadratic. Past this many pairs the changed region is shown as replaced whole.
 MOST_PAIRS = 4_000_000
 
@@ -24,7 +26,9 @@ def between(path: str, before: bytes | None, after: bytes) -> Diff:
     # A binary file's bytes are left out, but never text that is being written: a NUL must not hide a script.
     if before is not None and disk.is_binary(before):
         header, before = f"The old file is binary ({len(before):,} bytes).\n{header}", b""
-    old, new = (disk.split_lines(disk.as_text(content)) for content in (before or b"", after))
+    if max(content.count(b"\n") for content in (before or b"", after)) > MOST_LINES:
+        raise ToolError(f"{path} is too long to show a change of: over {MOST_LINES:,} lines. Use shell.")
+    old, new = (list(disk.lines(disk.as_text(content))) for content in (before or b"", after))
     hunks = _hunks(old, new)
     return Diff(header + "".join(hunks), sum(line.startswith("-") for line in hunks))
 

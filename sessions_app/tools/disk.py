@@ -3,8 +3,10 @@
 import codecs
 import hashlib
 import os
+import re
 import stat
 import uuid
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -13,6 +15,8 @@ from sessions_app.tools.base import ToolError
 from sessions_app.tools.paths import explained, open_file, open_folder
 
 LARGEST_FILE = 16 * 2**20
+
+_LINE = re.compile(r".*\n|.+")
 
 
 @dataclass(frozen=True)
@@ -46,19 +50,20 @@ def as_text(content: bytes, errors: str = "replace") -> str:
     return Style.of(content).plain(content.decode("utf-8-sig", errors))
 
 
-def split_lines(text: str) -> list[str]:
+def lines(text: str) -> Iterator[str]:
     """Lines with their ends. Unlike `str.splitlines`, it numbers them as editors and git do."""
-    *whole, rest = text.split("\n")
-    return [f"{line}\n" for line in whole] + ([rest] if rest else [])
+    return (found[0] for found in _LINE.finditer(text))
 
 
-def fitting(lines: list[str], room: int) -> list[str]:
-    """As many whole lines as fit, and at least one, so that paging always advances."""
-    for count, line in enumerate(lines):
-        room -= len(line)
-        if room < 0:
-            return lines[: max(count, 1)]
-    return lines
+def fitting(items: Iterable[str], room: int) -> list[str]:
+    """As many whole items as fit, and at least one, so that paging always advances."""
+    page: list[str] = []
+    for item in items:
+        room -= len(item)
+        if room < 0 and page:
+            break
+        page.append(item)
+    return page
 
 
 def read_bytes(root: Path, path: str) -> bytes:

@@ -61,7 +61,7 @@ class Git:
         return self.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
 
     def _launch(self, arguments: tuple[str, ...]) -> Launch:
-        env = processes.bare_environment() | _ALWAYS | dict(self.env)
+        env = processes.bare_environment() | _ALWAYS | dict(self.env) | {"PATH": processes.system_path()}
         return Launch(processes.supervised(["git", *arguments]), self.folder, env)
 
     def _run(self, arguments: tuple[str, ...]) -> tuple[int, str, str]:

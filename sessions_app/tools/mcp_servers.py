@@ -4,14 +4,14 @@ import asyncio
 import concurrent.futures
 import os
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from events_app.values import JsonObject
 from sessions_app.tools import background, processes
 from sessions_app.tools.base import ToolCancelled, ToolError, ToolTimedOut, ToolUnavailable
-from sessions_app.tools.config import McpServer
+from sessions_app.tools.config import MCP_SERVERS, McpServer
 from sessions_app.tools.output import Capture, capped
 from sessions_app.tools.processes import Deadline
 
@@ -163,8 +163,7 @@ class Connection:
 
 
 def connect(name: str, config: McpServer, is_cancelled: Callable[[], bool] = lambda: False) -> Connection:
-    if (old := _connections.get(name)) and old.config != config:
-        old.retire()
+    keep_only(MCP_SERVERS.current())
     with _changing:
         if name not in _connections:
             _connections[name] = Connection(name, config)
@@ -191,6 +190,8 @@ def call(
         raise type(error)(f"{error} The call may have taken effect; check before repeating it.") from error
 
 
-def disconnect_all() -> None:
+def keep_only(configured: Mapping[str, McpServer]) -> None:
+    """End the connections to servers that the config has dropped or changed."""
     for connection in list(_connections.values()):
-        connection.retire()
+        if configured.get(connection.name) != connection.config:
+            connection.retire()

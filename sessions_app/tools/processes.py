@@ -2,6 +2,7 @@
 
 import os
 import selectors
+import shutil
 import signal
 import subprocess
 import sys
@@ -53,6 +54,16 @@ def bare_environment(*also: str) -> dict[str, str]:
     """A list of what may pass, since any other variable of the server's could be a credential."""
     inherited = {name: os.environ[name] for name in (*_INHERITED, *also) if name in os.environ}
     return {"PATH": os.defpath, "LANG": "C.UTF-8"} | inherited
+
+
+def system_path() -> str:
+    """Where the server looks for its own helpers. PATH comes last: it may name a workspace's `.venv/bin`."""
+    given = [folder for folder in os.environ.get("PATH", "").split(os.pathsep) if folder.startswith("/")]
+    return os.pathsep.join(["/usr/local/bin", "/usr/bin", "/bin", *given])
+
+
+def system_program(name: str) -> str | None:
+    return shutil.which(name, path=system_path())
 
 
 def supervised(argv: Sequence[str]) -> list[str]:

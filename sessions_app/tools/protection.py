@@ -56,6 +56,8 @@ class Patterns:
         self.named += [".git/hooks"] if has_git else []
 
     def guards(self, path: str, *, is_folder: bool) -> bool:
+        if path in self.named:
+            return True
         if self._has_git and (path in _GIT_CONTROLS or (path == ".git" and not is_folder)):
             return True
         # A pattern such as `logs` is not meant for git's own files, which a commit must write.
@@ -147,14 +149,20 @@ def _undo(root: Path, before: dict[str, str | None], after: dict[str, str | None
     # Kept, not deleted: a person may have saved the file while the command ran.
     shelf = Path(settings.CORREX_DATA_DIR, "set-aside", uuid.uuid4().hex)
     stuck = []
-    for path in dict.fromkeys([*made, *lost]):
+    for path in sorted({*made, *lost}):
+        place = PurePosixPath(path)
+        if any(str(parent) in lost for parent in place.parents):
+            continue
         try:
-            if path in made:
-                (shelf / path).parent.mkdir(parents=True, exist_ok=True)
-                shutil.move(root / path, shelf / path)
-            if path in lost:
-                with paths.open_folder(root, PurePosixPath(path).parent, create=True) as parent:
-                    os.symlink(lost[path], PurePosixPath(path).name, dir_fd=parent)
+            # Opened first, to be sure that no link on the way leads the move outside the workspace.
+            with paths.open_folder(root, place.parent, create=True) as parent:
+                if not place.name:
+                    raise PermissionError("The workspace itself cannot be read.")
+                if os.path.lexists(root / path):
+                    (shelf / path).parent.mkdir(parents=True, exist_ok=True)
+                    shutil.move(root / path, shelf / path)
+                if path in lost:
+                    os.symlink(lost[path], place.name, dir_fd=parent)
         except OSError:
             stuck.append(paths.shown(path))
     if stuck:

@@ -156,7 +156,7 @@ def _remote(name: str, git: Git, context: ToolContext) -> Remote:
 
 def _require_out_of_reach(repository: Path, context: ToolContext) -> None:
     """A push runs the hooks of a local remote, here, so it must be one that no agent can write."""
-    if not repository.is_dir():
+    if not os.path.isdir(repository):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
         raise ToolError(f"The remote's folder {repository} does not exist.")
     in_place = [
         table.path.resolve() for table in workspaces.WORKSPACES.current().values() if not table.worktree

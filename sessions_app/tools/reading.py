@@ -2,6 +2,7 @@
 
 import heapq
 import os
+from itertools import islice
 
 from pydantic import Field
 
@@ -41,14 +42,13 @@ class ReadFile(TypedTool[ReadArguments]):
     def perform(self, given: ReadArguments, call: ProposedCall, context: ToolContext) -> ToolResult:
         path = paths.resolve_again(context.root, given.path, call.intent.reads)
         text = masked(disk.as_text(disk.require_text(disk.read_bytes(context.root, path), path)))
-        lines = disk.split_lines(text)
-        if given.offset > max(len(lines), 1):
-            raise ToolError(f"{path} has only {len(lines):,} lines. Use a smaller `offset`.")
-        page = disk.fitting(
-            lines[given.offset - 1 : given.offset - 1 + given.limit], TOOLS.current().max_output
-        )
-        output: JsonObject = {"path": path, "content": capped("".join(page)), "total_lines": len(lines)}
-        if (following := given.offset + len(page)) <= len(lines):
+        total = text.count("\n") + (text[-1:] not in ("", "\n"))
+        if given.offset > max(total, 1):
+            raise ToolError(f"{path} has only {total:,} lines. Use a smaller `offset`.")
+        wanted = islice(disk.lines(text), given.offset - 1, given.offset - 1 + given.limit)
+        page = disk.fitting(wanted, TOOLS.current().max_output)
+        output: JsonObject = {"path": path, "content": capped("".join(page)), "total_lines": total}
+        if (following := given.offset + len(page)) <= total:
             output["next_offset"] = following
         return ToolResult(output)
 

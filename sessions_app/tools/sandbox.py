@@ -1,11 +1,9 @@
 """Running a command under bubblewrap, where only the workspace can be written."""
 
 import os
-import shutil
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 from django.conf import settings
@@ -13,7 +11,7 @@ from django.conf import settings
 from events_app.payloads.workspaces import Workspace
 from sessions_app.tools.base import ToolUnavailable
 from sessions_app.tools.config import TOOLS
-from sessions_app.tools.processes import Launch, bare_environment, supervised
+from sessions_app.tools.processes import Launch, bare_environment, supervised, system_program
 
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL", "--hostname", "sandbox")
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
@@ -24,6 +22,8 @@ _FROM_ETC = (
     *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "ca-certificates", "pki/tls/certs", "pki/ca-trust"),
 )
 _NON_INTERACTIVE = {"TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_TERMINAL_PROMPT": "0"}
+
+_working: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def status() -> Status:
     config = TOOLS.current()
     if config.sandbox == "off":
         return Status("off", "the config turns it off")
-    program = shutil.which(config.bubblewrap)
+    program = system_program(config.bubblewrap)
     return Status(config.sandbox, _try(program) if program else "bubblewrap is not installed")
 
 
@@ -97,7 +97,7 @@ def launch(
     command = ["/bin/sh", "-c", 'exec "$@"', "sh", *argv]
     return Launch(
         [
-            shutil.which(config.bubblewrap) or config.bubblewrap,
+            system_program(config.bubblewrap) or config.bubblewrap,
             *options,
             "--chdir",
             str(root),
@@ -135,8 +135,10 @@ def _own_folders_under(mounted: Sequence[Path]) -> list[Path]:
     return sorted(places)
 
 
-@cache
 def _try(program: str) -> str:
+    """Why it does not work, if it does not. Only success is remembered, as a failure may pass."""
+    if program in _working:
+        return ""
     root = os.open("/usr", os.O_RDONLY)
     try:
         trial = subprocess.run(
@@ -162,4 +164,7 @@ def _try(program: str) -> str:
         return f"bubblewrap cannot start ({error.strerror})"
     finally:
         os.close(root)
-    return f"bubblewrap does not work here ({trial.stderr.strip()[:300]})" if trial.returncode else ""
+    if trial.returncode:
+        return f"bubblewrap does not work here ({trial.stderr.strip()[:300]})"
+    _working.add(program)
+    return ""

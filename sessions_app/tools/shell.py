@@ -1,7 +1,6 @@
 """`shell`."""
 
 import shlex
-import shutil
 from contextlib import nullcontext
 from typing import Annotated, Self
 
@@ -79,7 +78,7 @@ class Shell(TypedTool[ShellArguments]):
         config, sandboxed = TOOLS.current(), sandbox.permitted_status().active
         if sandboxed != call.sandboxed:
             raise Outdated("The sandbox")
-        argv = given.argv or [shutil.which("bash") or "bash", "--norc", "-c", "--", given.text]
+        argv = given.argv or [processes.system_program("bash") or "bash", "--norc", "-c", "--", given.text]
         longest = config.timeout.total_seconds()
         snapshot = changes.Snapshot(context.root)
         guarding = (

@@ -19,6 +19,7 @@ from sessions_app.tools.paths import PathArgument
 from sessions_app.tools.typed import Arguments, TypedTool
 
 LONGEST_TEXT = 2**20
+LONGEST_DIFF = 4 * 2**20
 ABSENT = "absent"
 
 # Parallel children share a workspace: without this, two edits of one file could both pass their check.
@@ -60,6 +61,10 @@ class FileWriter(TypedTool[Given]):
         before = disk.read_if_present(context.root, path)
         content = self.content(given, context.root, before)
         diff = self.preview(path, before, content)
+        if len(diff.text) > LONGEST_DIFF:
+            raise ToolError(
+                f"This change to {path} is too large for anyone to review. Make it in parts, or use shell."
+            )
         origin = "".join(f", as a copy of {source}" for source in content.sources)
         return {
             "intent": Intent(reads=content.sources, writes=(path,)),

@@ -18,7 +18,7 @@ SAMPLE = [sys.executable, str(Path(__file__).with_name("mcp_server.py"))]
 @pytest.fixture(autouse=True)
 def _disconnect():
     yield
-    mcp_servers.disconnect_all()
+    mcp_servers.keep_only({})
 
 
 def test_an_agent_uses_the_real_git_server_through_the_gate(bench, model):
