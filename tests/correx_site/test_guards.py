@@ -18,7 +18,9 @@ METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 def example_of(address):
     def value(placeholder):
         pattern = address.parameters[placeholder[1]]
-        return next(text for text in (str(uuid4()), "1", "a" * 64, "correx_site") if re.fullmatch(pattern, text))
+        return next(
+            text for text in (str(uuid4()), "1", "a" * 64, "correx_site") if re.fullmatch(pattern, text)
+        )
 
     return re.sub(r"\{(\w+)}", value, address.path)
 

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
-from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from correx_site.logs import JsonLines, ReadableLines

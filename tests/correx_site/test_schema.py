@@ -41,7 +41,8 @@ def busy_server(shared_home):
     with Server(shared_home) as server:
         server.known = {
             "session_id": waiting.id,
-            "approval_id": waiting.requests()[0].approval_id,
+            "approval": waiting.requests()[0].approval_id,
+            "grant": next(store.read_everything(types=["grant.created"])).data["grant_id"],
             "workflow_id": "job",
             "sha256": next(address for event in store.read_everything() for address in event.artifacts),
         }
@@ -75,15 +76,15 @@ def test_every_event_payload_is_described_and_tied_to_its_type():
 
 
 def test_real_replies_match_the_schema(busy_server):
-    client = busy_server.client("admin", "admin")
+    client, known = busy_server.client("admin", "admin"), busy_server.known
     paths = {
         path: operations["get"] for path, operations in document()["paths"].items() if "get" in operations
     }
 
     for path, operation in paths.items():
-        reply = client.get(
-            path.format(**busy_server.known, grant_id=client.get("/grants").json()["results"][0]["id"])
-        )
+        item = known["grant" if path.startswith("/grants") else "approval"]
+        query = {"scope": "session", "duration": "1h"} if path.endswith("grant-preview") else {}
+        reply = client.get(path.format(**known, id=item), params=query)
         assert reply.status_code == 200, path
         content = operation["responses"]["200"]["content"][reply.headers["Content-Type"].partition(";")[0]]
         assert not content or violations(content["schema"], reply.json()) == [], path

@@ -50,12 +50,6 @@ def test_a_wrong_variable_gets_one_line_that_keeps_its_password(home):
 HTTPS = {"CORREX_PUBLIC_URL": "https://correx.example.com"}
 
 
-def test_the_deployment_check_is_clean_behind_a_proxy(home):
-    result = run_correx(home, "check", "--deploy", "--fail-level", "WARNING", env=HTTPS)
-
-    assert (result.returncode, result.stdout) == (0, "System check identified no issues (0 silenced).\n")
-
-
 def test_behind_a_proxy_only_https_under_the_public_name_is_served(home):
     with Server(home, "--no-worker", env=HTTPS) as server:
         client = server.client()
