@@ -29,7 +29,7 @@ def not_found(request: HttpRequest, exception: Exception | None = None) -> HttpR
 
 def server_error(request: HttpRequest) -> HttpResponse:
     error = sys.exception()
-    return show(request, (error and explain(error)) or InternalError())
+    return show(request, (explain(error) if error else None) or InternalError())
 
 
 def csrf_failed(request: HttpRequest, reason: str = "") -> HttpResponse:

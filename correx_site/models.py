@@ -23,7 +23,7 @@ class Token(AbstractAuthToken):  # type: ignore[misc]
         return "expired" if self.expiry and self.expiry <= timezone.now() else "active"
 
 
-class Account(User):
+class Account(User):  # type: ignore[django-manager-missing]
     """Puts users beside their tokens in the admin."""
 
     class Meta:

@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from channels.routing import URLRouter
 from django.conf import settings
@@ -17,7 +17,7 @@ def route(*, sockets: Sequence[Any], mcp: Application | None) -> Application:
     """Sockets and `/mcp` go through the gateway; static files and everything else go to Django."""
     pages = Handler()
     static_files = _static_files(otherwise=pages)
-    socket_gateway = authenticated(URLRouter([*sockets, re_path("", _no_such_socket)]))  # type: ignore[arg-type]
+    socket_gateway = authenticated(URLRouter([*sockets, re_path("", _no_such_socket)]))  # type: ignore[arg-type,list-item]
     mcp_gateway = mcp and authenticated(mcp)
 
     async def application(scope: Scope, receive: Any, send: Any) -> None:
@@ -41,7 +41,7 @@ def _static_files(otherwise: Any) -> Application:
     for finder in finders.get_finders():
         for storage in reversed(getattr(finder, "storages", {}).values()):
             files.add_files(storage.location, prefix=settings.STATIC_URL)
-    return files
+    return cast(Application, files)
 
 
 async def _no_such_socket(scope: Scope, receive: Any, send: Any) -> None:

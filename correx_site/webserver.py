@@ -20,7 +20,7 @@ class CannotListen(CorrexError):
 def serve(application: Application, host: str, port: int, when_listening: Callable[[int], None]) -> None:
     """Run until SIGTERM or SIGINT. `when_listening` gets the port, before any request is read."""
     [endpoint] = build_endpoint_description_strings(host=host, port=port)
-    server = _Server(
+    server: _Server = _Server(
         application,
         endpoints=[f"{endpoint}:backlog=1024"],
         ready_callable=lambda: when_listening(server.listening_addresses[0][1]),

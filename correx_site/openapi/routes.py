@@ -42,7 +42,7 @@ def addresses() -> Iterator[Address]:
 
 def api_routes() -> Iterator[Route]:
     for address in addresses():
-        view_class = getattr(address.view, "view_class", object)
+        view_class: type = getattr(address.view, "view_class", object)
         if issubclass(view_class, ApiView):
             for method in view_class.http_method_names:
                 if handler := getattr(view_class, method, None):

@@ -101,9 +101,9 @@ def test_an_id_in_capitals_names_the_same_thing(busy_server):
 
 
 def test_generated_requests_get_no_server_error_and_no_reply_outside_the_schema(busy_server, tmp_path):
-    # A real session, so that its routes get past 404. Not the real request: `wait` would hold for a minute.
+    # A real session, so that its routes get past 404. `wait` is fixed, or a reply could be held for a minute.
     (tmp_path / "schemathesis.toml").write_text(
-        f'[parameters]\n"path.session_id" = "{busy_server.known["session_id"]}"\n'
+        f'[parameters]\n"path.session_id" = "{busy_server.known["session_id"]}"\n"query.wait" = 0\n'
     )
     command = [
         *(Path(sys.executable).with_name("schemathesis"), "run", f"{busy_server.url}/schema"),
