@@ -7,14 +7,16 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString, mark_safe
 
 from events_app.admin.base import RecordAdmin
-from events_app.admin.display import Section, block, difference, facts, link, list_link, note, table, text
+from events_app.admin.display import Section, block, difference, facts, joined, link, list_link, note, table, text
 from events_app.admin.filters import ByDate, by_column
 from events_app.admin.paging import Narrowing
+from events_app.encoding import address_of
 from events_app.errors import NotFound
 from workflows_app.models import WorkflowVersion
 from workflows_app.sources.faults import FaultyFile
 
 VERSIONS_LISTED = 50
+FILES_COMPARED = 50
 
 
 @admin.register(WorkflowVersion)
@@ -44,8 +46,6 @@ class WorkflowVersionAdmin(RecordAdmin):
         return text(version.file)
 
     def sections(self, request: HttpRequest, row: WorkflowVersion) -> Iterator[Section]:
-        from workflows_app import versions
-
         about = {
             "Workflow": row.workflow_id,
             "Hash": row.hash,
@@ -54,8 +54,7 @@ class WorkflowVersionAdmin(RecordAdmin):
             "Sessions": list_link("session", "On any version of this workflow", workflow=row.workflow_id),
         }
         yield Section("Version", facts(about))
-        definition = versions.text_of(row.hash)
-        yield Section("Graph", _graph(row, definition))
+        yield Section("Graph", _graph(row))
         family = WorkflowVersion.objects.filter(workflow_id=row.workflow_id).order_by("-event_id")
         if asked := request.GET.get("against"):
             other = family.filter(hash=asked).first() if asked.isalnum() else None
@@ -64,14 +63,13 @@ class WorkflowVersionAdmin(RecordAdmin):
         else:
             other = family.filter(event_id__lt=row.event_id).first()
         if other:
-            changes = difference(versions.text_of(other.hash), definition, other.hash[:12], row.hash[:12])
-            yield Section(f"Changes from version {other.hash[:12]}", changes)
+            yield Section(f"Changes from version {other.hash[:12]}", _changes(other, row))
         listed = (
             (link("version", each.hash, each.hash[:12]), each.pinned_at, _comparison(each, row))
             for each in family[:VERSIONS_LISTED]
         )
         yield Section("Newest versions", table(["Version", "First used (UTC)", "Difference"], listed))
-        yield Section("Text", block(definition))
+        yield _definition(row)
 
 
 def _comparison(other: WorkflowVersion, shown: WorkflowVersion) -> SafeString:
@@ -80,10 +78,47 @@ def _comparison(other: WorkflowVersion, shown: WorkflowVersion) -> SafeString:
     return format_html('<a href="?against={}">Compare with it</a>', other.hash)
 
 
-def _graph(version: WorkflowVersion, definition: str) -> SafeString:
+def _is_guided(version: WorkflowVersion) -> bool:
+    return not version.file.endswith(".toml")
+
+
+def _graph(version: WorkflowVersion) -> SafeString:
     from workflows_app import drawing, graph, versions
+    from workflows_app.guided import pinning
 
     try:
-        return mark_safe(drawing.svg(graph.of(versions.load(version.hash))))
+        shape = pinning.graph_of(version.hash) if _is_guided(version) else graph.of(versions.load(version.hash))
     except FaultyFile as error:
         return note("This version cannot be drawn:", error.message)
+    return mark_safe(drawing.svg(shape))
+
+
+def _files(version: WorkflowVersion) -> dict[str, str]:
+    """The text of each file by its name. A guided workflow has many."""
+    from workflows_app import versions
+    from workflows_app.guided import pinning
+
+    if not _is_guided(version):
+        return {"": versions.text_of(version.hash)}
+    folders = pinning.load(version.hash).library.items()
+    return {f"{name}/{path}": file.text for name, folder in folders for path, file in folder.files.items()}
+
+
+def _changes(old: WorkflowVersion, new: WorkflowVersion) -> SafeString:
+    before, after = _files(old), _files(new)
+    changed = [name for name in sorted(before.keys() | after.keys()) if before.get(name) != after.get(name)]
+    shown = [
+        difference(before.get(name, ""), after.get(name, ""), f"{old.hash[:12]} {name}", f"{new.hash[:12]} {name}")
+        for name in changed[:FILES_COMPARED]
+    ]
+    if len(changed) > FILES_COMPARED:
+        shown.append(note("Also changed:", ", ".join(changed[FILES_COMPARED:])))
+    return joined(shown) if shown else note("The text is the same.")
+
+
+def _definition(version: WorkflowVersion) -> Section:
+    files = _files(version)
+    if not _is_guided(version):
+        return Section("Text", block(files[""]))
+    listed = ([link("artifact", address_of(files[name]), name)] for name in sorted(files))
+    return Section("Files", table(["File"], listed))

@@ -9,13 +9,13 @@ from uuid import UUID
 
 from asgiref.sync import sync_to_async
 from django.core.handlers.asgi import ASGIRequest
-from django.db import connection
 from django.http import HttpRequest, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
 from events_app.audit import exporting
 from events_app.audit.progress import as_lines
 from events_app.errors import Conflict, CorrexError
+from events_app.store import sql
 
 logger = logging.getLogger(__name__)
 
@@ -79,7 +79,7 @@ async def _one_at_a_time(pieces: Iterator[bytes]) -> AsyncIterator[bytes]:
             return next(pieces, None)
         finally:
             # A slow reader must not keep one of the pool's connections.
-            connection.close()
+            sql.release_connection()
 
     while (piece := await sync_to_async(take)()) is not None:
         yield piece

@@ -66,9 +66,8 @@ class EventsByWorkflow(Filter):
 EventAdmin.list_filter.insert(-1, EventsByWorkflow)
 
 
-def version_link(workflow_id: str, workflow_hash: str, kind: str) -> SafeString:
-    label = f"{workflow_id}, version {workflow_hash[:12]}"
-    return link("version", workflow_hash, label) if kind == "hosted" else text(label)
+def version_link(workflow_id: str, workflow_hash: str) -> SafeString:
+    return link("version", workflow_hash, f"{workflow_id}, version {workflow_hash[:12]}")
 
 
 @admin.register(Session)
@@ -123,7 +122,7 @@ class SessionAdmin(RecordAdmin):
         )
         about = {
             "Id": row.id,
-            "Workflow": version_link(row.workflow_id, row.workflow_hash, row.kind),
+            "Workflow": version_link(row.workflow_id, row.workflow_hash),
             "Kind": row.kind,
             "Started by": self.starter(row),
             "Started (UTC)": row.started_at,

@@ -44,7 +44,7 @@ def action_sections(action: Action) -> Iterator[Section]:
         "Started by": session.starter,
         "Session": link("session", started.session_id),
         "Under": joined(ancestors, " \N{RIGHTWARDS ARROW} ") if ancestors else None,
-        "Workflow": version_link(session.workflow_id, session.workflow_hash, session.kind),
+        "Workflow": version_link(session.workflow_id, session.workflow_hash),
     }
     yield Section("Overview", facts(overview | (judgement(rating.risk, rating.verdict) if rating else {})))
 

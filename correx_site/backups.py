@@ -1,0 +1,161 @@
+"""Copying an installation that may be running, and making another from the copy."""
+
+import json
+import os
+import shutil
+import sqlite3
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+from django.conf import settings
+from django.db import DatabaseError, connection
+
+from events_app import canonical, keys
+from events_app.errors import CorrexError
+
+MANIFEST = "backup.json"
+DATABASE_FILES = {"sqlite": "correx.sqlite3", "postgresql": "correx.dump"}
+
+
+class BackupFailed(CorrexError):
+    code = "backup_failed"
+
+
+def back_up(folder: Path, say: Callable[[str], None]) -> None:
+    """Write the database, the key and the config into a new folder, which appears only when it is whole."""
+    folder = folder.resolve()
+    with _explained():
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            raise BackupFailed(f"{folder} exists. Name a new or empty folder.")
+        if folder.is_relative_to(settings.CORREX_CONFIG_DIR):
+            raise BackupFailed("A backup holds the config folder, so it cannot be inside it.")
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}-") as scratch:
+            draft = Path(scratch, "backup")
+            draft.mkdir(mode=0o700)
+            say("Copying the database.")
+            _dump(draft / DATABASE_FILES[connection.vendor])
+            _copy_privately(keys.key_path(), draft / "secret")
+            shutil.copytree(
+                settings.CORREX_CONFIG_DIR, draft / "config", ignore=_not_config, ignore_dangling_symlinks=True
+            )
+            made = {"database": connection.vendor, "at": canonical.timestamp(datetime.now(UTC))}
+            (draft / MANIFEST).write_text(json.dumps(made | {"key": keys.fingerprint()}, indent=2) + "\n")
+            for path in (*draft.rglob("*"), draft):
+                _flush(path)
+            draft.replace(folder)
+        _flush(folder.parent)
+
+
+def restore(folder: Path, say: Callable[[str], None]) -> None:
+    """Fill an installation that has no database yet. It never overwrites anything."""
+    with _explained():
+        _check_fits(folder)
+        for needed in (settings.CORREX_DATA_DIR, settings.CORREX_CONFIG_DIR):
+            needed.mkdir(mode=0o700, parents=True, exist_ok=True)
+        say("Restoring the database.")
+        _load(folder / DATABASE_FILES[connection.vendor])
+        if not keys.key_path().exists():
+            _copy_privately(folder / "secret", keys.key_path())
+        if any(settings.CORREX_CONFIG_DIR.glob("*.toml")):
+            say(f"Kept the config in {settings.CORREX_CONFIG_DIR}. The backup's is in {folder / 'config'}.")
+        else:
+            shutil.copytree(folder / "config", settings.CORREX_CONFIG_DIR, dirs_exist_ok=True)
+
+
+def _check_fits(folder: Path) -> None:
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        vendor, key = manifest["database"], bytes.fromhex((folder / "secret").read_text())
+        is_whole = (folder / DATABASE_FILES[vendor]).is_file() and (folder / "config").is_dir()
+        is_whole &= keys.derive_from(key, "fingerprint").hex() == manifest["key"]
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        is_whole = False
+    if not is_whole:
+        raise BackupFailed(f"{folder} is not a whole folder written by `correx backup`.")
+    if vendor != connection.vendor:
+        advice = "Unset DATABASE_URL" if vendor == "sqlite" else "Set DATABASE_URL to an empty database"
+        raise BackupFailed(f"This is a backup of {vendor}. {advice} to restore it.")
+    if keys.key_path().exists() and keys.read_key() != key:
+        raise BackupFailed(f"{keys.key_path()} is another installation's key. Use a new CORREX_DATA_DIR.")
+    if vendor == "postgresql":
+        if connection.introspection.table_names():
+            raise BackupFailed("The database that DATABASE_URL names has tables. Restore into an empty one.")
+    elif existing := next((path for path in _sqlite_files() if path.exists()), None):
+        raise BackupFailed(f"{existing} exists. Use a new CORREX_DATA_DIR.")
+
+
+def _sqlite_files() -> list[Path]:
+    # A write-ahead log left by another database would be played into the restored one.
+    return [Path(f"{connection.settings_dict['NAME']}{suffix}") for suffix in ("", "-wal")]
+
+
+def _dump(target: Path) -> None:
+    target.touch(mode=0o600)
+    if connection.vendor == "postgresql":
+        _run_client("pg_dump", "--format=custom", f"--file={target}")
+        return
+    # In one step, which reads one snapshot. In several it would start again after every write.
+    with closing(sqlite3.connect(_sqlite_files()[0], timeout=30)) as live, closing(sqlite3.connect(target)) as copy:
+        live.backup(copy)
+
+
+def _load(source: Path) -> None:
+    if connection.vendor == "postgresql":
+        _run_client("pg_restore", "--single-transaction", "--no-owner", "--no-privileges", str(source.resolve()))
+        with connection.cursor() as cursor:
+            cursor.execute("ANALYZE")
+        return
+    target = _sqlite_files()[0]
+    draft = target.with_name(f"{target.name}.restoring")
+    _copy_privately(source, draft)
+    draft.replace(target)
+
+
+def _run_client(program: str, *arguments: str) -> None:
+    from psycopg.conninfo import make_conninfo
+    from psycopg.pq import Conninfo
+
+    if not shutil.which(program):
+        raise BackupFailed(f"{program} is not on the PATH. Install PostgreSQL's client programs.")
+    known = {option.keyword.decode() for option in Conninfo.get_defaults()}
+    given = {name: value for name, value in connection.get_connection_params().items() if name in known}
+    # Not on the command line, where every user of the machine could read it.
+    password = {"PGPASSWORD": given.pop("password")} if "password" in given else {}
+    command = [program, "--no-password", f"--dbname={make_conninfo(**given)}", *arguments]
+    done = subprocess.run(command, env=os.environ | password, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        raise BackupFailed(f"{program} failed: {' '.join(done.stderr.split())}")
+
+
+def _not_config(folder: str, names: list[str]) -> list[str]:
+    """The data folder may be the config folder, or lie inside it."""
+    if Path(folder) == settings.CORREX_DATA_DIR:
+        return [name for name in names if name != "workflows" and not name.endswith(".toml")]
+    return [name for name in names if name == ".git" or Path(folder, name) == settings.CORREX_DATA_DIR]
+
+
+def _copy_privately(source: Path, target: Path) -> None:
+    target.touch(mode=0o600)
+    shutil.copyfile(source, target)
+    _flush(target)
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, sqlite3.Error, DatabaseError) as error:
+        raise BackupFailed(f"Cannot copy the installation: {' '.join(str(error).split())}") from error

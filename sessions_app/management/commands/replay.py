@@ -1,0 +1,48 @@
+import json
+from argparse import ArgumentParser
+from dataclasses import asdict
+from typing import Any
+from uuid import UUID
+
+from events_app import store
+from events_app.audit.walking import last_sequence
+from events_app.commands import CorrexCommand
+from events_app.errors import BadInput, NotFound
+from events_app.payloads.inference import InferenceStarted
+from events_app.values import JsonObject
+from sessions_app.context.rebuild import request_of
+from sessions_app.orchestration.loading import load_state
+
+
+class Command(CorrexCommand):
+    help = "Print a session's state, folded from the log. It contacts nothing."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("session", type=UUID, metavar="SESSION")
+        what = parser.add_mutually_exclusive_group()
+        what.add_argument("--until", type=int, metavar="SEQUENCE", help="the state just after this event")
+        what.add_argument(
+            "--request", type=int, metavar="SEQUENCE", help="instead, the request of this inference.started"
+        )
+
+    def handle(self, *args: Any, **options: Any) -> str:
+        session_id, last = options["session"], last_sequence(options["session"])
+        if not last:
+            raise NotFound(f"There is no session {session_id}.")
+        sequence = next(given for given in (options["request"], options["until"], last) if given is not None)
+        if not 1 <= sequence <= last:
+            raise BadInput(f"The sequences of session {session_id} run from 1 to {last}.")
+        shown = _state(session_id, sequence) if options["request"] is None else _request(session_id, sequence)
+        # In ASCII, so that nothing a model wrote can steer the terminal.
+        return json.dumps({"id": str(session_id), "sequence": sequence} | shown, indent=2)
+
+
+def _state(session_id: UUID, sequence: int) -> JsonObject:
+    return load_state(session_id, until=sequence).as_json()
+
+
+def _request(session_id: UUID, sequence: int) -> JsonObject:
+    [event] = store.load(session_id, after=sequence - 1, until=sequence)
+    if not isinstance(call := event.payload, InferenceStarted):
+        raise BadInput(f"Sequence {sequence} is {event.type}, not {InferenceStarted.type_name}.")
+    return {"provider": call.provider, "model": call.model} | asdict(request_of(event.id))

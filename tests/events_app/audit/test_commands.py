@@ -1,0 +1,59 @@
+"""The commands as docs/audit.md gives them, each in a process of its own."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+from tests.events_app.audit.history import make_history
+from tests.support.homes import Home, tampering
+from tests.support.server import run_correx
+
+PAGE = Path(__file__).parents[3] / "docs" / "audit.md"
+
+
+def documented(heading):
+    section = PAGE.read_text().partition(f"\n## {heading}\n")[2]
+    return re.search(r"```sh\n(.*?)```", section, re.DOTALL)[1].splitlines()
+
+
+def run_line(home, line, folder, **words):
+    command, _, target = line.partition("#")[0].partition(">")
+    done = run_correx(home, *(words.get(word, word) for word in shlex.split(command)[1:]), cwd=folder)
+    assert done.returncode == 0, done.stderr
+    if target:
+        (folder / target.strip()).write_text(done.stdout)
+    return done.stdout
+
+
+def test_an_auditor_verifies_an_export_with_no_installation_and_none_is_made(home, tmp_path):
+    history, desk = make_history(home), tmp_path / "desk"
+    desk.mkdir()
+    *on_the_server, anywhere = documented("Verifying without the server")
+    key, *_ = (run_line(home, line, desk).strip() for line in on_the_server)
+    nowhere = Home(desk, "postgres://nobody@127.0.0.1:1/none")
+    files = sorted(desk.iterdir())
+
+    assert run_line(nowhere, anywhere, desk, KEY=key).startswith("OK: ")
+    assert sorted(desk.iterdir()) == files
+
+    export = desk / "log.jsonl"
+    export.write_text(export.read_text().replace("Not now.", "Go ahead."))
+    failed = run_correx(nowhere, "verify", export)
+    vote = history.rejected.events("approval.voted")[0]
+    assert failed.returncode == 1
+    assert f"Session {vote.session_id}, sequence {vote.sequence}: " in failed.stdout
+
+
+def test_the_database_commands_print_their_result_and_fail_with_the_place(home, streams):
+    stream = streams()[0]
+    assert run_correx(home, "rebuild").stdout == "Rebuilt the projections from 9 events; 0 rows corrected.\n"
+    lines = run_correx(home, "export", "--session", stream, "--format", "csv").stdout.splitlines()
+    assert [json.loads(line.split(",")[0]) for line in lines] == ["id", "1", "2", "3"]
+    with tampering() as cursor:
+        cursor.execute("UPDATE events SET type = 'x' WHERE id = 3")
+
+    failed = run_correx(home, "verify")
+
+    assert (failed.returncode, failed.stderr) == (1, "CommandError: Verification failed.\n")
+    assert f"Session {stream}, sequence 3: " in failed.stdout

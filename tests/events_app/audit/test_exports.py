@@ -1,0 +1,220 @@
+import csv
+import io
+import json
+import random
+import re
+from datetime import UTC, datetime
+from uuid import uuid4
+
+import pytest
+
+from events_app import store
+from events_app.actors import Actor
+from events_app.audit import attestations, database, export_checking, exporting, progress
+from events_app.audit.export_checking import verify_export
+from events_app.errors import CorrexError, NotFound
+from events_app.payloads.chat import MessageAnswered
+from tests.events_app.audit.history import append_unknown
+
+
+class Exported:
+    def __init__(self, folder, streams):
+        self.streams, self.file, self.attestation = streams, folder / "log.jsonl", folder / "attestation.json"
+        self.attestation.write_text(database.attest())
+        self.content = b"".join(exporting.export("jsonl"))
+        self.records = [json.loads(line) for line in self.content.splitlines()]
+
+    def verify(self, content=None, **options):
+        if isinstance(content, list):
+            content = "".join(f"{json.dumps(record)}\n" for record in content).encode()
+        self.file.write_bytes(self.content if content is None else content)
+        return verify_export(self.file, **{"attestation_path": self.attestation} | options)
+
+    def with_event(self, event_id, **changes):
+        return [record | changes if record.get("id") == event_id else record for record in self.records]
+
+    def without(self, *ids):
+        return [record for record in self.records if record.get("id") not in ids]
+
+
+@pytest.fixture
+def exported(home, tmp_path, streams):
+    return Exported(tmp_path, streams())
+
+
+def test_an_export_has_one_event_a_line_and_only_those_have_a_sequence(exported):
+    events = [record for record in exported.records if "sequence" in record]
+
+    assert [(event["id"], event["sequence"]) for event in events] == [(n + 1, n % 3 + 1) for n in range(9)]
+    assert [record["record"] for record in exported.records].count("artifact") == 3
+    assert exported.verify().passed
+
+
+def test_a_change_to_any_key_of_an_event_is_named(exported):
+    """V1"""
+    changes = {
+        "id": 50,
+        "type": "approval.voted",
+        "at": "2001-01-01T00:00:00.000000Z",
+        "actor": {"kind": "user", "id": "1", "name": "approver-1"},
+        "causation_id": 1,
+        "correlation_id": str(uuid4()),
+        "session_id": str(uuid4()),
+        "sequence": 7,
+        "payload": "{}",
+        "salt": "0" * 32,
+        "hash": "0" * 64,
+        "approved_by": "approver-1",
+    }
+    for key, value in [*changes.items(), *((key, [None]) for key in changes)]:
+        report = exported.verify(exported.with_event(5, **{key: value}))
+        assert not report.passed, key
+        assert f"Session {exported.streams[1]}, sequence 2: " in str(report), key
+
+
+@pytest.mark.parametrize(("removed", "stream", "sequence"), [([9], 2, 3), ([7, 8, 9], 2, 1), ([4, 5, 6], 1, 1)])
+def test_removed_events_are_named_against_an_attestation(exported, removed, stream, sequence):
+    """V1"""
+    report = exported.verify(exported.without(*removed))
+
+    assert not report.passed
+    assert report.lines[1].startswith(f"Session {exported.streams[stream]}, sequence {sequence}: ")
+
+
+def test_without_an_attestation_or_a_pinned_key_the_report_says_what_is_not_proved(exported):
+    """V1"""
+    alone = exported.verify(exported.without(9), attestation_path=None)
+
+    assert alone.passed
+    assert "cannot prove" in str(alone)
+    assert "--public-key" in str(exported.verify())
+    assert "--public-key" not in str(exported.verify(public_key=database.public_key()))
+
+
+def test_a_pinned_key_refuses_an_attestation_that_a_forger_signed(exported):
+    heads = attestations.read(exported.attestation, public_key=None).heads
+    del heads[exported.streams[2].bytes]
+    forged = attestations.sign(heads, last_id=6, at=datetime.now(UTC), signing_key=bytes(32))
+    exported.attestation.write_text(forged)
+
+    assert exported.verify(exported.without(7, 8, 9)).passed
+    with pytest.raises(attestations.BadAttestation, match="forged"):
+        exported.verify(exported.without(7, 8, 9), public_key=database.public_key())
+
+
+def test_an_edited_attestation_is_refused(exported):
+    document = json.loads(exported.attestation.read_text())
+    exported.attestation.write_text(json.dumps(document | {"heads": document["heads"][1:]}))
+
+    with pytest.raises(attestations.BadAttestation, match="was altered"):
+        exported.verify()
+
+
+def test_altered_artifacts_repeated_keys_and_a_cut_file_fail(exported):
+    altered = [record | {"text": "x"} if "text" in record else record for record in exported.records]
+    repeated = exported.content.replace(b'"id":5,', b'"id":5,"type":"session.completed",')
+
+    assert f"Session {exported.streams[0]}, sequence 2: its artifact" in str(exported.verify(altered))
+    assert "a key is repeated" in str(exported.verify(repeated))
+    assert "cut short" in str(exported.verify(exported.records[:-1]))
+    assert "follows the end" in str(exported.verify([*exported.records, exported.records[1]]))
+
+
+def test_one_sessions_export_verifies_and_says_that_it_covers_no_other(exported):
+    content = b"".join(exporting.export("jsonl", sessions=exported.streams[1:2]))
+    header, *rest = map(json.loads, content.splitlines())
+
+    report = exported.verify(content)
+
+    assert report.passed
+    assert "3 events in 1 stream" in str(report)
+    assert "only the chosen sessions" in str(report)
+    assert not exported.verify([header, *rest[:-2], rest[-1]]).passed
+    assert not exported.verify([header, rest[-1]], attestation_path=None).passed
+    with pytest.raises(NotFound):
+        exporting.export("jsonl", sessions=[uuid4()])
+
+
+def test_files_that_an_editor_saved_again_give_the_same_result(exported):
+    clean = exported.verify()
+    spread_out = json.dumps(json.loads(exported.attestation.read_text()), indent=2)
+    exported.attestation.write_text(spread_out, encoding="utf-8-sig", newline="\r\n")
+
+    assert exported.verify(b"\xef\xbb\xbf" + exported.content.replace(b"\n", b" \r\n") + b"\r\n") == clean
+    with pytest.raises(export_checking.BadExport, match="not UTF-8"):
+        exported.verify(exported.content.decode().encode("utf-16"))
+
+
+def test_what_is_no_export_is_refused_with_its_cause(exported, tmp_path):
+    causes = {
+        b"": "not JSON",
+        b"".join(exporting.export("csv")): "not JSON",
+        b"[" * 100_000: "nested too deeply",
+        b"x" * (export_checking.LONGEST_LINE + 1): "longer than 64 MiB",
+    }
+    for content, cause in causes.items():
+        with pytest.raises(export_checking.BadExport, match=cause):
+            exported.verify(content)
+    with pytest.raises(export_checking.BadExport, match="Cannot read"):
+        verify_export(tmp_path)
+
+
+def test_no_damage_to_one_byte_crashes_or_passes_with_another_meaning(exported):
+    chance = random.Random(8)
+    for _ in range(300):
+        damaged = bytearray(exported.content)
+        damaged[chance.randrange(len(damaged))] = chance.choice(b'\0\xff\n "\\-019aeE{}[],:.')
+        try:
+            passed = exported.verify(bytes(damaged)).passed
+        except CorrexError:
+            passed = False
+        assert not passed or [json.loads(line) for line in bytes(damaged).splitlines()] == exported.records
+
+
+def test_an_unknown_type_and_awkward_text_export_and_verify(any_home, tmp_path, streams):
+    """D4, D5"""
+    stream = streams()[0]
+    append_unknown(stream)
+    actor = Actor(kind="user", id="1", name="é\0\u2028")
+    store.append(stream, [MessageAnswered(text="\0\ud800\r\n" * n) for n in (1, 900)], actor=actor, after=4)
+    exported = Exported(tmp_path, [stream])
+
+    assert exported.verify().passed
+    assert [record["type"] for record in exported.records if record.get("known") is False] == ["teleport.finished"]
+    rows = list(csv.DictReader(io.StringIO(b"".join(exporting.export("csv")).decode(), newline="")))
+    assert (rows[9]["known"], json.loads(rows[9]["payload"])) == ("no", {"distance": 3, "where": "<far>"})
+    assert json.loads(rows[11]["payload"])["text"] == "\0\ufffd\r\n" * 900
+
+
+def test_no_cell_of_a_csv_can_become_a_formula_whatever_the_list_separator(home):
+    chance = random.Random(8)
+    pieces = [*"=+-@;,\t\r\n\" a\uff1d", " " * 70]
+    texts = ["=1+1", *("".join(chance.choices(pieces, k=chance.randint(1, 8))) for _ in range(300))]
+    with store.writing():
+        for text in texts:
+            store.append(uuid4(), [MessageAnswered(text=text)], actor=Actor(kind="user", id=text, name=text), after=0)
+    content = b"".join(exporting.export("csv")).decode()
+
+    for separator in ",;\t":
+        for row in csv.reader(io.StringIO(content, newline=""), delimiter=separator):
+            assert not any(re.match(r'[\s"]*[=+\-@\uff1d]', cell) for cell in row), row
+    rows = list(csv.DictReader(io.StringIO(content, newline="")))
+    assert rows[0]["actor_name"] == "'=1+1"
+    assert [json.loads(row["payload"])["text"] for row in rows if " " * 70 not in row["actor_id"]] == [
+        text for text in texts if " " * 70 not in text
+    ]
+
+
+def test_a_cell_is_cut_visibly_before_a_spreadsheet_would_spill_it():
+    assert exporting.inert("x" * 40_000).endswith("[cut; the JSONL export has all of it]")
+    assert len(exporting.inert(";=" * 40_000)) < 32_767
+
+
+def test_long_work_reports_its_progress(exported):
+    said = []
+
+    list(exporting.export("jsonl", progress=progress.as_lines("Exporting", said.append, every_seconds=0)))
+    database.rebuild(progress.as_lines("Rebuilding", said.append, every_seconds=0))
+    database.verify(progress=progress.as_lines("Too short to mention", said.append, every_seconds=600))
+
+    assert said == ["Exporting: 100%", "Rebuilding: 100%"]
