@@ -105,7 +105,7 @@ def _release(home):
 def _interrupted():
     """Its worker committed the intent to run an approved call, and died."""
     session = start("report").run()
-    [request] = session.requests()
+    [request] = session.payloads("approval.requested")
     proposed = request.terms.call.model_dump()
     started = ToolStarted(
         call_id=request.call_id, attempt=1, allowed_by="approval", approval_id=request.approval_id, **proposed

@@ -1,0 +1,47 @@
+from uuid import uuid4
+
+from django.db.models import Q
+
+from events_app import store
+from events_app.actors import SYSTEM, Actor
+from events_app.admin import paging
+from events_app.admin.paging import Narrowing
+from events_app.models import Artifact, StoredEvent
+from events_app.payloads.chat import MessageAnswered, MessagesDelivered
+from events_app.payloads.stages import OutputRefused
+
+
+def every_page(rows, key, *narrowings, size):
+    below = None
+    while True:
+        page = paging.page_of(rows, key, [*narrowings, Narrowing(below=below)], size)
+        yield page.ids
+        if (below := page.next_below) is None:
+            return
+
+
+def test_pages_give_each_matching_row_once_and_newest_first_across_windows(any_home):
+    kinds = [MessageAnswered(text="a"), MessagesDelivered(count=1), OutputRefused(stage="s", reasons=())]
+    person = Actor(kind="user", id="1", name="operator")
+    for actor, count in ((person, 4), (SYSTEM, paging.WINDOW * 2), (person, 5)):
+        store.append(uuid4(), [kinds[n % 3] for n in range(count)], actor=actor, after=0)
+    events, names = StoredEvent.objects.all(), ["message.answered", "message.delivered"]
+    of_types, by_person = Narrowing([Q(type=name) for name in names]), Narrowing([Q(actor_name="operator")])
+    expected = list(events.filter(type__in=names).order_by("-id").values_list("id", "actor_name"))
+
+    pages = list(every_page(events, "id", of_types, size=500))
+    assert [key for page in pages for key in page] == [key for key, _ in expected]
+    assert {len(page) for page in pages[:-1]} == {500}
+    for narrowings in ((of_types, by_person), (by_person, of_types)):
+        found = [key for page in every_page(events, "id", *narrowings, size=3) for key in page]
+        assert found == [key for key, name in expected if name == "operator"]
+
+
+def test_rows_that_share_a_key_are_not_lost_between_pages(any_home):
+    for event in range(3):
+        reasons = tuple(f"{event} {n} " * 400 for n in range(5))
+        store.append(uuid4(), [OutputRefused(stage="s", reasons=reasons)], actor=SYSTEM, after=0)
+
+    pages = list(every_page(Artifact.objects.all(), "event_id", size=2))
+
+    assert sorted(key for page in pages for key in page) == sorted(Artifact.objects.values_list("pk", flat=True))
