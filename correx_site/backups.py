@@ -41,7 +41,10 @@ def back_up(folder: Path, say: Callable[[str], None]) -> None:
             _dump(draft / DATABASE_FILES[connection.vendor])
             _copy_privately(keys.key_path(), draft / "secret")
             shutil.copytree(
-                settings.CORREX_CONFIG_DIR, draft / "config", ignore=_not_config, ignore_dangling_symlinks=True
+                settings.CORREX_CONFIG_DIR,
+                draft / "config",
+                ignore=_not_config,
+                ignore_dangling_symlinks=True,
             )
             made = {"database": connection.vendor, "at": canonical.timestamp(datetime.now(UTC))}
             (draft / MANIFEST).write_text(json.dumps(made | {"key": keys.fingerprint()}, indent=2) + "\n")
@@ -100,13 +103,18 @@ def _dump(target: Path) -> None:
         _run_client("pg_dump", "--format=custom", f"--file={target}")
         return
     # In one step, which reads one snapshot. In several it would start again after every write.
-    with closing(sqlite3.connect(_sqlite_files()[0], timeout=30)) as live, closing(sqlite3.connect(target)) as copy:
+    with (
+        closing(sqlite3.connect(_sqlite_files()[0], timeout=30)) as live,
+        closing(sqlite3.connect(target)) as copy,
+    ):
         live.backup(copy)
 
 
 def _load(source: Path) -> None:
     if connection.vendor == "postgresql":
-        _run_client("pg_restore", "--single-transaction", "--no-owner", "--no-privileges", str(source.resolve()))
+        _run_client(
+            "pg_restore", "--single-transaction", "--no-owner", "--no-privileges", str(source.resolve())
+        )
         with connection.cursor() as cursor:
             cursor.execute("ANALYZE")
         return
@@ -127,7 +135,9 @@ def _run_client(program: str, *arguments: str) -> None:
     # Not on the command line, where every user of the machine could read it.
     password = {"PGPASSWORD": given.pop("password")} if "password" in given else {}
     command = [program, "--no-password", f"--dbname={make_conninfo(**given)}", *arguments]
-    done = subprocess.run(command, env=os.environ | password, capture_output=True, text=True, errors="replace")
+    done = subprocess.run(
+        command, env=os.environ | password, capture_output=True, text=True, errors="replace"
+    )
     if done.returncode:
         raise BackupFailed(f"{program} failed: {' '.join(done.stderr.split())}")
 

@@ -53,7 +53,11 @@ def move(file: Path, say: Callable[[str], None], progress: Progress) -> None:
 
 @contextmanager
 def _opened(file: Path) -> Iterator[None]:
-    source = {"ENGINE": "django.db.backends.sqlite3", "NAME": file, "OPTIONS": {"transaction_mode": "IMMEDIATE"}}
+    source = {
+        "ENGINE": "django.db.backends.sqlite3",
+        "NAME": file,
+        "OPTIONS": {"transaction_mode": "IMMEDIATE"},
+    }
     connections.settings[SOURCE] = connections.configure_settings({"default": source})["default"]
     try:
         yield
@@ -71,7 +75,9 @@ def _check_source(file: Path) -> None:
 
 def _shared_models(file: Path) -> list[type[Model]]:
     """All but the job queue's, which only PostgreSQL has."""
-    had, has = (set(MigrationRecorder(side).applied_migrations()) for side in (connections[SOURCE], connection))
+    had, has = (
+        set(MigrationRecorder(side).applied_migrations()) for side in (connections[SOURCE], connection)
+    )
     labels = {label for label, _ in had}
     if had != {migration for migration in has if migration[0] in labels}:
         raise MoveRefused(f"{file} is from another release. Run `correx migrate` without DATABASE_URL first.")
@@ -89,11 +95,15 @@ def _copy(models: list[type[Model]], progress: Progress) -> None:
             if model._meta.db_table not in triggers.TABLES:
                 # Setting up made some rows, such as content types, whose ids must be the source's.
                 cursor.execute(f"DELETE FROM {table}")
-            rows = model._base_manager.using(SOURCE).order_by().values_list(*(each.attname for each in fields))
+            rows = (
+                model._base_manager.using(SOURCE).order_by().values_list(*(each.attname for each in fields))
+            )
             columns = ", ".join(quote(str(each.column)) for each in fields)
             with target.wrap_database_errors, cursor.copy(f"COPY {table} ({columns}) FROM STDIN") as copy:
                 for row in rows.iterator(chunk_size=8 if model is Artifact else 500):
-                    copy.write_row([json.dumps(value) if isinstance(value, dict | list) else value for value in row])
+                    copy.write_row(
+                        [json.dumps(value) if isinstance(value, dict | list) else value for value in row]
+                    )
                     if (done := done + 1) % 1000 == 0:
                         progress(done, total)
         for statement in connection.ops.sequence_reset_sql(no_style(), models):

@@ -7,7 +7,18 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString, mark_safe
 
 from events_app.admin.base import RecordAdmin
-from events_app.admin.display import Section, block, difference, facts, joined, link, list_link, note, table, text
+from events_app.admin.display import (
+    Section,
+    block,
+    difference,
+    facts,
+    joined,
+    link,
+    list_link,
+    note,
+    table,
+    text,
+)
 from events_app.admin.filters import ByDate, by_column
 from events_app.admin.paging import Narrowing
 from events_app.encoding import address_of
@@ -87,7 +98,9 @@ def _graph(version: WorkflowVersion) -> SafeString:
     from workflows_app.guided import pinning
 
     try:
-        shape = pinning.graph_of(version.hash) if _is_guided(version) else graph.of(versions.load(version.hash))
+        shape = (
+            pinning.graph_of(version.hash) if _is_guided(version) else graph.of(versions.load(version.hash))
+        )
     except FaultyFile as error:
         return note("This version cannot be drawn:", error.message)
     return mark_safe(drawing.svg(shape))
@@ -108,7 +121,9 @@ def _changes(old: WorkflowVersion, new: WorkflowVersion) -> SafeString:
     before, after = _files(old), _files(new)
     changed = [name for name in sorted(before.keys() | after.keys()) if before.get(name) != after.get(name)]
     shown = [
-        difference(before.get(name, ""), after.get(name, ""), f"{old.hash[:12]} {name}", f"{new.hash[:12]} {name}")
+        difference(
+            before.get(name, ""), after.get(name, ""), f"{old.hash[:12]} {name}", f"{new.hash[:12]} {name}"
+        )
         for name in changed[:FILES_COMPARED]
     ]
     if len(changed) > FILES_COMPARED:

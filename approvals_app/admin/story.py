@@ -51,7 +51,7 @@ def request_sections(approval: Approval) -> Iterator[Section]:
 
 
 def judgement(risk: Risk, verdict: Verdict | None) -> dict[str, object]:
-    rated: dict[str, object] = {"Risk": joined([badge(risk.level), *risk.reasons])}
+    rated: dict[str, object] = {"Risk": joined([badge(risk.level), "; ".join(risk.reasons)])}
     if verdict is None:
         return rated
     policy = verdict.policy_hash

@@ -63,7 +63,7 @@ class VoteAdmin(RecordAdmin):
             "Through": row.via,
             "Decision": self.vote(row),
             "Option": row.option,
-            "Comment": data(row.comment),
+            "Comment": data(row.comment) if row.comment else None,
             "On digest": row.digest,
             "Counted": not row.voided,
             "At (UTC)": link("event", row.event_id, row.at),

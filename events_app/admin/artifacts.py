@@ -20,7 +20,7 @@ from events_app.models import Artifact, StoredEvent
 @admin.register(Artifact)
 class ArtifactAdmin(RecordAdmin):
     key = "event_id"
-    list_display = ["sha256", "size", "when", "first_used_by", "in_stream"]
+    list_display = ["address", "size", "when", "first_used_by", "in_stream"]
     list_filter = [ByDate]
     search_fields = ["sha256"]
     search_help_text = "A SHA-256 or its start, or the id of the event that first referred to it."
@@ -40,6 +40,10 @@ class ArtifactAdmin(RecordAdmin):
         events = StoredEvent.objects.only("type", "at", "session_id").in_bulk([row.event_id for row in rows])
         for row in rows:
             row.event = events.get(row.event_id)
+
+    @admin.display(description="SHA-256")
+    def address(self, artifact: Artifact) -> str:
+        return f"{artifact.sha256[:24]}\N{HORIZONTAL ELLIPSIS}"
 
     @admin.display(description="At (UTC)")
     def when(self, artifact: Any) -> SafeString:

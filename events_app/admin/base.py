@@ -101,7 +101,7 @@ class RecordAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             if any("\0" in selected for selected in request.POST.getlist("_selected_action")):
                 raise ValueError
             return super().response_action(request, queryset)
-        except (ValueError, ValidationError):
+        except (ValueError, OverflowError, ValidationError):
             raise BadInput("That selection does not name rows of this list.") from None
 
     @admin.action(description="Verify the sessions of the selected rows")

@@ -53,7 +53,10 @@ def text(value: object) -> SafeString:
     if value is None or value == "":
         return _NOTHING
     if isinstance(value, datetime):
-        return format_html('<time class="nowrap">{}</time>', f"{value.astimezone(UTC):%Y-%m-%d %H:%M:%S}")
+        return format_html(
+            '<time><span class="nowrap">{}</span> {}</time>',
+            *f"{value.astimezone(UTC):%Y-%m-%d %H:%M:%S}".split(),
+        )
     if isinstance(value, Actor):
         return person(value.kind, value.name)
     if isinstance(value, bool):
@@ -67,9 +70,10 @@ def brief(value: str, length: int = 120) -> SafeString:
 
 
 def person(kind: str, name: str) -> SafeString:
+    shown = format_html('<span class="person" data-kind="{}">{}</span>', reveal(kind), text(name))
     if kind in ("user", "system"):
-        return text(name)
-    return format_html('{} <span class="quiet">({})</span>', text(name), text(kind))
+        return shown
+    return format_html('{} <span class="quiet">({})</span>', shown, text(kind))
 
 
 def badge(value: str | None) -> SafeString:
@@ -155,14 +159,12 @@ class _Tree:
 
     def render(self, value: Any, name: str, depth: int) -> SafeString:
         self.values_left -= 1
+        if value in ("", [], (), {}):
+            return SafeString('<span class="quiet">(empty)</span>')
         if isinstance(value, str):
             return self._string(value, name)
         if not isinstance(value, dict | list | tuple):
             return text(value)
-        if not value:
-            return _NOTHING
-        if isinstance(value, dict) and value.keys() == {"kind", "id", "name"} and name == "starter":
-            return person(str(value["kind"]), str(value["name"]))
         rows = []
         for key, item in value.items() if isinstance(value, dict) else enumerate(value, start=1):
             if self.values_left < 0 or depth > DEEPEST:

@@ -117,9 +117,6 @@ class SessionAdmin(RecordAdmin):
         related = [
             list_link(kind, f"{kind.capitalize()}s", q=row.id) for kind in ("action", "approval", "event")
         ]
-        usage = (
-            f"{row.turns:,} turns, {row.input_tokens:,} tokens in, {row.output_tokens:,} out, ${row.cost:.4f}"
-        )
         about = {
             "Id": row.id,
             "Workflow": version_link(row.workflow_id, row.workflow_hash),
@@ -132,7 +129,7 @@ class SessionAdmin(RecordAdmin):
             "Failure": joined([self.failure(row), row.failure_message]) if row.failure_reason else None,
             "Parent": link("session", row.parent_id) if row.parent_id else None,
             "Workspace": row.workspace_path or None,
-            "Model use": usage if row.turns else None,
+            "Model use": _usage(row) if row.turns else None,
             "Related": joined(related, " \N{MIDDLE DOT} "),
         }
         yield Section("Session", facts(about))
@@ -145,6 +142,13 @@ class SessionAdmin(RecordAdmin):
         yield Section(
             "Inputs", facts({"Inputs": data(store.load_event(row.started_event_id).data["inputs"])})
         )
+
+
+def _usage(session: Session) -> str:
+    tokens = f"{session.input_tokens:,} tokens in and {session.output_tokens:,} out"
+    estimated = " (partly estimated)" if session.estimated_calls else ""
+    cost = "not all priced" if session.unpriced_calls else f"${session.cost:.4f}"
+    return f"{session.turns:,} turns, {tokens}{estimated}, {cost}"
 
 
 def _events(session: Session, *, after: int) -> SafeString:

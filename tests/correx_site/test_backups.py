@@ -83,7 +83,11 @@ def test_a_restore_can_cancel_what_would_otherwise_run_again(home, tmp_path, req
 def test_backup_and_restore_overwrite_nothing_and_name_the_cause(home, tmp_path, request):
     backup, other = tmp_path / "backup", elsewhere(home, request)
     backups.back_up(backup, print)
-    for folder, cause in ((backup, "exists"), (home.config_dir / "in", "inside"), (backup / "secret/x", "Cannot")):
+    for folder, cause in (
+        (backup, "exists"),
+        (home.config_dir / "in", "inside"),
+        (backup / "secret/x", "Cannot"),
+    ):
         with pytest.raises(backups.BackupFailed, match=cause):
             backups.back_up(folder, print)
 
@@ -117,7 +121,10 @@ def test_moving_to_postgresql_keeps_every_hash_user_and_token(home, postgres, tm
         assert b"".join(exporting.export("jsonl")) == before
         assert accounts.user("approver-1").check_password(PASSWORD)
         assert accounts.user("newcomer", "auditor").id > accounts.user("approver-2").id
-        assert accounts.JsonClient(headers={"Authorization": f"Bearer {token}"}).get("/approvals").status_code == 200
+        assert (
+            accounts.JsonClient(headers={"Authorization": f"Bearer {token}"}).get("/approvals").status_code
+            == 200
+        )
         history.waiting.decide()
         with Server(moved):
             history.waiting.wait_for("completed")

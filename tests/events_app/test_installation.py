@@ -22,14 +22,21 @@ def test_the_key_and_the_folders_are_private_and_a_second_start_makes_nothing(ho
 
 
 def test_each_purpose_has_its_own_key_and_the_database_holds_none_of_them(home):
-    derived = {keys.derive(purpose) for purpose in ("seal", "session-index", "trace-token", "attestation", "django")}
+    derived = {
+        keys.derive(purpose) for purpose in ("seal", "session-index", "trace-token", "attestation", "django")
+    }
 
     assert len(derived | {keys.read_key(), bytes.fromhex(KeyFingerprint.objects.get().fingerprint)}) == 7
 
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [(None, "is missing"), ("ab" * 32, "is not the one"), ("ab" * 8, "not a Correx key"), ("é", "not a Correx key")],
+    [
+        (None, "is missing"),
+        ("ab" * 32, "is not the one"),
+        ("ab" * 8, "not a Correx key"),
+        ("é", "not a Correx key"),
+    ],
 )
 def test_a_missing_or_different_key_refuses_to_start_and_none_is_made(any_home, content, cause):
     path = keys.key_path()

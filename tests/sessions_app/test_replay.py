@@ -33,7 +33,9 @@ def test_replay_equals_the_live_state_with_no_provider_tool_or_workflow_file(his
         for key in ("id", "workflow_id", "status", "stage", "workspace_path", "outputs", "failure"):
             assert replayed[key] == live[key]
 
-    assert json.loads(run_correx(shared_home, "replay", history.release.id).stdout) == replay(history.release.id)
+    assert json.loads(run_correx(shared_home, "replay", history.release.id).stdout) == replay(
+        history.release.id
+    )
     assert store.last_id() == last_id
 
 
@@ -43,7 +45,11 @@ def test_replay_stops_at_any_sequence(history):
 
     states = [replay(session.id, "--until", event.sequence) for event in session.events()]
 
-    assert (states[0]["status"], states[-2]["status"], states[-1]["status"]) == ("queued", "running", "completed")
+    assert (states[0]["status"], states[-2]["status"], states[-1]["status"]) == (
+        "queued",
+        "running",
+        "completed",
+    )
     asking = states[request.sequence - 1]
     assert (asking["status"], asking["outputs"]) == ("waiting", {})
     assert asking["pending_approvals"] == [str(request.payload.approval_id)]
@@ -54,7 +60,9 @@ def test_replay_prints_what_each_model_call_was_sent(history):
     for event, sent in zip(session.events("inference.started"), session.model_requests, strict=True):
         printed = replay(session.id, "--request", event.sequence)
         texts = [printed["system"], *(message["text"] for message in printed["messages"])]
-        assert [text for text in texts if text] == [each["content"] for each in sent["messages"] if each["content"]]
+        assert [text for text in texts if text] == [
+            each["content"] for each in sent["messages"] if each["content"]
+        ]
         assert [tool["name"] for tool in printed["tools"]] == ["list_dir", "write_file"]
 
 

@@ -15,7 +15,11 @@ class Command(CorrexCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument(
-            "--from", dest="file", type=Path, metavar="FILE", help="(default: correx.sqlite3 in the data folder)"
+            "--from",
+            dest="file",
+            type=Path,
+            metavar="FILE",
+            help="(default: correx.sqlite3 in the data folder)",
         )
 
     def needs_database(self, options: dict[str, Any]) -> bool:

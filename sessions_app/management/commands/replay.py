@@ -10,6 +10,7 @@ from events_app.commands import CorrexCommand
 from events_app.errors import BadInput, NotFound
 from events_app.payloads.inference import InferenceStarted
 from events_app.values import JsonObject
+from sessions_app import guided
 from sessions_app.context.rebuild import request_of
 from sessions_app.orchestration.loading import load_state
 
@@ -38,7 +39,10 @@ class Command(CorrexCommand):
 
 
 def _state(session_id: UUID, sequence: int) -> JsonObject:
-    return load_state(session_id, until=sequence).as_json()
+    state = load_state(session_id, until=sequence)
+    if state.origin.kind == "guided":
+        return state.as_json() | {"guided": guided.state_as_json(session_id, until=sequence)}
+    return state.as_json()
 
 
 def _request(session_id: UUID, sequence: int) -> JsonObject:

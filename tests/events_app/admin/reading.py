@@ -28,4 +28,6 @@ def listed(client, address):
     """The keys of a list's rows, over all its pages."""
     page = get(client, address)
     older = re.search(r'<a rel="next" href="([^"]*)"', page)
-    return rows_in(page) + (listed(client, address.partition("?")[0] + html.unescape(older[1])) if older else [])
+    return rows_in(page) + (
+        listed(client, address.partition("?")[0] + html.unescape(older[1])) if older else []
+    )

@@ -19,12 +19,17 @@ def test_an_export_waits_for_a_slow_reader_instead_of_filling_the_servers_memory
     large = [MessageAnswered(text=f"{number:04}" * (MEGABYTE // 4)) for number in range(120)]
     store.append(uuid4(), large, actor=SYSTEM, after=0)
     client, process = server.client(), psutil.Process(server.process.pid)
-    client.cookies.update({key: each.value for key, each in accounts.signed_in("auditor", "auditor").cookies.items()})
+    client.cookies.update(
+        {key: each.value for key, each in accounts.signed_in("auditor", "auditor").cookies.items()}
+    )
     assert client.get(EVENTS).status_code == 200
     form = {"csrfmiddlewaretoken": client.cookies["csrftoken"]}
     before = process.memory_info().rss
 
-    with client.stream("POST", f"{EVENTS}export.jsonl", data=form) as reply, (tmp_path / "log").open("wb") as file:
+    with (
+        client.stream("POST", f"{EVENTS}export.jsonl", data=form) as reply,
+        (tmp_path / "log").open("wb") as file,
+    ):
         wait_until(lambda: process.cpu_percent(0.5) < 20)
         assert process.memory_info().rss - before < 70 * MEGABYTE
         file.writelines(reply.iter_bytes())

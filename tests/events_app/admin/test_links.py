@@ -41,7 +41,9 @@ def test_every_link_leads_to_a_page_where_stored_text_is_inert_and_no_query_scan
 
     assert len(pages) > 100
     assert not [address for address, page in pages.items() if re.search("<script>alert|[\0\x1b\u202e]", page)]
-    assert any("<script>alert(1)</script> ⟨U+202E⟩ ⟨U+001B⟩[31m ⟨U+0000⟩" in words(page) for page in pages.values())
+    assert any(
+        "<script>alert(1)</script> ⟨U+202E⟩ ⟨U+001B⟩[31m ⟨U+0000⟩" in words(page) for page in pages.values()
+    )
     if connection.vendor == "sqlite":
         assert unbounded({query["sql"] for query in queries}) == []
 

@@ -157,7 +157,9 @@ def test_a_departed_users_decisions_stay_attributed(history, auditor):
     services.set_enabled(local_principal(), "approver-2", enabled=False)
     User.objects.filter(username="approver-2").delete()
 
-    assert "approver-2 approver token approve" in words(get(auditor, "/admin/approvals_app/vote/?voter=approver-2"))
+    assert "approver-2 approver token approve" in words(
+        get(auditor, "/admin/approvals_app/vote/?voter=approver-2")
+    )
     assert "approver-2" in words(get(auditor, f"{ACTIONS}?allowed_by=approval"))
 
 
@@ -169,7 +171,9 @@ def test_a_workflow_version_has_its_graph_and_its_difference_from_another(histor
 
     assert 'data-id="write"' in page
     assert '-args = { path = "report.txt"' in html.unescape(page)
-    assert '+args = { path = "report.txt"' in words(get(auditor, f"{address.format(old.hash)}?against={new.hash}"))
+    assert '+args = { path = "report.txt"' in words(
+        get(auditor, f"{address.format(old.hash)}?against={new.hash}")
+    )
 
 
 def test_selected_sessions_and_the_whole_log_are_verified_and_exported(history, auditor, tmp_path):
@@ -179,7 +183,9 @@ def test_selected_sessions_and_the_whole_log_are_verified_and_exported(history, 
     assert extent in auditor.post(ACTIONS, chosen | {"action": "verify"}, follow=True).text
     (tmp_path / "one").write_bytes(auditor.post(ACTIONS, chosen | {"action": "export_jsonl"}).getvalue())
     assert extent in str(verify_export(tmp_path / "one"))
-    assert auditor.post(ACTIONS, chosen | {"action": "export_csv"}).getvalue().startswith(b'"id","session_id"')
+    assert (
+        auditor.post(ACTIONS, chosen | {"action": "export_csv"}).getvalue().startswith(b'"id","session_id"')
+    )
 
     assert f"OK: {store.last_id()} events" in auditor.post(f"{EVENTS}verify").getvalue().decode()
     download = auditor.post(f"{EVENTS}export.jsonl")
@@ -198,10 +204,26 @@ def test_no_list_counts_and_none_queries_once_a_row(history, auditor):
 
 
 def test_bad_addresses_and_selections_get_a_4xx(history, auditor):
-    queries = ["before=x", "before=" + "9" * 30, "since=soon", "show=x", "q=%00", "payload__contains=a", "q=" + "a" * 2000]
+    queries = [
+        "before=x",
+        "before=" + "9" * 30,
+        "since=soon",
+        "show=x",
+        "q=%00",
+        "payload__contains=a",
+        "q=" + "a" * 2000,
+    ]
     for query in queries:
         assert auditor.get(f"{EVENTS}?{query}").status_code == 400, query
-    for query in ("o=9.x", "p=99", "all=", "until=9999-12-31", "since=0001-01-01", "q=" + "9" * 40, "_facets"):
+    for query in (
+        "o=9.x",
+        "p=99",
+        "all=",
+        "until=9999-12-31",
+        "since=0001-01-01",
+        "q=" + "9" * 40,
+        "_facets",
+    ):
         assert auditor.get(f"{EVENTS}?{query}").status_code == 200, query
     for _, address in records():
         for key in ("x", "9" * 30):

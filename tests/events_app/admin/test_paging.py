@@ -44,4 +44,6 @@ def test_rows_that_share_a_key_are_not_lost_between_pages(any_home):
 
     pages = list(every_page(Artifact.objects.all(), "event_id", size=2))
 
-    assert sorted(key for page in pages for key in page) == sorted(Artifact.objects.values_list("pk", flat=True))
+    assert sorted(key for page in pages for key in page) == sorted(
+        Artifact.objects.values_list("pk", flat=True)
+    )

@@ -110,5 +110,7 @@ def _interrupted():
     started = ToolStarted(
         call_id=request.call_id, attempt=1, allowed_by="approval", approval_id=request.approval_id, **proposed
     )
-    store.append(session.decide().id, [started.model_copy(update={"idempotent": False})], actor=SYSTEM, after=None)
+    store.append(
+        session.decide().id, [started.model_copy(update={"idempotent": False})], actor=SYSTEM, after=None
+    )
     return session.run()

@@ -67,7 +67,9 @@ def verify(export_path, attestation_path, public_key):
         count += 1
         stream, place = record["session_id"], f"{record['session_id']} at {record['sequence']}"
         sequence, previous = heads.get(stream, (0, None))
-        require(record.keys() == set(EVENT_KEYS.split()) and len(record["actor"]) == 3, f"the keys of {place}")
+        require(
+            record.keys() == set(EVENT_KEYS.split()) and len(record["actor"]) == 3, f"the keys of {place}"
+        )
         require(sessions or record["id"] == count, f"the id of {place}")
         require(record["sequence"] == sequence + 1, f"the sequence of {place}")
         require(hashlib.sha256(hashed_text(record, previous)).hexdigest() == record["hash"], f"{place}")

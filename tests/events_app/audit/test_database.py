@@ -94,7 +94,9 @@ def test_an_attestation_catches_a_rewrite_by_the_holder_of_the_key(attested):
     forged = last.row._replace(payload='{"text":"forged"}')
     new_hash = chain.hash_of(forged, before.row.hash)
     with tampering():
-        StoredEvent.objects.filter(id=3).update(payload=forged.payload, hash=new_hash, seal=keys.seal(new_hash))
+        StoredEvent.objects.filter(id=3).update(
+            payload=forged.payload, hash=new_hash, seal=keys.seal(new_hash)
+        )
 
     assert database.verify().passed
     report = database.verify(attestation_path=attestation)

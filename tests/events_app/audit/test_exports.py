@@ -72,7 +72,9 @@ def test_a_change_to_any_key_of_an_event_is_named(exported):
         assert f"Session {exported.streams[1]}, sequence 2: " in str(report), key
 
 
-@pytest.mark.parametrize(("removed", "stream", "sequence"), [([9], 2, 3), ([7, 8, 9], 2, 1), ([4, 5, 6], 1, 1)])
+@pytest.mark.parametrize(
+    ("removed", "stream", "sequence"), [([9], 2, 3), ([7, 8, 9], 2, 1), ([4, 5, 6], 1, 1)]
+)
 def test_removed_events_are_named_against_an_attestation(exported, removed, stream, sequence):
     """V1"""
     report = exported.verify(exported.without(*removed))
@@ -180,7 +182,9 @@ def test_an_unknown_type_and_awkward_text_export_and_verify(any_home, tmp_path, 
     exported = Exported(tmp_path, [stream])
 
     assert exported.verify().passed
-    assert [record["type"] for record in exported.records if record.get("known") is False] == ["teleport.finished"]
+    assert [record["type"] for record in exported.records if record.get("known") is False] == [
+        "teleport.finished"
+    ]
     rows = list(csv.DictReader(io.StringIO(b"".join(exporting.export("csv")).decode(), newline="")))
     assert (rows[9]["known"], json.loads(rows[9]["payload"])) == ("no", {"distance": 3, "where": "<far>"})
     assert json.loads(rows[11]["payload"])["text"] == "\0\ufffd\r\n" * 900
@@ -188,11 +192,13 @@ def test_an_unknown_type_and_awkward_text_export_and_verify(any_home, tmp_path, 
 
 def test_no_cell_of_a_csv_can_become_a_formula_whatever_the_list_separator(home):
     chance = random.Random(8)
-    pieces = [*"=+-@;,\t\r\n\" a\uff1d", " " * 70]
+    pieces = [*'=+-@;,\t\r\n" a\uff1d', " " * 70]
     texts = ["=1+1", *("".join(chance.choices(pieces, k=chance.randint(1, 8))) for _ in range(300))]
     with store.writing():
         for text in texts:
-            store.append(uuid4(), [MessageAnswered(text=text)], actor=Actor(kind="user", id=text, name=text), after=0)
+            store.append(
+                uuid4(), [MessageAnswered(text=text)], actor=Actor(kind="user", id=text, name=text), after=0
+            )
     content = b"".join(exporting.export("csv")).decode()
 
     for separator in ",;\t":

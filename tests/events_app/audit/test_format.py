@@ -21,7 +21,12 @@ def row_of(event):
     return chain.Row(
         *(event["id"], UUID(event["session_id"]), event["sequence"], event["type"]),
         *(datetime.fromisoformat(event["at"]), *(event["actor"][key] for key in ("kind", "id", "name"))),
-        *(event["causation_id"], UUID(event["correlation_id"]), event["payload"], bytes.fromhex(event["salt"])),
+        *(
+            event["causation_id"],
+            UUID(event["correlation_id"]),
+            event["payload"],
+            bytes.fromhex(event["salt"]),
+        ),
     )
 
 
@@ -44,7 +49,10 @@ def test_keys_seals_and_attestations_are_the_golden_ones(tmp_path, settings):
     }
 
     signed = attestations.sign(
-        heads, last_id=len(events), at=datetime.fromisoformat(golden["at"]), signing_key=keys.derive("attestation")
+        heads,
+        last_id=len(events),
+        at=datetime.fromisoformat(golden["at"]),
+        signing_key=keys.derive("attestation"),
     )
 
     assert json.loads(signed) == golden
