@@ -1,11 +1,12 @@
 """What a tool's handler is given, and what it gives back."""
 
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 from uuid import UUID
+
+from pydantic_core import to_json
 
 from events_app.actors import Principal
 from events_app.errors import Conflict
@@ -54,7 +55,8 @@ class Reply:
 
 
 def as_text(data: Any) -> str:
-    return json.dumps(data, indent=2, ensure_ascii=False)
+    # The standard library indents in Python, which would be a sixth of a step's time.
+    return to_json(data, indent=2).decode()
 
 
 def given(**fields: Any) -> JsonObject:

@@ -54,7 +54,7 @@ def _changes(state: State, payload: Payload, at: datetime, sequence: int) -> Cha
         case guided.ActivityEntered():
             return _entered(state, payload, at)
         case guided.ContentDelivered():
-            data = {"name": payload.name, "agentId": payload.agent_id, "chars": payload.chars}
+            data: JsonObject = {"name": payload.name, "agentId": payload.agent_id, "chars": payload.chars}
             return _delivered(state, payload) | noting(_DELIVERIES[payload.kind], **data)
         case guided.GuidedOpened():
             seeded = [Entry(at, "variables_seeded", data={"variables": payload.variables})]

@@ -1,7 +1,6 @@
 """Planning folders: where agents keep their artifacts, and where a copy of the session is left for them."""
 
 import fcntl
-import hashlib
 import os
 from itertools import islice
 from pathlib import Path
@@ -15,11 +14,12 @@ from sessions_app.guided.calls import as_text
 from workflows_app.guided.settings import GUIDED, configured_path
 
 STATE_FILE = "session.json"
-# Workflows commit this file beside the state, so it has to exist. It holds the state's SHA-256.
-CHECKSUM_FILE = ".session-token"
+# Workflows commit this file beside the state, so it has to exist.
+SEAL_FILE = ".session-token"
 
 _IN_CHECKOUT = ".engineering/artifacts/planning"
 _FILES_LISTED = 1000
+_SEAL_NOTE = b"session.json is a copy. Correx seals the session in its log.\n"
 
 
 def new(slug: str, repo: str | None, keeper: UUID) -> Planning:
@@ -52,7 +52,8 @@ def export(planning: Planning) -> None:
         fcntl.flock(folder, fcntl.LOCK_EX)
         content = (as_text(reports.saved(loading.by_id(planning.keeper), loading.by_id)) + "\n").encode()
         _replace(folder, STATE_FILE, content)
-        _replace(folder, CHECKSUM_FILE, hashlib.sha256(content).hexdigest().encode())
+        if not os.access(SEAL_FILE, os.F_OK, dir_fd=folder):
+            _replace(folder, SEAL_FILE, _SEAL_NOTE)
     finally:
         os.close(folder)
 

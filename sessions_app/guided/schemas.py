@@ -1,7 +1,7 @@
 """JSON Schemas of the folder format and of `session.json`, which agents that write workflows read."""
 
 from functools import cache
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
@@ -62,7 +62,7 @@ class SavedSession(Shape):
     context_mode: Literal["persistent", "fresh"] | None = None
 
 
-_SHAPES: dict[str, object] = {
+_SHAPES: dict[str, Any] = {
     "workflow": Manifest,
     "activity": Activity,
     "condition": Condition,

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from events_app.errors import NotFound
+from events_app.values import JsonObject
 from workflows_app.guided.library import Library
 from workflows_app.guided.markdown import Section, outline, split_front_matter, without_front_matter
 from workflows_app.sources.faults import FaultyFile
@@ -82,7 +83,7 @@ class Resources:
     def _parsed(self, workflow_id: str, path: str) -> Resource:
         if (workflow_id, path) not in self._read:
             text = self._library[workflow_id].read(path)
-            front = {}
+            front: JsonObject = {}
             # Only agents read a resource, so front matter that is not YAML need not keep it from them.
             with suppress(FaultyFile):
                 front, _ = split_front_matter(text, path)

@@ -130,7 +130,10 @@ def test_of_an_approver_and_the_agent_answering_at_once_one_answer_holds(job, in
     """A3"""
 
     def race(request):
-        racers = [lambda: inbox.decide(request=request, option="no"), lambda: job.respond_checkpoint(option_id="yes")]
+        racers = [
+            lambda: inbox.decide(request=request, option="no"),
+            lambda: job.respond_checkpoint(option_id="yes"),
+        ]
         return at_once(lambda which: racers[which](), 2)
 
     for number in range(4):

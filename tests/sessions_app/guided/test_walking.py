@@ -355,6 +355,7 @@ def test_the_copy_in_the_planning_folder_is_never_read(job):
     path.write_text("{}")
     job.go("build")
     assert saved(job)["currentActivity"] == "build"
+    assert sorted(file.name for file in path.parent.iterdir()) == [".session-token", "session.json"]
 
 
 def test_a_cancelled_session_can_be_read_but_not_moved(agent):

@@ -183,7 +183,8 @@ def test_a_ref_is_looked_for_in_its_group_then_its_workflow_then_meta():
 
 def test_a_technique_inherits_from_the_contracts_of_its_own_workflow():
     def contract(name):
-        rest = f"## Inputs\n### shared\n{name}\n### {name}\n## Protocol\n### Initial\n{name}\n### Final\n{name}\n"
+        rest = f"## Inputs\n### shared\n{name}\n### {name}\n"
+        rest += f"## Protocol\n### Initial\n{name}\n### Final\n{name}\n"
         return technique_text(rest=f"{rest}## Rules\n### rule\n{name}")
 
     pull = technique_text(rest="## Inputs\n### root\nOwn [x](../../resources/guide.md#a)\n## Protocol\nPull.")
