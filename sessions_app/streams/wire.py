@@ -16,7 +16,7 @@ async def accept(receive: Receive, send: Send) -> "Wire":
     await send({"type": "websocket.accept"})
     # Daphne's `send` is `partial(handle_reply, protocol)`; ASGI has no other way to its connection.
     protocol = next(iter(getattr(send, "args", ())), None)
-    is_daphne = hasattr(protocol, "sendData") and getattr(protocol, "transport", None)
+    is_daphne = hasattr(protocol, "application_queue") and getattr(protocol, "transport", None)
     return DaphneWire(receive, send, protocol) if is_daphne else Wire(receive, send)
 
 
@@ -70,7 +70,7 @@ class DaphneWire(Wire):
 
     async def write(self, frames: Sequence[Frame]) -> None:
         if frames and self._is_open():
-            self._protocol.sendData(b"".join([frame.on_the_wire or self._framed(frame) for frame in frames]))
+            self._transport.write(b"".join([frame.on_the_wire or self._framed(frame) for frame in frames]))
 
     async def close(self, code: int) -> None:
         await super().close(code)

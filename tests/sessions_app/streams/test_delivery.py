@@ -5,7 +5,7 @@ from uuid import uuid4
 
 import psutil
 import pytest
-from websockets.exceptions import InvalidStatus
+from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from correx_site.accounts import services as accounts
 from events_app import store
@@ -183,3 +183,22 @@ def test_an_auditor_who_loses_the_role_loses_the_system_stream(shared_server):
         assert ids(everything.through(last)) == [last]
         frames, close_code = system.until_closed()
         assert (ids(frames), close_code) == ([], 4403)
+
+
+def test_a_frame_far_too_large_closes_the_socket(shared_server, token):
+    with opened(shared_server, live(), token) as client:
+        with suppress(ConnectionClosed):
+            client.connection.send(" " * (2 * MAX_BYTES + 1))
+
+        assert client.until_closed()[0] == []
+
+
+def test_sockets_come_and_go_without_a_complaint_from_the_server(shared_server, token):
+    for _ in range(20):
+        with opened(shared_server, "/stream", token) as client:
+            client.connection.close_socket()
+    with opened(shared_server, live(), token) as client:
+        last = note(uuid4())
+        assert ids(client.through(last)) == [last]
+
+    assert "Traceback" not in shared_server.log

@@ -1,8 +1,12 @@
 """What each client frame does, and who may send it."""
 
+import re
+import subprocess
+import sys
 from uuid import UUID, uuid4
 
 import pytest
+from websockets.exceptions import InvalidStatus
 
 from correx_site.accounts import services as accounts
 from correx_site.models import Token
@@ -10,6 +14,7 @@ from events_app import store
 from events_app.actors import local_principal
 from tests.sessions_app.streams.sockets import logged, opened
 from tests.support import accounts as users
+from tests.support.server import CHECKOUT, Server
 from tests.support.sessions import Hosted, save_workflow, start
 
 ASKS = """
@@ -203,3 +208,25 @@ def test_a_browser_decides_until_it_signs_out(server):
 
         assert client.ask("approval_response", **approval_of(second))["code"] == "unauthenticated"
         assert client.until_closed()[1] == 4401
+
+
+def test_the_manuals_client_follows_a_session_to_its_end(server, admin):
+    [script] = re.findall(r"```python\n(.*?)```", (CHECKOUT / "docs/streams.md").read_text(), re.DOTALL)
+    save_workflow(server.home, '[stages.only]\nkind = "set"', id="quick")
+
+    command = [sys.executable, "-c", script, server.ws_url, admin, "quick"]
+    done = subprocess.run(command, env={}, capture_output=True, text=True, timeout=90)
+
+    assert done.stdout.split() == ["session.started", "stage.started", "stage.completed", "session.completed"]
+
+
+def test_a_users_sockets_and_frames_are_limited(server):
+    limits = {"CORREX_SOCKETS_PER_USER": "1", "CORREX_REQUESTS_PER_MINUTE": "10"}
+    with Server(server.home, "--no-worker", env=limits) as limited:
+        token = limited.token("limited", "operator")
+        with opened(limited, live(), token) as client:
+            with pytest.raises(InvalidStatus, match="403"), opened(limited, live(), token):
+                pass
+            answers = [client.ask("ping").get("code") for _ in range(30)]
+
+    assert (answers[0], "rate_limited" in answers) == (None, True)
