@@ -47,10 +47,15 @@ def window(session_id: UUID, until: int | None = None) -> Window:
 
 
 def event_at(session_id: UUID, sequence: int) -> Event:
-    found = _between(session_id, sequence - 1, sequence) if 0 < sequence < 2**31 else []
-    if not found:
+    return leading_to(session_id, sequence, count=1)[0]
+
+
+def leading_to(session_id: UUID, sequence: int, *, count: int = STEP) -> list[Event]:
+    """An event, last, with those just before it."""
+    found = _between(session_id, max(sequence - count, 0), sequence) if 0 < sequence < 2**31 else []
+    if not found or found[-1].sequence != sequence:
         raise NotFound(f"Session {session_id} has no event {sequence}.")
-    return found[0]
+    return found
 
 
 def latest(session_id: UUID, kind: type[Kind], count: int = 1) -> list[tuple[int, Kind]]:

@@ -66,8 +66,8 @@ def session(request: HttpRequest, session_id: UUID) -> TemplateResponse:
 
 @console_page("sessions")
 def event(request: HttpRequest, session_id: UUID, sequence: int) -> TemplateResponse:
-    row, found = _find(session_id), history.event_at(session_id, sequence)
-    context = {"session": row, "entry": timeline.whole(found), "raw": found.as_json()}
+    row, events = _find(session_id), history.leading_to(session_id, sequence)
+    context = {"session": row, "entry": timeline.last_in_full(events), "raw": events[-1].as_json()}
     return TemplateResponse(request, "sessions/event.html", context)
 
 

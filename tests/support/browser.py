@@ -15,7 +15,12 @@ DESKTOP = {"viewport": {"width": 1280, "height": 860}}
 PHONE = {"viewport": {"width": 375, "height": 740}, "is_mobile": True, "has_touch": True}
 PATIENCE_MS = 45_000
 
-_QUIET = ("--disable-background-networking", "--disable-component-update", "--disable-quic", "--no-proxy-server")
+_QUIET = (
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-quic",
+    "--no-proxy-server",
+)
 
 
 def aside(work):
@@ -36,11 +41,11 @@ def serious_findings(page):
     """What axe-core rates serious or critical, as the rule and the elements that break it."""
     from axe_playwright_python.sync_playwright import Axe
 
-    return [
-        (finding["id"], [node["html"][:200] for node in finding["nodes"]])
-        for finding in Axe().run(page).response["violations"]
-        if finding["impact"] in ("serious", "critical")
-    ]
+    page.evaluate(Axe().axe_script)
+    # Narrowed in the page: carrying the whole report over takes longer than making it.
+    return page.evaluate("""async () => (await axe.run({ resultTypes: ["violations"], preload: false })).violations
+        .filter(({ impact }) => ["serious", "critical"].includes(impact))
+        .map(({ id, nodes }) => [id, nodes.map(({ html }) => html.slice(0, 200))])""")
 
 
 def overflows(page):
@@ -66,10 +71,9 @@ class Windows:
             context.add_cookies(
                 [{"name": key, "value": cookie.value, "url": server.url} for key, cookie in cookies.items()]
             )
-        page = context.new_page()
-        page.on("console", lambda said: said.type == "error" and self.errors.append(said.text))
-        page.on("pageerror", lambda error: self.errors.append(f"Uncaught {error}"))
-        return page
+        context.on("console", lambda said: said.type == "error" and self.errors.append(said.text))
+        context.on("weberror", lambda thrown: self.errors.append(f"Uncaught {thrown.error}"))
+        return context.new_page()
 
     def expect_errors(self, *beginnings):
         """Forget the errors that a test caused on purpose."""

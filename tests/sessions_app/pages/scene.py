@@ -100,7 +100,9 @@ def save_workflows(home):
         """,
         id="release-all",
     )
-    home.write("workflows/broken.toml", 'id = "broken"\nstart = "one"\n[stages.one]\nkind = "set"\nnext = "tow"\n')
+    home.write(
+        "workflows/broken.toml", 'id = "broken"\nstart = "one"\n[stages.one]\nkind = "set"\nnext = "tow"\n'
+    )
 
 
 def agent_session(model, reply):
@@ -111,13 +113,22 @@ def agent_session(model, reply):
 
 def fixing(model):
     """It has run the tests, read the code, and now waits to edit it."""
-    tasks = [("Find why the total is wrong", "done"), ("Fix the discount", "in_progress"), ("Run the tests", "pending")]
+    tasks = [
+        ("Find why the total is wrong", "done"),
+        ("Fix the discount", "in_progress"),
+        ("Run the tests", "pending"),
+    ]
     model.script(
         call("read_file", path="basket.py").but(usage=(1840, 32)),
         calls(
             call("update_tasks", tasks=[{"title": title, "status": status} for title, status in tasks]),
-            call("edit_file", path="basket.py", old="subtotal - discount", new="subtotal * (1 - discount / 100)"),
-            text="`total` subtracts the discount as an **amount**, but it is a percentage. I will fix that line.",
+            call(
+                "edit_file",
+                path="basket.py",
+                old="subtotal - discount",
+                new="subtotal * (1 - discount / 100)",
+            ),
+            text="`total` subtracts the discount as an **amount**, but it is a percentage.",
         ).but(usage=(2105, 118)),
     )
     session = start("fix-basket", task="Make the basket's tests pass.")
@@ -142,7 +153,9 @@ def build(home, model):
     scene.failed = agent_session(model, fail(401, message="The key is not valid."))
     scene.parent = start("release-all").run()
     scene.question = agent_session(model, call("ask_human", question="Which region should I use?"))
-    scene.risky = agent_session(model, calls(call("shell", command="rm -rf build && make"), text="A clean build."))
+    scene.risky = agent_session(
+        model, calls(call("shell", command="rm -rf build && make"), text="A clean build.")
+    )
     scene.quorum = agent_session(model, call("write_file", path="deploy/app.yaml", content="replicas: 3\n"))
     scene.quorum.decide(by="approver-2", comment="Capacity is fine.")
     scene.outside_id = ask_from_outside(tool="deploy", arguments={"build": 418, "region": "eu-west"})
@@ -152,6 +165,7 @@ def build(home, model):
 
 def pages(scene):
     """The address of each kind of page, by name."""
+
     def request_of(session):
         return f"/ui/inbox/{session.requests()[0].approval_id}"
 

@@ -59,3 +59,7 @@ def _cut(block: Block) -> Block:
     kept = "\n".join(block.text[:characters].split("\n")[:lines])
     is_whole = kept == block.text.removesuffix("\n")
     return replace(block, text=block.text if is_whole else kept, values=block.values[:_MOST_VALUES])
+
+
+def of_text(text: str) -> list[Block]:
+    return [Block("text", text)] if text else []

@@ -1,0 +1,73 @@
+"""Events, told for a person. Pure: a page of events goes in, and its entries come out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from pydantic import ValidationError
+
+from events_app.envelope import Event
+from events_app.payloads import UnknownPayload
+from events_app.payloads.inference import InferenceStarted
+from events_app.templatetags.console import words
+from sessions_app.pages.timeline import blocks, calls, progress
+from sessions_app.pages.timeline.told import Around, Told
+
+_BOOKKEEPING = ("tool.assessed", "session.suspended", "message.delivered", "output.accepted")
+
+
+@dataclass(frozen=True)
+class Entry:
+    event: Event
+    told: Told
+    is_cut: bool = False
+
+
+def entries(events: Sequence[Event], *, everything: bool = False) -> list[Entry]:
+    events = [_understood(event) for event in events]
+    around, found = Around.of(events), []
+    for event in events:
+        told = _tell(event, around)
+        if everything or not told.minor:
+            body = blocks.abridged(told.body)
+            found.append(Entry(event, replace(told, body=body), is_cut=body != tuple(told.body)))
+    return found
+
+
+def last_in_full(events: Sequence[Event]) -> Entry:
+    events = [_understood(event) for event in events]
+    return Entry(events[-1], replace(_tell(events[-1], Around.of(events)), folded=False))
+
+
+def awaits_model(events: Sequence[Event]) -> bool:
+    """Whether the last model call among these events has yet to end."""
+    steps = [event.type for event in events if event.type.startswith("inference.")]
+    return steps[-1:] == [InferenceStarted.type_name]
+
+
+def _understood(event: Event) -> Event:
+    """A newer release may put into a known type what this one cannot read. That is shown raw as well."""
+    try:
+        return replace(event, written=event.payload)
+    except ValidationError:
+        return replace(event, written=UnknownPayload(stored_type=event.type))
+
+
+def _tell(event: Event, around: Around) -> Told:
+    if isinstance(event.payload, UnknownPayload):
+        body = blocks.of_data(event.data)
+        return Told("Event from a newer release", "info", "warn", event.type, body=body, folded=True)
+    told = (
+        progress.of_session(event)
+        or progress.of_stage(event)
+        or progress.of_model(event)
+        or calls.of_tool(event, around)
+        or calls.of_approval(event, around)
+        or _by_name(event)
+    )
+    return replace(told, notes=[*told.notes, "arrived late"]) if event.data.get("late") else told
+
+
+def _by_name(event: Event) -> Told:
+    """Any event that has no words of its own."""
+    title = words(event.type.replace(".", " ")).capitalize()
+    return Told(title, body=blocks.of_data(event.data), folded=True, minor=event.type in _BOOKKEEPING)

@@ -1,0 +1,94 @@
+"""How a session, its stages and its model got on."""
+
+from events_app.envelope import Event
+from events_app.payloads import chat, inference, sessions, stages, tasks
+from events_app.payloads.sessions import Failure
+from events_app.templatetags.console import dollars, milliseconds, words
+from sessions_app.pages.timeline import blocks
+from sessions_app.pages.timeline.blocks import Block
+from sessions_app.pages.timeline.told import Told
+
+
+def of_session(event: Event) -> Told | None:
+    match event.payload:
+        case sessions.SessionStarted(starter=starter, inputs=inputs):
+            return Told(f"Started by {starter.name}", "play", "accent", body=blocks.of_data(inputs))
+        case sessions.SessionCompleted():
+            return Told("Session completed", "flag", "good")
+        case sessions.SessionFailed(failure=failure):
+            return _failed("Session failed", "bad", failure)
+        case sessions.FailureTicketOpened(failure=failure):
+            return _failed("Went on after a failure", "warn", failure)
+        case sessions.SessionCancelled():
+            return Told(f"Cancelled by {event.actor.name}", "cross")
+        case sessions.SessionResumed():
+            return Told(f"Resumed by {event.actor.name}", "retry", "accent")
+        case sessions.ChildStarted(child_id=child, index=index):
+            return Told(f"Started child {index + 1}", "workflows", link=(f"/ui/sessions/{child}", "Open it"))
+        case sessions.ChildFinished(child_id=child, status=status, failure=cause):
+            link = (f"/ui/sessions/{child}", "Open it")
+            return Told(
+                f"Child {status}",
+                "workflows",
+                status,
+                body=blocks.of_text(cause.message if cause else ""),
+                link=link,
+            )
+        case tasks.TasksUpdated(tasks=listed):
+            done = sum(task.status == "done" for task in listed)
+            return Told("Updated the task list", "check", notes=[f"{done} of {len(listed)} done"])
+        case chat.MessageReceived(text=text, sender=sender, route=route):
+            title = f"{sender} asked" if route == "question" else f"{sender} told the agent"
+            return Told(title, "chat", "accent", body=blocks.of_text(text))
+        case chat.MessageAnswered(text=text, answered=answered):
+            return Told("Answer" if answered else "No answer", "model", "accent", body=[Block("prose", text)])
+    return None
+
+
+def of_stage(event: Event) -> Told | None:
+    match event.payload:
+        case stages.StageStarted(stage=stage, kind=kind, visit=visit) as started:
+            prompts = {"system": started.system, "prompt": started.prompt} if kind == "agent" else {}
+            body = [Block("code", text, label) for label, text in prompts.items() if text]
+            notes = [kind, *[f"visit {visit}"] * (visit > 1)]
+            return Told("Stage", "arrow", "stage", stage, notes, body, folded=True)
+        case stages.StageCompleted(stage=stage, output=output, transition=transition):
+            conditions = transition.conditions if transition else ()
+            notes = [f"{one.when} is {str(one.result).lower()}" for one in conditions]
+            body = blocks.of_data(output)
+            return Told("Finished", "check", "plain", stage, notes, body, folded=True, minor=not conditions)
+        case stages.StageRetryScheduled(stage=stage):
+            return Told("Will try again", "retry", "warn", stage)
+        case stages.OutputRefused(reasons=reasons):
+            return Told(
+                "The agent's answer did not pass", "alert", "warn", body=blocks.of_text("\n".join(reasons))
+            )
+    return None
+
+
+def of_model(event: Event) -> Told | None:
+    match event.payload:
+        case inference.InferenceStarted(provider=provider, model=model, attempt=attempt):
+            return Told(f"Asked {model}", "model", notes=[provider, f"attempt {attempt}"], minor=True)
+        case inference.InferenceCompleted(usage=usage, purpose=purpose) as reply:
+            notes = [f"{usage.input_tokens + usage.output_tokens:,} tokens", milliseconds(reply.latency_ms)]
+            return Told(
+                "Summary of the work so far" if purpose == "summary" else "Agent",
+                "model",
+                "accent",
+                notes=[reply.model, *notes, *([dollars(usage.cost)] if usage.cost else [])],
+                body=[Block("prose", reply.text)] if reply.text.strip() else [],
+                folded=purpose == "summary",
+                minor=purpose == "answer" or not reply.text.strip(),
+            )
+        case inference.InferenceFailed(provider=provider, reason=reason, message=message, retry_at=retry_at):
+            notes = [provider, words(reason), *["will be tried again"] * bool(retry_at)]
+            return Told("The model call failed", "alert", "warn", notes=notes, body=blocks.of_text(message))
+        case inference.ContextCompacted(method=method, tokens_before=tokens):
+            return Told("Shortened the agent's context", notes=[method, f"from {tokens:,} tokens"])
+    return None
+
+
+def _failed(title: str, tone: str, failure: Failure) -> Told:
+    notes = [words(failure.reason), f"attributed to: {failure.classified().attribution}"]
+    return Told(title, "alert", tone, notes=notes, body=blocks.of_text(failure.message))
