@@ -1,5 +1,6 @@
 """The workflows folder as it is now. It is scanned when asked, and only a changed file is parsed again."""
 
+import logging
 import os
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -10,11 +11,13 @@ from typing import Literal
 from django.conf import settings
 
 from events_app.errors import CorrexError
-from workflows_app import graph, loader, references
+from workflows_app import graph, loader, references, rules
 from workflows_app.graph import Graph
 from workflows_app.loader import Version
 from workflows_app.sources.faults import Fault, FaultyFile, suggest
 from workflows_app.sources.toml_files import parse_toml, read_text
+
+logger = logging.getLogger(__name__)
 
 # Two saves within one tick of the file system's clock leave the same time stamp.
 _CLOCK_TICK_NS = 2_000_000_000
@@ -144,6 +147,11 @@ def _read(path: Path, before: Entry | None) -> Entry:
     except FaultyFile as error:
         faults = tuple(replace(fault, file=file) for fault in error.faults)
         return Entry(_claimed_id(text) or Path(file).stem, "hosted", file, text=text, faults=faults)
+    except Exception as error:
+        # Four parsers read this text, and a surprise from one must not take the other files with it.
+        logger.exception("%s could not be loaded", file)
+        fault = Fault(file, "", f"cannot be loaded: {error!r:.200}")
+        return Entry(Path(file).stem, "hosted", file, text=text, faults=(fault,))
     workflow = version.workflow
     return Entry(
         id=workflow.id,
@@ -163,18 +171,28 @@ def _claimed_id(text: str) -> str | None:
         claimed = parse_toml(text, "").get("id")
     except FaultyFile:
         return None
-    return claimed if isinstance(claimed, str) else None
+    return claimed if isinstance(claimed, str) and rules.WORKFLOW_ID.fullmatch(claimed) else None
 
 
 def _in_context(entry: Entry, hosted: Sequence[Entry]) -> Entry:
     """With the faults that depend on more than its own text."""
     if entry.version is None:
         return entry
-    neighbours = {other.id: other.version and other.version.workflow for other in hosted}
+    # Where an id is contested, the file that is named after it comes last, and so is the one kept.
+    by_claim = sorted(hosted, key=lambda other: (_is_named_by_id(other), other.version is not None))
+    neighbours = {other.id: other.version.workflow if other.version else None for other in by_claim}
     faults = references.faults_of(entry.version.workflow, entry.file, neighbours)
-    rivals = [other for other in hosted if other.id == entry.id and other.file != entry.file]
-    # A copy whose id was not changed yet must not disable its original.
-    if rivals and Path(entry.file).stem != entry.id:
+    # A copy whose id was not changed yet must not disable its original, nor stand in for a broken one.
+    rivals = [
+        other
+        for other in hosted
+        if other.id == entry.id and other.file != entry.file and (other.version or _is_named_by_id(other))
+    ]
+    if rivals and not _is_named_by_id(entry):
         message = f"{entry.id!r} is also the id of {Path(rivals[0].file).name}"
         faults.append(Fault(entry.file, "id", message, "give each workflow its own id"))
     return replace(entry, faults=tuple(faults), version=None) if faults else entry
+
+
+def _is_named_by_id(entry: Entry) -> bool:
+    return entry.file.endswith(f"{os.sep}{entry.id}.toml") or entry.file == f"{entry.id}.toml"

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from events_app.cleaning import clean
 from events_app.values import JsonObject, Value
 from workflows_app.graph import Graph
 from workflows_app.models import WorkflowVersion
@@ -22,7 +23,7 @@ class WorkflowSummary(Value):
     file: str
     hash: str | None = Field(description="Of the version that a new session would be pinned to.")
     inputs: dict[str, JsonObject] = Field(description="Each input's JSON Schema.")
-    valid: bool = Field(description="False if it has faults, and so cannot be started.")
+    valid: bool = Field(description="False if it has faults. A hosted one then cannot be started.")
     faults: tuple[Fault, ...]
 
 
@@ -55,7 +56,7 @@ def describe(entry: Entry) -> WorkflowDetail:
     pinned = WorkflowVersion.objects.filter(workflow_id=entry.id).order_by("-event_id")[:VERSIONS_SHOWN]
     return WorkflowDetail(
         **dict(summarise(entry)),
-        source=entry.text,
+        source=clean(entry.text),
         graph=entry.graph,
         versions=[PinnedVersion(hash=row.hash, pinned_at=row.pinned_at) for row in pinned],
     )

@@ -27,7 +27,7 @@ MAX_STAGES = 500
 # A fault without its file: field, message and suggestion.
 Problem = tuple[str, str, str]
 
-_WORKFLOW_ID = re.compile(r"\w[\w.-]{0,99}")
+WORKFLOW_ID = re.compile(r"\w[\w.-]{0,99}")
 _STAGE_ID = re.compile(r"(?!(?:in|true|false|null)$)[A-Za-z_][A-Za-z0-9_]{0,99}")
 # `{{.Name}}` is left alone: it is how docker, kubectl and gh are told what to print.
 _PLACEHOLDER = re.compile(r"\{\{(?![-\s]*+(?:json |range )?\.)|\{%[-+\s]*+(?:if|for|set|raw)\b")
@@ -50,7 +50,7 @@ def _problems(workflow: Workflow) -> Iterator[Problem]:
     if len(workflow.stages) > MAX_STAGES:
         yield "stages", f"there are more than {MAX_STAGES}", "move some into a child workflow"
         return
-    if not _WORKFLOW_ID.fullmatch(workflow.id):
+    if not WORKFLOW_ID.fullmatch(workflow.id):
         yield "id", "is not a usable id", "use up to 100 letters, digits, '-', '_' and '.'"
     for at, host in enumerate(workflow.hosts):
         if not host or re.search(r"[/\s]", host):

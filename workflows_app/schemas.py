@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from events_app.values import JsonObject
 
 if TYPE_CHECKING:
-    from jsonschema import ValidationError
+    from jsonschema import SchemaError, ValidationError
     from jsonschema.protocols import Validator
 
 MAX_VIOLATIONS = 20
@@ -78,7 +78,7 @@ def _validator(text: str) -> "Validator":
     return validator_for(schema, default=Draft202012Validator)(schema, registry=Registry())
 
 
-def _describe(error: "ValidationError") -> str:
+def _describe(error: "ValidationError | SchemaError") -> str:
     # The message starts with the offending value, which can be huge.
     message = error.message if len(error.message) <= 300 else f"{error.message[:120]}…{error.message[-170:]}"
     place = ".".join(map(str, error.absolute_path))

@@ -119,7 +119,7 @@ class _Metering(NodeTransformer):
             return self._through("paid", node)
         return node
 
-    def _through(self, name: str, value: nodes.Expr, *arguments: nodes.Expr) -> nodes.Expr:
+    def _through(self, name: str, value: nodes.Node, *arguments: nodes.Expr) -> nodes.Expr:
         return nodes.Filter(value, name, list(arguments), [], None, None, lineno=value.lineno)
 
 
@@ -161,7 +161,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
     def wrap_str_format(self, value: Any) -> None:
         """`str.format` is not offered: its widths are unbounded."""
 
-    def call(self, context: Context, function: Any, /, *given: Any, **named: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, function: Any, /, *given: Any, **named: Any) -> Any:
         owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
         if isinstance(owner, str) and name == "join":
             given = (metering.paid(list(given[0])), *given[1:])

@@ -99,7 +99,7 @@ class _Relay:
             self.is_failing = False
 
     def _subscribe(self, client: "Redis") -> None:
-        with client.pubsub() as subscription:  # type: ignore[no-untyped-call]
+        with client.pubsub() as subscription:
             subscription.subscribe(self.channel)
             self.is_failing = False
             while True:

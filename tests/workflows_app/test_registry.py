@@ -55,6 +55,17 @@ def test_a_copy_does_not_disable_its_original_but_two_rivals_disable_each_other(
         registry.get("shared")
 
 
+def test_a_broken_file_keeps_only_the_id_that_it_is_named_after(home):
+    home.write("workflows/good.toml", text())
+    broken = home.write("workflows/draft.toml", text().replace("kind", "knid"))
+    assert registry.get("job").file.endswith("good.toml")
+
+    broken.rename(broken.with_name("job.toml"))
+
+    with pytest.raises(FaultyFile, match="also the id of job"):
+        registry.get("job")
+
+
 def test_a_change_is_noticed_even_with_the_same_size_and_time(home):
     path = home.write("workflows/job.toml", text(title="one"))
     for settled, title in ((False, "two"), (True, "six")):
@@ -131,6 +142,7 @@ def test_a_file_that_holds_a_secret_is_not_pinned(home, monkeypatch):
     with pytest.raises(FaultyFile, match="configured secret"):
         versions.pin(registry.get("job"))
     assert store.read(types=["workflow.pinned"]) == []
+    assert "[secret:DEPLOY_KEY]" in accounts.api("auditor", "auditor").get("/workflows/job").json()["source"]
 
 
 def test_the_api_lists_good_and_faulty_workflows_by_page(home):

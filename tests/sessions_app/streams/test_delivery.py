@@ -1,10 +1,13 @@
 """Events reach every socket, once and in order. This process writes; another serves."""
 
+import asyncio
+import json
 from contextlib import ExitStack, suppress
 from uuid import uuid4
 
 import psutil
 import pytest
+from asgiref.testing import ApplicationCommunicator
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from correx_site.accounts import services as accounts
@@ -12,7 +15,7 @@ from events_app import store
 from events_app.actors import Role, local_principal
 from events_app.envelope import SYSTEM_STREAM
 from events_app.web.bodies import MAX_BYTES
-from tests.sessions_app.streams.sockets import ids, logged, note, opened
+from tests.sessions_app.streams.sockets import PATIENCE, ids, logged, note, opened
 from tests.support import accounts as users
 
 
@@ -202,3 +205,29 @@ def test_sockets_come_and_go_without_a_complaint_from_the_server(shared_server, 
         assert ids(client.through(last)) == [last]
 
     assert "Traceback" not in shared_server.log
+
+
+def test_the_streams_also_run_on_a_server_that_is_not_daphne(shared_server, token):
+    from correx_site.asgi import application
+
+    stream = uuid4()
+    note(stream, 2)
+    scope = {
+        "type": "websocket",
+        "path": f"/sessions/{stream}/stream",
+        "query_string": b"",
+        "headers": [(b"authorization", f"Bearer {token}".encode())],
+    }
+
+    async def converse():
+        server = ApplicationCommunicator(application, scope)
+        await server.send_input({"type": "websocket.connect"})
+        sent = [await server.receive_output(PATIENCE) for _ in range(3)]
+        await server.send_input({"type": "websocket.disconnect"})
+        await server.wait(PATIENCE)
+        return sent
+
+    accepted, *frames = asyncio.run(converse())
+
+    assert accepted["type"] == "websocket.accept"
+    assert [json.loads(frame["text"]) for frame in frames] == logged(session_id=stream)
