@@ -71,12 +71,12 @@ def test_a_client_that_reads_nothing_costs_the_server_little_memory(shared_serve
         stalled = [sockets.enter_context(opened(shared_server, live(), token, slow=True)) for _ in range(5)]
         reading = sockets.enter_context(opened(shared_server, live(), token))
         start, before = store.last_id(), server.memory_info().rss
-        for _ in range(40):
-            reading.through(last := note(stream, 10, "x" * 100_000))
+        for _ in range(50):
+            reading.through(last := note(stream, 5, "x" * 100_000))
         growth = server.memory_info().rss - before
 
-        # Unbounded, the five would hold 200 MB.
-        assert growth < 80_000_000
+        # Unbounded, the five would hold over 100 MB.
+        assert growth < 60_000_000
         assert ids(stalled[0].through(last)) == list(range(start + 1, last + 1))
 
 

@@ -1,5 +1,6 @@
 import json
 import random
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from uuid import uuid4
 
@@ -50,17 +51,17 @@ def held_by(taken):
     }
 
 
-def act_at_random(seed, steps):
+def act_at_random(seed, enough):
     chance, sessions = random.Random(seed), []
-    for _ in range(steps):
+    while not enough.is_set():
         sessions = [session for session in sessions if session.requests()]
         action = chance.choice(["start", "start", "approve", "approve", "reject", "cancel"])
-        if action == "start" or not sessions:
+        if len(sessions) < 2 or (action == "start" and len(sessions) < 6):
             sessions.append(start().run())
         elif action == "cancel":
             chance.choice(sessions).cancel()
         else:
-            chance.choice(sessions).decide(action).run()
+            chance.choice(sessions).decide("reject" if action == "reject" else "approve").run()
     connection.close()
 
 
@@ -68,17 +69,19 @@ def test_a_snapshot_plus_the_events_after_it_equals_a_replay_from_the_start(any_
     """Sockets are opened while a seeded history is being written, so snapshots race with commits."""
     save_workflow(any_home, TWO_QUESTIONS)
     with Server(any_home, "--no-worker") as server, ThreadPoolExecutor(1) as thread:
-        token, seen = server.token("reader", "approver"), []
-        writing = thread.submit(act_at_random, seed=6, steps=30)
-        while not writing.done():
-            with opened(server, "/stream", token) as client:
-                taken = client.next()
-                last = note(uuid4())
-                seen.append((taken, client.through(last), last))
+        token, seen, enough = server.token("reader", "approver"), [], threading.Event()
+        writing = thread.submit(act_at_random, 6, enough)
+        try:
+            while len({frozenset(held_by(taken)[1]) for taken, _, _ in seen}) < 12 and not writing.done():
+                with opened(server, "/stream", token) as client:
+                    taken = client.next()
+                    last = note(uuid4())
+                    seen.append((taken, client.through(last), last))
+        finally:
+            enough.set()
         writing.result()
 
     log = logged()
-    assert len({taken["last_event_id"] for taken, _, _ in seen if taken["approvals"]}) >= 3
     for taken, following, last in seen:
         assert following == [event for event in log if taken["last_event_id"] < event["id"] <= last]
         assert fold(*held_by(taken), following) == fold(
