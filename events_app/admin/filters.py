@@ -16,6 +16,8 @@ from events_app.store import sql
 from events_app.visible_text import reveal
 
 MOST_CHOICES = 100
+# The parameters that say where in a list a page is, and not what the list holds.
+PLACE = ("before", "further")
 
 
 class Filter(admin.SimpleListFilter):
@@ -104,7 +106,7 @@ class ByDate(admin.ListFilter):
     def __init__(self, request: HttpRequest, params: dict[str, Any], model: Any, model_admin: Any) -> None:
         super().__init__(request, params, model, model_admin)
         self.since, self.until = (_date(name, params.pop(name, [""])[-1]) for name in self.PARAMETERS)
-        others = request.GET.dict().keys() - {*self.PARAMETERS, "before"}
+        others = request.GET.dict().keys() - {*self.PARAMETERS, *PLACE}
         self.kept = [(name, request.GET[name]) for name in sorted(others)]
 
     def has_output(self) -> bool:

@@ -7,7 +7,7 @@ from django.contrib.admin.views.main import ChangeList
 from django.db.models import QuerySet
 from django.http import HttpRequest
 
-from events_app.admin.filters import ByDate, Filter
+from events_app.admin.filters import PLACE, ByDate, Filter
 from events_app.admin.paging import Narrowing, page_of
 from events_app.errors import BadInput
 
@@ -34,11 +34,11 @@ class KeysetList(ChangeList):
 
     def get_filters_params(self, params: Any = None) -> dict[str, Any]:
         given = super().get_filters_params(params)
-        return {name: value for name, value in given.items() if name != "before"}
+        return {name: value for name, value in given.items() if name not in PLACE}
 
     def get_query_string(self, new_params: Mapping[str, Any] | None = None, remove: Any = None) -> str:
         """Any other choice of filters starts again from the newest."""
-        return super().get_query_string({"before": None, **(new_params or {})}, remove)
+        return super().get_query_string({**dict.fromkeys(PLACE), **(new_params or {})}, remove)
 
     def get_ordering_field_columns(self) -> dict[int, str]:
         return {}
@@ -48,13 +48,16 @@ class KeysetList(ChangeList):
         if unknown:
             raise BadInput(f"This list has no filter {next(iter(unknown))[:40]!r}.")
         self.clear_all_filters_qs = self.get_query_string(dict.fromkeys(self.get_filters_params()))
-        self.params.pop("before", None)
+        for name in PLACE:
+            self.params.pop(name, None)
         rows: QuerySet[Any] = self.root_queryset
         return rows
 
     def get_results(self, request: HttpRequest) -> None:
         key = self.model_admin.key
-        page = page_of(self.queryset, key, self._narrowings(), self.list_per_page)
+        page = page_of(
+            self.queryset, key, self._narrowings(), self.list_per_page, is_patient="further" in request.GET
+        )
         rows = self.queryset.in_bulk(page.ids)
         self.result_list = [rows[row_id] for row_id in page.ids if row_id in rows]
         self.model_admin.enrich(self.result_list)
@@ -62,8 +65,10 @@ class KeysetList(ChangeList):
         self.show_admin_actions = bool(self.result_list)
         self.show_full_result_count = self.can_show_all = self.multi_page = False
         self.newest_url = self.before is not None and self.get_query_string()
-        self.older_url = page.next_below is not None and self.get_query_string({"before": page.next_below})
-        self.ran_out_of_time = self.older_url and self.result_count < self.list_per_page
+        self.ran_out_of_time = page.next_below is not None and self.result_count < self.list_per_page
+        further = 1 if self.ran_out_of_time or "further" in request.GET else None
+        onward = {"before": page.next_below, "further": further}
+        self.older_url = page.next_below is not None and self.get_query_string(onward)
         self.searched_to = page.next_below
 
     def _narrowings(self) -> list[Narrowing]:

@@ -9,6 +9,8 @@ from django.db.models import BooleanField, Case, Q, QuerySet, Value, When
 
 WINDOW = 2000
 SEARCH_SECONDS = 0.12
+# For someone who has asked to search further.
+PATIENT_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,9 @@ class Page:
     next_below: int | None
 
 
-def page_of(rows: QuerySet[Any], key: str, narrowings: Sequence[Narrowing], size: int) -> Page:
+def page_of(
+    rows: QuerySet[Any], key: str, narrowings: Sequence[Narrowing], size: int, *, is_patient: bool = False
+) -> Page:
     """The first indexed narrowing picks the rows to look at, and the others are tested on those.
 
     Left to choose, a database may read the whole table for filters that seldom hold together. Here such a
@@ -51,7 +55,8 @@ def page_of(rows: QuerySet[Any], key: str, narrowings: Sequence[Narrowing], size
     below = min((narrowing.below for narrowing in narrowings if narrowing.below is not None), default=None)
 
     ids: list[Any] = []
-    last_key, width, deadline = 0, size + 1, time.monotonic() + SEARCH_SECONDS
+    last_key, width = 0, size + 1
+    deadline = time.monotonic() + (PATIENT_SECONDS if is_patient else SEARCH_SECONDS)
     while True:
         older = rows if below is None else rows.filter(**{f"{key}__lt": below})
         window = _window([older.filter(index) for index in leading.indexed] or [older], key, width)

@@ -45,8 +45,7 @@ def attest(progress: Progress = unwatched) -> str:
     with _readable():
         for _ in _checked_tail(checker, progress):
             pass
-    if checker.problems.count:
-        raise LogFailsItsCheck(checker, "it was not attested")
+    _refuse_faults(checker, "it was not attested")
     return attestations.sign(
         checker.heads, last_id=checker.last_id, at=datetime.now(UTC), signing_key=keys.derive("attestation")
     )
@@ -89,12 +88,21 @@ def rebuild(progress: Progress = unwatched) -> tuple[int, int]:
     checker = Checker()
     with _readable(), drafts.drafting():
         _draft_tail(checker, progress)
+        with drafts.snapshot():
+            _draft_tail(checker, progress)
+            if not checker.problems.count and drafts.are_all_equal():
+                return checker.events, 0
+        _refuse_faults(checker, "nothing was rebuilt")
         # Writers wait only for this last part.
         with store.writing():
             _draft_tail(checker, progress)
-            if checker.problems.count:
-                raise LogFailsItsCheck(checker, "nothing was rebuilt")
+            _refuse_faults(checker, "nothing was rebuilt")
             return checker.events, sum(drafts.adopt(table) for table in drafts.tables())
+
+
+def _refuse_faults(checker: Checker, consequence: str) -> None:
+    if checker.problems.count:
+        raise LogFailsItsCheck(checker, consequence)
 
 
 @contextmanager
@@ -131,7 +139,10 @@ def _check(checker: Checker, entry: Entry) -> Event:
 
 
 def _draft_tail(checker: Checker, progress: Progress) -> None:
-    for events in _checked_tail(checker, progress):
+    for batches, events in enumerate(_checked_tail(checker, progress)):
+        # Each time that the drafts have doubled.
+        if batches > 1 and batches.bit_count() == 1:
+            drafts.update_statistics()
         with drafts.one_commit():
             for run in drafts.runs(events):
                 try:

@@ -76,6 +76,18 @@ def apply(run: Sequence[Event]) -> None:
             projection.apply(relevant)
 
 
+def update_statistics() -> None:
+    """Nothing else does for a temporary table, and without them PostgreSQL picks indexes that scan."""
+    if connection.vendor == "postgresql":
+        _run(f"ANALYZE {', '.join(map(_draft, tables()))}")
+
+
+def are_all_equal() -> bool:
+    return not any(
+        sql.fetch(f"SELECT 1 FROM ({_differing(table)}) AS differing LIMIT 1") for table in tables()
+    )
+
+
 def differences(table: Table, *, limit: int) -> Iterator[str]:
     """A sentence for each of the first rows in which the real table is not what the log gives."""
     columns = _columns(table)

@@ -29,6 +29,7 @@ from events_app.admin.lists import as_id
 from events_app.admin.paging import Narrowing
 from events_app.models import StoredEvent
 from events_app.visible_text import reveal
+from sessions_app.guided.models import GuidedSession
 from sessions_app.models import Session, Status
 
 EVENTS_LISTED = 200
@@ -83,7 +84,11 @@ class SessionAdmin(RecordAdmin):
         ByStarter,
     ]
     search_fields = ["id", "workflow_id", "starter_name", "failure_reason", "failure_message"]
-    search_help_text = "A session's id, or text in its workflow, starter or failure."
+    search_help_text = "A session's id or guided index, or text in its workflow, starter or failure."
+
+    def search(self, term: str) -> Narrowing:
+        guided = GuidedSession.objects.filter(index=term.upper()).first()
+        return super().search(str(guided.id) if guided else term)
 
     @admin.display(description="Started (UTC)")
     def started(self, session: Session) -> SafeString:
@@ -121,6 +126,7 @@ class SessionAdmin(RecordAdmin):
             "Id": row.id,
             "Workflow": version_link(row.workflow_id, row.workflow_hash),
             "Kind": row.kind,
+            "Index": GuidedSession.objects.filter(id=row.id).first(),
             "Started by": self.starter(row),
             "Started (UTC)": row.started_at,
             "Finished (UTC)": row.finished_at,

@@ -5,6 +5,7 @@ python -m tests.benchmarks.audit [EVENTS] [--database sqlite|postgres]
 
 import argparse
 import hashlib
+import itertools
 import os
 import re
 import statistics
@@ -26,18 +27,33 @@ MOST_MEGABYTES = 250
 LINEAR = 1.5
 
 
-def fill(template, size):
-    """Copies of a real session, each with its own ids, results and seals, written past the projections."""
+def unattended_session(home):
+    """A dozen calls that need nobody."""
+    from tests.support.model import ScriptedModel, call, say
+    from tests.support.sessions import start
+
+    writes = [call("write_file", path=f"notes/{number}.md", content="A note.") for number in range(3)]
+    with ScriptedModel() as model:
+        home.write("config.toml", model.config())
+        model.script(
+            *(each for write in writes for each in [*[call("list_dir", path=".")] * 3, write]), say("Done.")
+        )
+        return start("release").run()
+
+
+def fill(templates, size):
+    """Copies of real sessions, each with its own ids, results and seals, written past the projections."""
     from events_app import canonical, chain, keys, store
     from events_app.store import sql
 
-    ids = set(re.findall(r'"approval_id":"([^"]+)"', "".join(event.row.payload for event in template)))
+    in_turn = itertools.cycle(templates)
     newest = store.load_event(store.last_id())
     last_id, at = newest.id, newest.at
     while last_id < size:
         rows, artifacts = [], []
         while len(rows) < 5000 and last_id < size:
-            stream, previous = uuid4(), None
+            template, stream, previous = next(in_turn), uuid4(), None
+            ids = {event.data["approval_id"] for event in template if event.type == "approval.requested"}
             renamed = {old: str(uuid4()) for old in ids} | {str(template[0].session_id): str(stream)}
             for event in template:
                 last_id, at, payload = last_id + 1, at + timedelta(seconds=30), event.row.payload
@@ -132,7 +148,7 @@ def addresses(history):
         "events_app/storedevent": last_id,
         "events_app/artifact": Artifact.objects.order_by("-event_id").first().pk,
         "sessions_app/session": session.id,
-        "sessions_app/action": Action.objects.order_by("-event_id").first().pk,
+        "sessions_app/action": Action.objects.filter(allowed_by="approval").order_by("-event_id").first().pk,
         # The oldest, as it has the most refusals after it.
         "approvals_app/approval": Approval.objects.get(stream_id=history.release.id).pk,
         "approvals_app/vote": Vote.objects.order_by("-event_id").first().pk,
@@ -201,10 +217,11 @@ def run(home, size):
 
     installation.prepare(lambda line: None)
     history = make_history(home)
+    templates = [unattended_session(home).events(), history.release.events()]
     start_up = min(command(home, "attest", "--public-key")[0] for _ in range(3))
     middle, results = max(size // 10, BASELINE), {}
     for events in sorted({BASELINE, middle, size}):
-        fill(history.release.events(), events)
+        fill(templates, events)
         results[events] = measure(home, history, with_pages=events in (BASELINE, size))
         print(f"Measured at {events:,} events.", file=sys.stderr)
 

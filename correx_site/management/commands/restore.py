@@ -23,7 +23,7 @@ class Command(CorrexCommand):
             "--unfinished",
             choices=["resume", "cancel"],
             required=True,
-            help="what becomes of sessions that had not ended; `resume` repeats what they did after the backup",
+            help="for sessions that had not ended; `resume` repeats what they did after the backup",
         )
 
     def needs_database(self, options: dict[str, Any]) -> bool:

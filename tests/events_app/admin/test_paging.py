@@ -9,6 +9,8 @@ from events_app.admin.paging import Narrowing
 from events_app.models import Artifact, StoredEvent
 from events_app.payloads.chat import MessageAnswered, MessagesDelivered
 from events_app.payloads.stages import OutputRefused
+from tests.events_app.admin.reading import EVENTS, listed
+from tests.support import accounts
 
 
 def every_page(rows, key, *narrowings, size):
@@ -47,3 +49,14 @@ def test_rows_that_share_a_key_are_not_lost_between_pages(any_home):
     assert sorted(key for page in pages for key in page) == sorted(
         Artifact.objects.values_list("pk", flat=True)
     )
+
+
+def test_a_list_goes_on_through_its_links_without_losing_a_match(home):
+    person = Actor(kind="user", id="1", name="operator")
+    for text, count in (("needle", 60), ("hay", paging.WINDOW * 2), ("needle", 3)):
+        store.append(uuid4(), [MessageAnswered(text=text)] * count, actor=person, after=0)
+    needles = StoredEvent.objects.filter(payload__contains="needle").order_by("-id")
+    auditor = accounts.signed_in("auditor", "auditor")
+
+    for more in ("", "&further=1&actor=operator"):
+        assert listed(auditor, f"{EVENTS}?q=needle{more}") == [str(event.id) for event in needles]
