@@ -2,7 +2,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, get_args
 
 from django.contrib import admin
-from django.db.models import prefetch_related_objects
+from django.db.models import Q, prefetch_related_objects
 from django.http import HttpRequest
 from django.utils.safestring import SafeString
 
@@ -10,10 +10,13 @@ from approvals_app.admin.story import request_sections
 from approvals_app.models import ActionOutcome, Approval, Kind, Status
 from events_app.admin.base import RecordAdmin
 from events_app.admin.display import Section, badge, brief, facts, joined, link, list_link, person, text
-from events_app.admin.filters import ByDate, by_column
+from events_app.admin.filters import ByDate, by_column, by_question
+from events_app.admin.paging import Narrowing
 from events_app.models import StoredEvent
 from events_app.payloads.calls import RiskLevel
 from events_app.payloads.tools import ToolStarted
+
+_BY_RULE = Narrowing([Q(kind=Kind.OUTSIDE)], Q(status=Status.APPROVED, approved_votes=0))
 
 
 @admin.register(Approval)
@@ -23,6 +26,7 @@ class ApprovalAdmin(RecordAdmin):
     list_display_links = ["asked", "about"]
     list_filter = [
         ByDate,
+        by_question({"no_person": ("Outside requests that a rule allowed", _BY_RULE)}),
         by_column("status", "status", among=Status.values),
         by_column("outcome", "outcome", among=ActionOutcome.values),
         by_column("risk_level", "risk", among=get_args(RiskLevel)),

@@ -96,11 +96,11 @@ class RecordAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             context = self.admin_site.each_context(request) | page | {"opts": self.opts}
             return TemplateResponse(request, "admin/record.html", context)
 
-    def response_action(self, request: HttpRequest, queryset: QuerySet[Any]) -> Any:
+    def response_action(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
         try:
             if any("\0" in selected for selected in request.POST.getlist("_selected_action")):
                 raise ValueError
-            return super().response_action(request, queryset)
+            return super().response_action(request, *args, **kwargs)
         except (ValueError, OverflowError, ValidationError):
             raise BadInput("That selection does not name rows of this list.") from None
 

@@ -91,7 +91,7 @@ class EventAdmin(RecordAdmin):
     key, stream = "id", "session_id"
     list_display = ["id", "when", "event_type", "actor", "in_stream", "sequence", "about"]
     list_display_links = ["id", "event_type"]
-    list_filter: list[Any] = [by_question(QUESTIONS), ByDate, ByActor, by_column("type", "type")]
+    list_filter = [by_question(QUESTIONS), ByDate, ByActor, by_column("type", "type")]
     search_fields = ["payload"]
     search_help_text = "A session's id, an event's id, or text in a type, an actor's name or a payload."
 

@@ -40,7 +40,7 @@ class KeysetList(ChangeList):
         """Any other choice of filters starts again from the newest."""
         return super().get_query_string({**dict.fromkeys(PLACE), **(new_params or {})}, remove)
 
-    def get_ordering_field_columns(self) -> dict[int, str]:
+    def get_ordering_field_columns(self) -> dict[int, Any]:
         return {}
 
     def get_queryset(self, request: HttpRequest, exclude_parameters: Any = None) -> QuerySet[Any]:

@@ -64,7 +64,8 @@ class EventsByWorkflow(Filter):
         return Narrowing(scanned=Q(Exact(workflow, value)), at_least=first)
 
 
-EventAdmin.list_filter.insert(-1, EventsByWorkflow)
+# The log knows nothing of sessions, so its list gets this filter from here.
+EventAdmin.list_filter = [*EventAdmin.list_filter[:-1], EventsByWorkflow, EventAdmin.list_filter[-1]]
 
 
 def version_link(workflow_id: str, workflow_hash: str) -> SafeString:

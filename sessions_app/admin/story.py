@@ -48,7 +48,7 @@ def action_sections(action: Action) -> Iterator[Section]:
     }
     yield Section("Overview", facts(overview | (judgement(rating.risk, rating.verdict) if rating else {})))
 
-    proposers = [InferenceCompleted, StageStarted, StageRetryScheduled]
+    proposers = (InferenceCompleted, StageStarted, StageRetryScheduled)
     if proposal := finding.latest_about(started, call.call_id, proposers):
         yield Section("Proposal", _proposal(proposal, call.call_id))
     requests = Approval.objects.filter(stream_id=started.session_id, call_id=action.call_id)

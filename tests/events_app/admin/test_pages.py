@@ -118,6 +118,7 @@ def test_the_ready_filters_answer_the_auditors_questions(history, auditor):
     assert listed(auditor, f"{ACTIONS}?outcome=unknown") == [interrupted]
     assert listed(auditor, f"{ACTIONS}?allowed_by=approval&workflow=release") == [approved]
     assert listed(auditor, f"{APPROVALS}?status=expired") == [str(history.expired)]
+    assert listed(auditor, f"{APPROVALS}?show=no_person") == [str(history.unasked)]
     assert len(listed(auditor, f"{EVENTS}?show=refused")) == 1
     changes = {store.load_event(int(key)).type for key in listed(auditor, f"{EVENTS}?show=access")}
     assert changes == {"user.added", "token.created", "policy.changed"}

@@ -27,6 +27,10 @@ POLICY = """
     path = "deploy/**"
     action = "ask"
     approvals = 2
+
+    [[rules]]
+    tool = "announce"
+    action = "allow"
 """
 AGENT = """
     [stages.work]
@@ -68,6 +72,7 @@ def make_history(home):
     made.waiting = start("report").run()
     made.expired = outside.ask(operator(), OutsideRequest(message="Rotate the keys?", timeout="0.01s"))[0]
     wait_until(lambda: services.expire_due() or store.load(_stream_of(made.expired))[-1].sequence > 1)
+    made.unasked = outside.ask(operator(), OutsideRequest(message="Announce it?", tool="announce"))[0]
     made.unknown = append_unknown(made.rejected.id)
     return made
 
