@@ -1,0 +1,109 @@
+"""Correx beside LangGraph, DBOS and the raw driver, interleaved in one run, on both databases."""
+
+import argparse
+import itertools
+import statistics
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from tests.benchmarks import ring
+from tests.benchmarks.contestants import kilobyte
+from tests.support.model import ScriptedModel, call, calls, say
+from tests.support.postgres import Postgres
+
+CONTESTANTS = ("Raw", "LangGraph", "DBOS", "Correx")
+PEERS = ("LangGraph", "DBOS")
+CONTEXT_TOKENS = 32_000
+
+
+def spread(values, digits=0):
+    low, middle, high = statistics.quantiles(values, n=4, method="inclusive")
+    return f"{middle:,.{digits}f} ({low:,.{digits}f} to {high:,.{digits}f})"
+
+
+def interleaved(rings, rounds, job, *arguments):
+    """Each contestant's results, after a round to warm up. The order turns, so none always follows another."""
+    results = {each.name: [] for each in rings}
+    for number in range(rounds + 1):
+        for each in rings[number % len(rings) :] + rings[: number % len(rings)]:
+            results[each.name].append(each.run(job, *arguments))
+    return {name: values[1:] for name, values in results.items()}
+
+
+def compare_steps(rings, rounds):
+    for title, sessions, is_concurrent in (("one session at a time", 30, False), ("20 at once", 100, True)):
+        print(f"Steps a second, {title}: median (quartiles), and CPU ms a step")
+        medians = {}
+        for name, results in interleaved(rings, rounds, ring.steps, sessions, is_concurrent).items():
+            rates, cpu = zip(*results, strict=True)
+            medians[name] = statistics.median(rates)
+            print(f"  {name:10} {spread(rates):28} {statistics.median(cpu):.2f}")
+        print(f"  Correx / faster peer: {medians['Correx'] / max(medians[name] for name in PEERS):.2f}")
+
+
+def compare_approvals(rings, rounds):
+    print("From an approval to the next step, ms: median (quartiles)")
+    medians = {}
+    for name, results in interleaved(
+        [each for each in rings if each.name != "Raw"], rounds, ring.approvals, 10
+    ).items():
+        times = list(itertools.chain(*results))
+        medians[name] = statistics.median(times)
+        print(f"  {name:10} {spread(times, 1)}")
+    print("  " + ", ".join(f"Correx / {name}: {medians['Correx'] / medians[name]:.2f}" for name in PEERS))
+
+
+def run_agent(contestant, count):
+    numbers = itertools.count(1)
+
+    def respond(request):
+        model.requests.clear()
+        if not request.get("tools"):
+            return say("The files so far were read.")
+        turn = next(numbers)
+        reading = [call("read_file", path=f"{turn}.txt")] if turn <= count else []
+        return calls(*reading, text=kilobyte(f"said {turn}"))
+
+    with ScriptedModel() as model:
+        model.respond_with(respond)
+        return contestant.run(ring.turns, count, model.config(context_tokens=CONTEXT_TOKENS))
+
+
+def compare_turns(rings, rounds):
+    langgraph, correx = (each for each in rings if each.name in ("LangGraph", "Correx"))
+    print("An agent's 200 turns of two 1 KB messages: own ms a turn near turn 100, and MB stored")
+    for contestant in (langgraph, correx):
+        times, stored = run_agent(contestant, 200)
+        print(f"  {contestant.name:10} {spread(times[75:125], 1):28} {stored / 1e6:.2f}")
+    times, _ = run_agent(correx, 1025)
+    early, late = statistics.mean(times[75:125]), statistics.mean(times[975:1025])
+    print(
+        f"  Correx, mean of 50 turns: {early:.1f} ms at turn 100, {late:.1f} ms at turn 1,000: {late / early:.2f}"
+    )
+
+
+MEASURES = {"steps": compare_steps, "approvals": compare_approvals, "turns": compare_turns}
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--database", choices=("sqlite", "postgres"), action="append")
+    parser.add_argument("--measure", choices=MEASURES, action="append")
+    options = parser.parse_args(arguments)
+    for database in options.database or ("sqlite", "postgres"):
+        print(f"\n== {database} ==")
+        with ExitStack() as stack:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="correx-benchmark-")))
+            postgres = Postgres(fsync=True) if database == "postgres" else None
+            if postgres:
+                stack.callback(postgres.remove)
+            urls = {name: postgres and postgres.url(postgres.create_database()) for name in CONTESTANTS}
+            rings = [stack.enter_context(ring.Ring(name, folder / name, url)) for name, url in urls.items()]
+            for measure in options.measure or MEASURES:
+                MEASURES[measure](rings, options.rounds)
+
+
+if __name__ == "__main__":
+    main()
