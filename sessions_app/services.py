@@ -58,13 +58,16 @@ def start_session(principal: Principal, request: StartRequest) -> Started:
         budgets=budgets.open_budget(session_id, version.workflow.budget, datetime.now(UTC), budgets.Spent()),
         request_digest=digest,
     )
-    with store.writing():
+
+    def record() -> Started:
         if request.session_id and _was_started(session_id, digest):
             return Started(session_id, created=False)
         for pinned in (version, *descendants.values()):
             versions.pin(pinned)
         store.append(session_id, [started], actor=principal.actor, after=0)
-    return Started(session_id, created=True)
+        return Started(session_id, created=True)
+
+    return store.together(record)
 
 
 def cancel_session(principal: Principal, session_id: UUID) -> None:

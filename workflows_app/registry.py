@@ -2,7 +2,6 @@
 
 import logging
 import os
-import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,12 +14,10 @@ from workflows_app import graph, loader, references, rules
 from workflows_app.graph import Graph
 from workflows_app.loader import Version
 from workflows_app.sources.faults import Fault, FaultyFile, suggest
+from workflows_app.sources.stamps import Stamp, stamp_of
 from workflows_app.sources.toml_files import parse_toml, read_text
 
 logger = logging.getLogger(__name__)
-
-# Two saves within one tick of the file system's clock leave the same time stamp.
-_CLOCK_TICK_NS = 2_000_000_000
 
 
 class UnknownWorkflow(CorrexError):
@@ -45,7 +42,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class _Seen:
-    stamp: tuple[int, ...] | None
+    stamp: Stamp | None
     entry: Entry
 
 
@@ -118,23 +115,12 @@ def _read_folder(path: Path, before: dict[str, _Seen]) -> dict[str, _Seen]:
         return {str(path): _Seen(None, Entry(path.name, "hosted", str(path), faults=(fault,)))}
     seen = {}
     for file in sorted(files, key=lambda file: file.name):
-        stamp, known = _stamp(file), before.get(file.path)
+        stamp, known = stamp_of(file.path), before.get(file.path)
         if known and stamp and known.stamp == stamp:
             seen[file.path] = known
         else:
             seen[file.path] = _Seen(stamp, _read(Path(file.path), known.entry if known else None))
     return seen
-
-
-def _stamp(file: os.DirEntry[str]) -> tuple[int, ...] | None:
-    """None if it cannot vouch that the file will not change unnoticed."""
-    try:
-        status = file.stat()
-    except OSError:
-        return None
-    if time.time_ns() - status.st_ctime_ns < _CLOCK_TICK_NS:
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _read(path: Path, before: Entry | None) -> Entry:

@@ -1,6 +1,7 @@
 """The log. Nothing else writes events or artifacts."""
 
 from events_app.store.appending import SequenceTaken, append
+from events_app.store.grouping import together
 from events_app.store.reading import (
     TamperedLog,
     last_id,
@@ -24,5 +25,6 @@ __all__ = [
     "read_artifact",
     "read_everything",
     "read_ids",
+    "together",
     "writing",
 ]

@@ -89,7 +89,7 @@ def append(
 
 
 def _head(session_id: UUID) -> _Head:
-    [(last_id, sequence, head_hash, root)] = sql.fetch(_HEAD, [session_id])
+    [(last_id, sequence, head_hash, root)] = sql.prepared(_HEAD, [session_id])
     return _Head(last_id or 0, sequence or 0, head_hash, root and sql.as_uuid(root))
 
 

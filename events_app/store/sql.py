@@ -1,23 +1,51 @@
 """Plain SQL for the append path, where one ORM call costs more than the commit."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 from uuid import UUID
 
-from django.db import connection, models
+from django.db import DEFAULT_DB_ALIAS, connection, connections, models
+
+# The spellings that Django's SQLite backend uses, so that the ORM reads and filters these rows.
+_FOR_SQLITE: dict[type, Callable[[Any], str]] = {
+    UUID: lambda value: value.hex,
+    datetime: lambda value: str(value.astimezone(UTC).replace(tzinfo=None)),
+}
+# psycopg prepares nothing while its threshold is Django's None. At this one it prepares only when asked.
+_ONLY_WHEN_ASKED = 2**31
 
 
 def fetch(statement: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
     with connection.cursor() as cursor:
-        cursor.execute(statement, _adapted(parameters))
+        cursor.execute(statement, _adapted(parameters, cursor.db.vendor))
         return cursor.fetchall()
 
 
-def execute(statement: str, parameters: Sequence[Any]) -> int:
+def execute(statement: str, parameters: Sequence[Any]) -> None:
     with connection.cursor() as cursor:
-        cursor.execute(statement, _adapted(parameters))
-        return cursor.rowcount
+        cursor.execute(statement, _adapted(parameters, cursor.db.vendor))
+
+
+def prepared(statement: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
+    """For a statement that runs on every append: planned once, and sent straight to the driver."""
+    database = connections[DEFAULT_DB_ALIAS]
+    parameters = _adapted(parameters, database.vendor)
+    if database.queries_logged or not database.in_atomic_block:
+        with database.cursor() as cursor:
+            cursor.execute(statement, parameters)
+            return cursor.fetchall() if cursor.description else []
+    driver = database.connection
+    with database.wrap_database_errors:
+        if database.vendor == "sqlite":
+            return list(driver.execute(_with_question_marks(statement), parameters))
+        import psycopg
+
+        driver.prepare_threshold = _ONLY_WHEN_ASKED
+        with psycopg.Cursor(driver) as bound_by_server:
+            bound_by_server.execute(statement.encode(), parameters, prepare=True)
+            return bound_by_server.fetchall() if bound_by_server.rownumber is not None else []
 
 
 def insert(table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]], *, otherwise: str = "") -> None:
@@ -26,7 +54,7 @@ def insert(table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]], *,
     for start in range(0, len(rows), batch_size):
         batch = rows[start : start + batch_size]
         statement = f"INSERT INTO {table} ({','.join(columns)}) VALUES {','.join([one_row] * len(batch))}"
-        execute(f"{statement} {otherwise}", [value for row in batch for value in row])
+        prepared(f"{statement} {otherwise}", [value for row in batch for value in row])
 
 
 def insert_row(model: type[models.Model], values: Mapping[str, Any]) -> None:
@@ -47,7 +75,7 @@ def update_row(
     conditions = [f"{column} {'IS NULL' if value is None else '= %s'}" for column, value in wanted.items()]
     statement = f"UPDATE {model._meta.db_table} SET {', '.join(changes)} WHERE {' AND '.join(conditions)}"
     compared = [value for value in wanted.values() if value is not None]
-    return execute(statement, [*assign.values(), *add.values(), *compared]) > 0
+    return bool(prepared(f"{statement} RETURNING 1", [*assign.values(), *add.values(), *compared]))
 
 
 def release_connection() -> None:
@@ -64,16 +92,12 @@ def as_datetime(stored: datetime) -> datetime:
     return stored if stored.tzinfo else stored.replace(tzinfo=UTC)
 
 
-def _adapted(parameters: Sequence[Any]) -> list[Any]:
-    if connection.vendor != "sqlite":
+def _adapted(parameters: Sequence[Any], vendor: str) -> list[Any]:
+    if vendor != "sqlite":
         return list(parameters)
-    return [_for_sqlite(value) for value in parameters]
+    return [spell(value) if (spell := _FOR_SQLITE.get(type(value))) else value for value in parameters]
 
 
-def _for_sqlite(value: Any) -> Any:
-    """The spellings that Django's SQLite backend uses, so that the ORM reads and filters these rows."""
-    if isinstance(value, UUID):
-        return value.hex
-    if isinstance(value, datetime):
-        return str(value.astimezone(UTC).replace(tzinfo=None))
-    return value
+@lru_cache(maxsize=256)
+def _with_question_marks(statement: str) -> str:
+    return statement.replace("%s", "?")

@@ -5,17 +5,20 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
-from django.db import connection, transaction
+from django.db import transaction
 
 from events_app import dispatcher
 from events_app.envelope import Event
+from events_app.store import sql
 
 logger = logging.getLogger("correx.log")
 
 APPEND_LOCK = 0x636F72726578  # "correx"
 
 # A process that froze while holding the lock would stop every other, so PostgreSQL ends its transaction.
-_TAKE_LOCK = f"SELECT set_config('idle_in_transaction_session_timeout', '8s', true), pg_advisory_xact_lock({APPEND_LOCK})"
+_TAKE_LOCK = f"""
+    SELECT set_config('idle_in_transaction_session_timeout', '8s', true), pg_advisory_xact_lock({APPEND_LOCK})
+"""
 
 # SQLite's busy handler starves some writers, so those of one process queue here instead.
 _sqlite_queue = threading.Lock()
@@ -39,16 +42,15 @@ def writing() -> Iterator[list[Event]]:
     if _open.appended is not None:
         yield _open.appended
         return
-    is_sqlite = connection.vendor == "sqlite"
-    is_nested = connection.in_atomic_block
+    database = transaction.get_connection()
+    is_sqlite, is_nested = database.vendor == "sqlite", database.in_atomic_block
     appended: list[Event] = []
     _open.appended = appended
     try:
         # An enclosing SQLite transaction holds the write lock, which the head of the queue is waiting for.
         with _sqlite_queue if is_sqlite and not is_nested else nullcontext(), transaction.atomic():
             if not is_sqlite:
-                with connection.cursor() as cursor:
-                    cursor.execute(_TAKE_LOCK)
+                sql.prepared(_TAKE_LOCK)
             yield appended
     except BaseException:
         _log(appended, "rolled_back")
@@ -56,7 +58,7 @@ def writing() -> Iterator[list[Event]]:
     finally:
         _open.appended = None
     if appended:
-        transaction.on_commit(lambda: _announce(appended))
+        database.on_commit(lambda: _announce(appended))
 
 
 def _announce(events: list[Event]) -> None:

@@ -4,7 +4,6 @@ from datetime import UTC, datetime
 from uuid import UUID, uuid4
 
 from approvals_app.services import withdraw_open
-
 from events_app import store
 from events_app.actors import SYSTEM, Actor
 from events_app.payloads.approvals import ApprovalResolved
@@ -68,11 +67,15 @@ def end(writer: Writer, step: End) -> None:
     ]
     ending = SessionFailed(failure=step.failure) if step.failure else SessionCompleted()
     writer.record(*step.first, *withdrawals, ending)
+    ancestry = before.origin.ancestry
+    running = [child for child in (before.run.children.values() if before.run else ()) if not child.finished]
+    if not (ancestry or running):
+        writer.commit()
+        return
     with writer.committing() as cause:
-        for child in before.run.children.values() if before.run else ():
-            if child.finished is None:
-                cancel(child.child_id, SYSTEM)
-        if ancestry := before.origin.ancestry:
+        for child in running:
+            cancel(child.child_id, SYSTEM)
+        if ancestry:
             finished = ChildFinished(
                 child_id=writer.session_id,
                 status="failed" if step.failure else "completed",

@@ -139,9 +139,9 @@ def _call(
 ) -> None:
     state, began = writer.state, time.monotonic()
     sql.release_connection()
-    is_shown = packed.purpose != "summary"
+    showing = deltas.writer(writer.session_id, after=writer.committed.last_event_id or 0)
     try:
-        with deltas.writer(writer.session_id) if is_shown else nullcontext(lambda text: None) as on_text:
+        with nullcontext(lambda text: None) if packed.purpose == "summary" else showing as on_text:
             reply = provider.complete(packed.request, on_text=on_text, is_cancelled=is_cancelled)
     except ProviderError as error:
         failed = _failed(state, provider, error.reason, str(error), retry, error.retry_after, error.usage)

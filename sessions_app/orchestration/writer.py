@@ -39,7 +39,6 @@ class Writer:
         self.state = replay.state
         self._pending: list[Encoded] = []
         self._result: _Result | None = None
-        self._appended = replay
 
     @property
     def session_id(self) -> UUID:
@@ -59,8 +58,8 @@ class Writer:
 
     def commit(self) -> None:
         if self._pending:
-            with self.committing():
-                pass
+            self.committed = store.together(lambda: self._append(self.committed))
+            self._pending, self._result = [], None
 
     @contextmanager
     def committing(self) -> Iterator[int | None]:
@@ -68,24 +67,11 @@ class Writer:
 
         It yields the id of the last event before the block, as the cause of what the block appends.
         """
-        self._appended = self.committed
         with store.writing():
-            self._flush()
-            yield self._appended.last_event_id
-            self._flush()
-        self.committed, self._result = self._appended, None
-
-    def _flush(self) -> None:
-        if self._pending:
-            last = self._appended
-            events = store.append(
-                self.session_id,
-                self._pending,
-                actor=SYSTEM,
-                after=last.sequence,
-                caused_by=last.last_event_id,
-            )
-            self._appended, self._pending = last.after(events, giving=self.state), []
+            appended, self._pending = self._append(self.committed), []
+            yield appended.last_event_id
+            appended, self._pending = self._append(appended), []
+        self.committed, self._result = appended, None
 
     def recover(self) -> bool:
         """Drop the decisions that were not committed, catch up with the log, and commit a result in hand.
@@ -105,6 +91,14 @@ class Writer:
             else:
                 self.state, self._pending, self._result = self.committed.state, [], None
                 return was_late
+
+    def _append(self, last: Replay[SessionState]) -> Replay[SessionState]:
+        if not self._pending:
+            return last
+        events = store.append(
+            self.session_id, self._pending, actor=SYSTEM, after=last.sequence, caused_by=last.last_event_id
+        )
+        return last.after(events, giving=self.state)
 
     def _add(self, events: Sequence[Encoded]) -> None:
         for event in events:

@@ -4,10 +4,10 @@ import logging
 import threading
 from collections.abc import Callable
 
-from approvals_app.services import expire_due
 from django.db import connection
 
 from approvals_app import notifications
+from approvals_app.services import expire_due
 from events_app.store import sql
 from sessions_app.orchestration import cancellation
 from sessions_app.orchestration.writer import DATABASE_TROUBLE

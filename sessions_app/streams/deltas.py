@@ -1,14 +1,12 @@
 """Model text as it is written. It is never stored, and may be lost: the whole text follows as an event."""
 
 import logging
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 from uuid import UUID
 
 from events_app.cleaning import Secrets, clean, current_secrets
-from events_app.envelope import Event
 from sessions_app.streams import relay
 
 logger = logging.getLogger(__name__)
@@ -23,17 +21,7 @@ class Delta(NamedTuple):
     after: int
 
 
-class _LastCommit(threading.local):
-    id = 0
-
-
-_last_commit = _LastCommit()
 _subscribers: list[Callable[[Delta], None]] = []
-
-
-def note_commit(events: Sequence[Event]) -> None:
-    """A thread commits `inference.started` and then streams, so its last commit is what its text follows."""
-    _last_commit.id = events[-1].id
 
 
 def listen(listener: Callable[[UUID, str], None]) -> Callable[[], None]:
@@ -54,9 +42,9 @@ def subscribe(subscriber: Callable[[Delta], None]) -> Callable[[], None]:
 
 
 @contextmanager
-def writer(session_id: UUID) -> Iterator[Callable[[str], None]]:
-    """Give the function to call with each chunk of one model reply. It never raises."""
-    held, offset, after = "", 0, _last_commit.id
+def writer(session_id: UUID, *, after: int = 0) -> Iterator[Callable[[str], None]]:
+    """Give the function to call with each chunk of the reply to the event `after`. It never raises."""
+    held, offset = "", 0
 
     def publish(chunk: str, *, is_last: bool = False) -> None:
         nonlocal held, offset

@@ -2,8 +2,7 @@
 
 from events_app import dispatcher
 from events_app.checkup import checkup
-from sessions_app.streams import deltas, relay, wakeups
+from sessions_app.streams import relay, wakeups
 
-dispatcher.subscribe(deltas.note_commit)
 dispatcher.subscribe(wakeups.announce)
 checkup(relay.check_redis)

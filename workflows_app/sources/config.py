@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 
 from events_app.values import JsonObject
 from workflows_app.sources.faults import Fault, FaultyFile, suggest
+from workflows_app.sources.stamps import Stamp, stamp_of
 from workflows_app.sources.toml_files import parse_toml, read_text, validate
 
 logger = logging.getLogger(__name__)
@@ -43,7 +44,7 @@ class _Reading:
     faults: tuple[Fault, ...] = ()
 
 
-_latest: dict[tuple[Path, int], _Reading] = {}
+_latest: dict[tuple[str, int], tuple[Stamp | None, _Reading]] = {}
 
 
 def config_path() -> Path:
@@ -76,12 +77,17 @@ def parse_config(text: str, file: str) -> JsonObject:
 
 
 def _read() -> _Reading:
-    path = config_path()
-    key = (path, len(_SECTIONS))
-    before = _latest.get(key)
+    # This runs for every event that is appended, to mask the secrets that the config names.
+    key = (f"{settings.CORREX_CONFIG_DIR}/config.toml", len(_SECTIONS))
+    stamp, (seen, before) = stamp_of(key[0]), _latest.get(key, (None, None))
+    reading = before if before and stamp and stamp == seen else _reread(config_path(), before)
+    _latest[key] = stamp, reading
+    return reading
+
+
+def _reread(path: Path, before: _Reading | None) -> _Reading:
     text = None
     try:
-        # The text is compared, not the time stamp, which misses two saves in one clock tick.
         text = read_text(path) if path.exists() else ""
         if before and before.text == text:
             return before
@@ -90,5 +96,4 @@ def _read() -> _Reading:
         reading = _Reading(text, before.tables if before else None, error.faults)
         if before and before.tables is not None and before.faults != error.faults:
             logger.warning("The config has faults, so its last good version stays in use: %s", error)
-    _latest[key] = reading
     return reading

@@ -28,7 +28,7 @@ class PatientConnector(PsycopgConnector):
     def __init__(self) -> None:
         super().__init__(
             kwargs=connector_params(),
-            configure=_commit_each_statement,
+            configure=_configure,
             min_size=1,
             max_size=CONNECTIONS,
             timeout=2,
@@ -66,6 +66,8 @@ async def _patiently(query: Callable[[], Awaitable[Result]]) -> Result:
             await asyncio.sleep(0.5)
 
 
-async def _commit_each_statement(connection: psycopg.AsyncConnection[Any]) -> None:
+async def _configure(connection: psycopg.AsyncConnection[Any]) -> None:
     # So that a frozen worker holds no lock on a job.
     await connection.set_autocommit(True)
+    # Jobs can be made again from the log, and a step's own commit syncs the claim on its job with it.
+    await connection.execute("SET synchronous_commit = off")

@@ -64,7 +64,7 @@ def client(server, token, redis):
 
 
 def stream_text(session_id, text):
-    with deltas.writer(session_id) as on_text:
+    with deltas.writer(session_id, after=store.last_id()) as on_text:
         on_text(text)
 
 
@@ -109,7 +109,7 @@ def test_another_processs_delta_comes_after_the_event_that_it_follows(client):
 def test_a_delta_that_is_overtaken_by_the_end_of_its_reply_is_dropped(client):
     session_id = uuid4()
     note(session_id)
-    with deltas.writer(session_id) as on_text:
+    with deltas.writer(session_id, after=store.last_id()) as on_text:
         ended = InferenceFailed(purpose="turn", provider="local", reason="provider_error", message="")
         client.through(store.append(session_id, [ended], actor=SYSTEM, after=None)[0].id)
         on_text("late")
