@@ -18,6 +18,7 @@ from sessions_app.orchestration.rules import budgets, chat
 from workflows_app import registry, versions
 from workflows_app.definition import WorkflowStage
 from workflows_app.inputs import complete_inputs
+from workflows_app.loader import Version
 from workflows_app.sources import config
 
 
@@ -129,8 +130,8 @@ def _was_started(session_id: UUID, digest: str) -> bool:
     return False
 
 
-def _reachable_from(root: registry.Version) -> dict[str, registry.Version]:
-    found: dict[str, registry.Version] = {}
+def _reachable_from(root: Version) -> dict[str, Version]:
+    found: dict[str, Version] = {}
     unvisited = [root]
     while unvisited:
         for stage in unvisited.pop().workflow.stages.values():

@@ -20,7 +20,7 @@ _ONLY_WHEN_ASKED = 2**31
 def fetch(statement: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
     with connection.cursor() as cursor:
         cursor.execute(statement, _adapted(parameters, cursor.db.vendor))
-        return cursor.fetchall()
+        return list(cursor.fetchall())
 
 
 def execute(statement: str, parameters: Sequence[Any]) -> None:

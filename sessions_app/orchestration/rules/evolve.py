@@ -51,7 +51,7 @@ def evolve(state: SessionState, payload: Payload) -> SessionState:
         return state
     if status is None or (state.has_ended and not isinstance(payload, REOPENING)):
         status = state.status
-    changes = {"suspended": None, "status": status}
+    changes: Changes = {"suspended": None, "status": status}
     return replace(state, **changes | (changes_for(state, payload) if changes_for else {}))
 
 

@@ -39,10 +39,10 @@ class PatientConnector(PsycopgConnector):
         await _patiently(partial(super().execute_query_async, query, **arguments))
 
     async def execute_query_one_async(self, query: LiteralString, **arguments: Any) -> dict[str, Any]:
-        return await _patiently(partial(super().execute_query_one_async, query, **arguments))
+        return dict(await _patiently(partial(super().execute_query_one_async, query, **arguments)))
 
     async def execute_query_all_async(self, query: LiteralString, **arguments: Any) -> list[dict[str, Any]]:
-        return await _patiently(partial(super().execute_query_all_async, query, **arguments))
+        return list(await _patiently(partial(super().execute_query_all_async, query, **arguments)))
 
     async def listen_notify(self, on_notification: Notify, channels: Iterable[str]) -> None:
         await _patiently(partial(super().listen_notify, on_notification, list(channels)))
