@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
+from approvals_app.notifications.targets import CHANNELS, WEBHOOKS
 from sessions_app.inference.config import PROVIDERS
 from sessions_app.tools.config import MCP_SERVERS, VariableName
 from workflows_app.sources.config import Section
@@ -33,7 +34,7 @@ _named: tuple[SecretSettings | None, tuple[str, ...]] = None, ()
 
 
 def variables() -> tuple[str, ...]:
-    """The environment variables that the config names as secrets, provider keys or MCP credentials."""
+    """The environment variables that the config names as secrets or as credentials of any kind."""
     global _named
     listed, (known_for, names) = SECRETS.current(), _named
     # This runs for every event. A table is the same object until the file changes, so one read tells.
@@ -42,6 +43,8 @@ def variables() -> tuple[str, ...]:
         named = [
             *listed.env,
             *(provider.api_key_env for provider in PROVIDERS.current().values()),
+            *(channel.url_env for channel in CHANNELS.current().values()),
+            *(webhook.secret_env for webhook in WEBHOOKS.current().values()),
             *(server.token_env for server in servers),
             *(variable for server in servers for variable in server.pass_env),
         ]

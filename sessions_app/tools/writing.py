@@ -150,7 +150,7 @@ class EditFile(FileWriter[EditArguments]):
         old, new = style.plain(given.old), style.plain(given.new)
         count = text.count(old)
         # Matching inside a secret would let a model guess it, or split it so that it is no longer masked.
-        if not count or masked(text).count(old) != count or not _secrets_survive(text, old):
+        if not count or not _secrets_survive(text, old):
             raise ToolError(
                 f"`old` was not found in {given.path}, or overlaps a secret. Read the file again and copy "
                 "the text exactly, with its spaces and line breaks."

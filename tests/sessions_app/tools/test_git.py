@@ -1,5 +1,9 @@
+import base64
+import os
 import subprocess
+import threading
 import uuid
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -80,6 +84,43 @@ def test_a_push_sends_exactly_the_commit_that_was_shown(bench, remote):
     pushed, _ = bench.execute(shown)
     assert pushed == BranchPushed(remote="origin", url=str(remote), branch="fix", base=base, head=head)
     assert branches(remote) == [f"fix {head}"]
+
+
+class GitOverHttp(BaseHTTPRequestHandler):
+    """`git http-backend`, behind the password `hunter2`."""
+
+    def do_GET(self):
+        if self.headers["Authorization"] != f"Basic {base64.b64encode(b'operator:hunter2').decode()}":
+            self.wfile.write(b"HTTP/1.0 401 No\r\nWWW-Authenticate: Basic realm=git\r\n\r\n")
+            return
+        path, _, query = self.path.partition("?")
+        env = {"GIT_PROJECT_ROOT": self.server.root, "GIT_HTTP_EXPORT_ALL": "1", "REMOTE_USER": "operator"}
+        env |= {"REQUEST_METHOD": self.command, "PATH_INFO": path, "QUERY_STRING": query}
+        env |= {"CONTENT_TYPE": self.headers.get("Content-Type", ""), "PATH": os.environ["PATH"]}
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        reply = subprocess.check_output(["git", "http-backend"], input=body, env=env)
+        self.wfile.write(b"HTTP/1.0 200 OK\r\n" + reply)
+
+    do_POST = do_GET
+
+
+def test_a_push_over_http_uses_the_servers_own_credentials_and_shows_none(bench, remote, tmp_path):
+    with ThreadingHTTPServer(("127.0.0.1", 0), GitOverHttp) as server:
+        server.root, place = str(tmp_path), f"127.0.0.1:{server.server_port}/remote.git"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        git(bench.root, "remote", "set-url", "origin", f"http://operator:mistyped@{place}")
+        refused = bench.failure("git_push") + str(bench.inspect("git_push"))
+
+        git(bench.root, "remote", "set-url", "origin", f"http://{place}")
+        (tmp_path / "user").mkdir()
+        (tmp_path / "user/.gitconfig").write_text("[credential]\nhelper = store\n")
+        (tmp_path / "user/.git-credentials").write_text(f"http://operator:hunter2@{place}\n")
+        pushed = bench.result("git_push", branch="fix")
+        server.shutdown()
+
+    assert "Authentication failed" in refused
+    assert "mistyped" not in refused
+    assert branches(remote) == [f"fix {pushed['head']}"]
 
 
 def test_a_push_is_refused_if_the_remote_was_pointed_elsewhere(bench, remote, tmp_path):
@@ -205,18 +246,30 @@ def test_an_unusable_workspace_is_a_clear_400(bench, table, expected):
     assert raised.value.status == 400
 
 
-def test_the_fix_tests_example_takes_a_failing_test_to_a_pushed_branch(sandboxed, remote, model):
-    home = sandboxed.home
-    use_worktrees(sandboxed, model.config())
+def start_example(home, test_command):
     example = Path(workflows_app.__file__).with_name("examples") / "fix-tests.toml"
     home.write("workflows/fix-tests.toml", example.read_text())
+    request = StartRequest(workflow_id="fix-tests", workspace="site", inputs={"test_command": test_command})
+    return Hosted(services.start_session(operator(), request).session_id)
+
+
+@pytest.mark.parametrize(("command", "stage"), [("true", "nothing_to_fix"), ("no-such-runner", "not_found")])
+def test_the_fix_tests_example_calls_no_model_when_no_test_fails(bench, model, command, stage):
+    bench.configure(model.config())
+    session = start_example(bench.home, command).run().decide().run()
+
+    assert session.payloads("stage.started")[-1].stage == stage
+    assert model.requests == []
+
+
+def test_the_fix_tests_example_takes_a_failing_test_to_a_pushed_branch(sandboxed, remote, model):
+    use_worktrees(sandboxed, model.config())
     model.script(
         call("read_file", path="sums.py"),
         call("edit_file", path="sums.py", old="a - b", new="a + b"),
         say("Fixed the sign."),
     )
-    request = StartRequest(workflow_id="fix-tests", workspace="site", inputs={"test_command": "sh test.sh"})
-    session, asked = Hosted(services.start_session(operator(), request).session_id), []
+    session, asked = start_example(sandboxed.home, "sh test.sh"), []
 
     while session.run().requests():
         assert branches(remote) == []
