@@ -43,7 +43,8 @@ def serious_findings(page):
 
     page.evaluate(Axe().axe_script)
     # Narrowed in the page: carrying the whole report over takes longer than making it.
-    return page.evaluate("""async () => (await axe.run({ resultTypes: ["violations"], preload: false })).violations
+    return page.evaluate("""async () => (await axe.run({ resultTypes: ["violations"], preload: false }))
+        .violations
         .filter(({ impact }) => ["serious", "critical"].includes(impact))
         .map(({ id, nodes }) => [id, nodes.map(({ html }) => html.slice(0, 200))])""")
 

@@ -9,10 +9,10 @@ from events_app.envelope import Event
 from events_app.payloads import UnknownPayload
 from events_app.payloads.inference import InferenceStarted
 from events_app.templatetags.console import words
-from sessions_app.pages.timeline import blocks, calls, progress
+from sessions_app.pages.timeline import blocks, calls, guided, progress
 from sessions_app.pages.timeline.told import Around, Told
 
-_BOOKKEEPING = ("tool.assessed", "session.suspended", "message.delivered", "output.accepted")
+_BOOKKEEPING = ("tool.assessed", "session.suspended", "message.delivered", "output.accepted", "guided.")
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,7 @@ def _tell(event: Event, around: Around) -> Told:
         or progress.of_model(event)
         or calls.of_tool(event, around)
         or calls.of_approval(event, around)
+        or guided.of_guided(event)
         or _by_name(event)
     )
     return replace(told, notes=[*told.notes, "arrived late"]) if event.data.get("late") else told
@@ -70,4 +71,6 @@ def _tell(event: Event, around: Around) -> Told:
 def _by_name(event: Event) -> Told:
     """Any event that has no words of its own."""
     title = words(event.type.replace(".", " ")).capitalize()
-    return Told(title, body=blocks.of_data(event.data), folded=True, minor=event.type in _BOOKKEEPING)
+    return Told(
+        title, body=blocks.of_data(event.data), folded=True, minor=event.type.startswith(_BOOKKEEPING)
+    )

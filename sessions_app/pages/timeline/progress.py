@@ -50,8 +50,9 @@ def of_stage(event: Event) -> Told | None:
         case stages.StageStarted(stage=stage, kind=kind, visit=visit) as started:
             prompts = {"system": started.system, "prompt": started.prompt} if kind == "agent" else {}
             body = [Block("code", text, label) for label, text in prompts.items() if text]
-            notes = [kind, *[f"visit {visit}"] * (visit > 1)]
-            return Told("Stage", "arrow", "stage", stage, notes, body, folded=True)
+            title, notes = ("Activity", []) if kind == "activity" else ("Stage", [kind])
+            notes += [f"visit {visit}"] * (visit > 1)
+            return Told(title, "arrow", "stage", stage, notes, body, folded=True)
         case stages.StageCompleted(stage=stage, output=output, transition=transition):
             conditions = transition.conditions if transition else ()
             notes = [f"{one.when} is {str(one.result).lower()}" for one in conditions]

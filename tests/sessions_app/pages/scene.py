@@ -4,8 +4,9 @@ from types import SimpleNamespace
 
 from approvals_app import outside
 from approvals_app.bodies import GrantRequest, OutsideRequest
-from approvals_app.models import Grant
+from approvals_app.models import Approval, Grant
 from tests.support import accounts
+from tests.support.guided import checkpoint_step, in_process, save_guided
 from tests.support.model import call, calls, fail, say
 from tests.support.sessions import save_workflow, start
 
@@ -137,6 +138,17 @@ def fixing(model):
     return session.run()
 
 
+def at_a_checkpoint(home):
+    """A guided session whose agent has done one activity and waits for a person in the next."""
+    activities = {"plan": {"transitions": [{"to": "build"}]}, "build": {"steps": [checkpoint_step("agree")]}}
+    save_guided(home, "walk", activities)
+    agent = in_process(accounts.principal("operator", "operator")).start("walk")
+    agent.go("plan")
+    agent.go("build", variables_changed={"approach": "two small commits"})
+    agent.yield_checkpoint(checkpoint_id="agree")
+    return agent
+
+
 def ask_from_outside(message="Deploy build 418 to production?", **details):
     request = OutsideRequest(message=message, **details)
     return outside.ask(accounts.principal("pipeline", "operator"), request).approval_id
@@ -159,6 +171,8 @@ def build(home, model):
     scene.quorum = agent_session(model, call("write_file", path="deploy/app.yaml", content="replicas: 3\n"))
     scene.quorum.decide(by="approver-2", comment="Capacity is fine.")
     scene.outside_id = ask_from_outside(tool="deploy", arguments={"build": 418, "region": "eu-west"})
+    scene.agent = at_a_checkpoint(home)
+    scene.guided_id = scene.agent.status["session_id"]
     scene.fixing = fixing(model)
     return scene
 
@@ -180,16 +194,19 @@ def pages(scene):
         "question": request_of(scene.question),
         "options": request_of(scene.parent.children[0]),
         "outside": f"/ui/inbox/{scene.outside_id}",
+        "checkpoint": f"/ui/inbox/{Approval.objects.get(kind='checkpoint').id}",
         "approved": f"/ui/inbox/{scene.approved_id}",
         "grants": "/ui/grants",
         "grant": f"/ui/grants/{Grant.objects.earliest('created_at').id}",
         "sessions": "/ui/sessions",
         "session": f"/ui/sessions/{scene.fixing.id}",
         "parent": f"/ui/sessions/{scene.parent.id}",
+        "guided": f"/ui/sessions/{scene.guided_id}",
         "failed": f"/ui/sessions/{scene.failed.id}",
         "event": f"/ui/sessions/{scene.fixing.id}/events/1",
         "workflows": "/ui/workflows",
         "workflow": "/ui/workflows/release",
+        "guided-workflow": "/ui/workflows/walk",
         "faulty": "/ui/workflows/broken",
         "version": f"/ui/versions/{scene.fixing.row.workflow_hash}",
     }

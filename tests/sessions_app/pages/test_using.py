@@ -19,7 +19,7 @@ from sessions_app.pages import history
 from tests.sessions_app.pages import scene as scenes
 from tests.support import accounts
 from tests.support.model import call, fail, say
-from tests.support.pages import press, text_of
+from tests.support.pages import buttons_of, press, text_of
 from tests.support.sessions import Hosted, save_workflow, start
 
 
@@ -81,6 +81,19 @@ def test_only_an_operator_steers_and_cancels(operator):
     assert "Be &lt;b&gt;brief" in page.text
 
     assert "Cancelled by operator" in text_of(press(page, "Cancel session"))
+
+
+def test_a_guided_session_shows_its_activities_and_its_checkpoint_is_answered_in_the_inbox(operator, home):
+    agent = scenes.at_a_checkpoint(home)
+
+    page = operator.get(f"/ui/sessions/{agent.status['session_id']}")
+    assert re.search(r"Activity plan.*approachtwo small commits.*Reached a checkpoint", text_of(page))
+    assert 'class="edge taken" data-from="plan" data-to="build"' in page.text
+    assert "Send" not in buttons_of(page)
+    request = accounts.signed_in("approver-1", "approver").get(page.context["requests"][0].approval.url)
+    press(request, "Send this choice", {"option": "yes"})
+
+    assert "Approved by approver-1 yes" in text_of(operator.get(page.wsgi_request.path))
 
 
 def test_a_write_that_needed_no_approval_still_shows_what_changed(operator, home, model):
