@@ -90,7 +90,7 @@ def request_page(request: HttpRequest, approval_id: UUID) -> TemplateResponse:
         "result_sequence": _sequence_of(row.outcome_event_id),
         "next_id": others.order_by("requested_event_id").values_list("id", flat=True).first(),
     }
-    if approval.status == Status.PENDING and principal.has(Role.APPROVER):
+    if row.status == Status.PENDING and principal.has(Role.APPROVER):
         context |= _forms(request, approval, terms, principal)
     return TemplateResponse(request, "inbox/detail.html", context)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from statistics import median
+from typing import Any
 
 from django.db.models import Count, Q, Sum
 from django.db.models.functions import TruncDate
@@ -61,7 +62,7 @@ def charts(now: datetime) -> dict[str, Chart | None]:
         tokens=Sum("input_tokens") + Sum("output_tokens"),
         unpriced=Sum("unpriced_calls"),
     )
-    by_day = {row["day"]: row for row in totals}
+    by_day: dict[date, Mapping[str, Any]] = {row["day"]: row for row in totals}
     layers = recent.filter(status=Status.FAILED).values_list("failure_attribution").annotate(Count("id"))
     return {
         "outcomes": _outcomes({day: by_day.get(day, {}) for day in days}),

@@ -62,10 +62,8 @@ def _of_result(completed: tools.ToolCompleted, around: Around) -> Told:
             return replace(told, subject="", body=[Block("command", subject), *printed])
         return replace(told, body=printed)
     if call and tool in ("write_file", "edit_file") and call.allowed_by != "approval":
-        given = call.arguments
-        return replace(
-            told, body=[blocks.of_change(given.get("old", ""), given.get("new", given.get("content", "")))]
-        )
+        old, new = call.arguments.get("old", ""), call.arguments["content" if tool == "write_file" else "new"]
+        return replace(told, body=[blocks.of_change(old, new)])
     asked = [Block("code", as_json(call.arguments), "arguments")] if call and not subject else []
     return replace(told, body=[*asked, *blocks.of_data(result)], folded=True)
 

@@ -12,7 +12,7 @@ from tests.support.sessions import save_workflow, start
 
 BUGGY = '''\
 def total(prices, discount):
-    """What a basket costs after a discount in percent."""
+    """The discount is in percent."""
     subtotal = sum(prices)
     return round(subtotal - discount, 2)
 '''

@@ -230,6 +230,7 @@ def test_ones_own_edit_stays_on_screen_while_the_page_refreshes_and_is_what_runs
 
     page.get_by_text("Edit before approving").click()
     page.get_by_label("command", exact=True).fill("echo one\necho three")
+    expect(button(page, "Approve and run")).to_be_hidden()
     button(page, "Preview the edit").click()
     expect(page.get_by_text("This is your edit")).to_be_visible()
     waiting = int(page.locator(".count").inner_text().split()[0])
@@ -240,6 +241,22 @@ def test_ones_own_edit_stays_on_screen_while_the_page_refreshes_and_is_what_runs
 
     page.get_by_role("link", name="See the result").click()
     assert page.locator(".timeline pre").text_content() == "one\nthree\n"
+
+
+def test_a_grant_is_previewed_before_the_button_that_saves_it_appears(windows, site, scripted):
+    """A12."""
+    request = pending_request(site, scripted, call("shell", command="uname"))
+    page = visit(windows.open(site, "approver-1", "approver", device=PHONE), f"/ui/inbox/{request['id']}")
+
+    page.get_by_text("Always allow this exact call").tap()
+    page.get_by_label("For how long").select_option("8 hours")
+    expect(button(page, "Approve and run")).to_be_hidden()
+    button(page, "Preview the grant").tap()
+    expect(page.locator("#grant")).to_contain_text(f"in session {request['session_id']}")
+    button(page, "Approve and save the grant").tap()
+
+    expect(page.locator("#settled")).to_contain_text("It worked.")
+    expect(visit(page, "/ui/grants").get_by_role("link", name="uname")).to_contain_text("7 h left")
 
 
 def test_model_text_appears_as_it_is_written_and_a_message_is_sent_in_place(windows, site, scripted):

@@ -38,6 +38,8 @@ function lockForms() {
 
 export const parse = (html) => new DOMParser().parseFromString(html, "text/html");
 
+export const isSignedOut = () => !health.signedIn;
+
 export function refresh() {
   stale = true;
   if (!fetching) catchUp();
@@ -107,6 +109,7 @@ document.querySelector("#changed button").addEventListener("click", ({ target })
 });
 
 follow("/stream", main.dataset.cursor, {
+  isPaused: isSignedOut,
   onFrame(frame) {
     if ("sequence" in frame && (matters.test(frame.type) || frame.session_id === main.dataset.stream)) refresh();
   },
@@ -117,4 +120,5 @@ follow("/stream", main.dataset.cursor, {
   },
 });
 setInterval(() => document.hidden || refresh(), POLL_MS);
+document.addEventListener("visibilitychange", () => document.hidden || refresh());
 addEventListener("pageshow", ({ persisted }) => persisted && refresh());

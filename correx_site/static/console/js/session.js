@@ -1,6 +1,6 @@
 // A session's page: it follows the newest event, shows the model's text as it is written, and sends messages.
 
-import { parse, refresh } from "./live.js";
+import { isSignedOut, parse, refresh } from "./live.js";
 import { follow } from "./socket.js";
 
 const NEAR_THE_END = 60;
@@ -27,6 +27,7 @@ draw();
 
 follow(`/sessions/${stream}/stream`, cursor, {
   deltas: true,
+  isPaused: isSignedOut,
   onFrame(frame) {
     if (frame.type === "inference.started") [written, offset] = ["", 0];
     if (frame.type !== "delta") return;

@@ -1,11 +1,11 @@
 // A socket that never gives up and never misses an event: it reconnects from the last id that it saw.
 
-const PING_MS = 5000;
+const PING_MS = 15000;
 // A connection can die without closing. Silence for this long counts as closed.
-const SILENCE_MS = 12000;
+const SILENCE_MS = 10000;
 const LONGEST_WAIT_MS = 5000;
 
-export function follow(path, cursor, { onFrame, onState = () => {}, deltas = false }) {
+export function follow(path, cursor, { onFrame, onState = () => {}, isPaused, deltas = false }) {
   let socket = null;
   let failures = 0;
   let retry, silence;
@@ -13,6 +13,10 @@ export function follow(path, cursor, { onFrame, onState = () => {}, deltas = fal
   function connect() {
     clearTimeout(retry);
     if (socket) return;
+    if (isPaused()) {
+      retry = setTimeout(connect, LONGEST_WAIT_MS);
+      return;
+    }
     const query = new URLSearchParams(cursor === null ? { deltas } : { deltas, lastEventId: cursor });
     socket = new WebSocket(`${location.origin.replace("http", "ws")}${path}?${query}`);
     socket.onopen = ping;
