@@ -48,7 +48,9 @@ class Row:
 
     @property
     def action(self) -> str:
-        return (self.approval.preview if self.is_command else self.approval.message).strip()[:300]
+        if self.is_command:
+            return self.approval.preview.strip()[:300].replace("\n", " ↵ ")
+        return self.approval.message.strip()[:300]
 
     @property
     def outcome(self) -> tuple[str, str] | None:

@@ -199,6 +199,17 @@ def test_a_request_is_found_and_rejected_by_keyboard_alone(windows, site, script
     expect(page.get_by_role("dialog")).to_be_visible()
 
 
+def test_enter_on_an_option_decides_nothing(windows, site, pages):
+    page = visit(windows.open(site, "approver-1", "approver"), pages["options"])
+
+    page.get_by_label("Staging only").press("Space")
+    page.keyboard.press("Enter")
+    page.keyboard.press("ArrowDown")
+    button(page, "Approve and continue").click()
+
+    expect(page.locator("#settled")).to_contain_text("Chosen: Every region.")
+
+
 def test_someone_elses_edit_is_announced_not_swapped_in_and_nothing_typed_is_lost(windows, site, scripted):
     request = pending_request(
         site, scripted, call("write_file", path="deploy/web.yaml", content="replicas: 2\n")
