@@ -47,7 +47,7 @@ def timed(call, **arguments):
 
 
 def medians(sessions, activities, rounds=ROUNDS):
-    """Milliseconds for each session and tool. The calls take turns, so that a busy machine slows all alike."""
+    """Milliseconds for each session and tool. The calls take turns, so a busy machine slows all alike."""
     samples = [{tool: [] for tool in TOOLS} for _ in sessions]
     for number, activity in zip(range(rounds), cycle(activities), strict=False):
         for session, times in zip(sessions, samples, strict=True):
