@@ -56,6 +56,7 @@ class SessionReply(SessionSummary):
     outputs: dict[str, JsonObject] = Field(description="Each stage's latest output, by stage id.")
     tasks: tuple[Task, ...] = Field(description="The agent's latest task list.")
     tickets: tuple[Ticket, ...]
+    session_index: str | None = Field(None, description="What agents call a guided session.")
 
 
 class LayerCount(Value):

@@ -16,6 +16,7 @@ from events_app.payloads.sessions import Failure, FailureTicketOpened, SessionSt
 from events_app.payloads.stages import StageCompleted
 from events_app.payloads.tasks import Task, TasksUpdated
 from events_app.values import JsonObject
+from sessions_app.guided.models import GuidedSession
 from sessions_app.models import Session, Status
 from sessions_app.replies import LayerCount, SessionReply, SessionSummary, SessionUsage, Ticket
 from workflows_app.models import WorkflowVersion
@@ -78,7 +79,15 @@ def describe(session_id: UUID) -> SessionReply:
                 tasks = updated.tasks
             case FailureTicketOpened(stage=stage, failure=failure):
                 tickets.append(Ticket(event_id=event.id, stage=stage, failure=failure.classified()))
-    return SessionReply(**dict(summary), inputs=inputs, outputs=outputs, tasks=tasks, tickets=tuple(tickets))
+    guided = GuidedSession.objects.filter(id=session_id).first() if summary.kind == "guided" else None
+    return SessionReply(
+        **dict(summary),
+        inputs=inputs,
+        outputs=outputs,
+        tasks=tasks,
+        tickets=tuple(tickets),
+        session_index=guided.index if guided else None,
+    )
 
 
 def events(principal: Principal, stream_id: UUID, *, after: int, limit: int) -> list[Event]:

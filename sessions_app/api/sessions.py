@@ -10,6 +10,8 @@ from events_app.web.api import ApiView, documented, paginate, parse_body, parse_
 from events_app.web.bodies import Body
 from sessions_app import selectors, services
 from sessions_app.bodies import MessageRequest, StartRequest
+from sessions_app.guided.arguments import INDEX_PATTERN
+from sessions_app.guided.models import GuidedSession
 from sessions_app.models import Session, Status
 from sessions_app.replies import EventPage, SessionReply, SessionSummary
 
@@ -21,6 +23,7 @@ class SessionFilter(Body):
     workflow_id: str | None = Field(None, max_length=200)
     parent_id: UUID | None = Field(None, description="Only the children of this session.")
     root_id: UUID | None = Field(None, description="Only this session and its descendants.")
+    session_index: str | None = Field(None, pattern=INDEX_PATTERN, description="Of a guided session.")
 
 
 class EventQuery(Body):
@@ -32,7 +35,10 @@ class Sessions(ApiView):
     @documented(query=SessionFilter, page_of=SessionSummary)
     def get(self, request: Request) -> Response:
         """List sessions, newest first."""
-        rows = Session.objects.filter(**parse_query(request, SessionFilter).model_dump(exclude_none=True))
+        wanted = parse_query(request, SessionFilter).model_dump(exclude_none=True)
+        if index := wanted.pop("session_index", None):
+            wanted["id__in"] = GuidedSession.objects.filter(index=index).values("id")
+        rows = Session.objects.filter(**wanted)
         return paginate(request, rows, "-started_event_id", lambda page: list(map(selectors.summarise, page)))
 
     @documented(body=StartRequest, replies={201: SessionReply, 200: SessionReply}, errors=[409])

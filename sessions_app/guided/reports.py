@@ -86,27 +86,13 @@ def saved(state: State, load: Load) -> JsonObject:
 
 
 def replayed(state: State) -> JsonObject:
-    """With `status`, `stage` and `outputs` as a hosted session has them."""
-    running = "waiting" if state.gate else "running"
-    return {
-        "id": str(state.session_id),
-        "kind": "guided",
-        "workflow_id": state.workflow_id,
-        "workflow_hash": state.workflow_hash,
-        "status": {"running": running, "aborted": "cancelled"}.get(state.status, state.status),
-        "stage": state.activity or None,
-        "outputs": {name: {"outcome": report.outcome} for name, report in state.outcomes.items()},
-        "guided": _own(state)
-        | {
-            "triggeredWorkflows": [
-                _triggered(child.link.workflow_id, child.link.index) for child in state.children
-            ],
-            "history": [
-                {"timestamp": timestamp(entry.at), **_line(entry), "data": entry.data or {}}
-                for entry in state.history.items()
-            ],
-        },
-    }
+    """The session alone, with its history."""
+    triggered = [_triggered(child.link.workflow_id, child.link.index) for child in state.children]
+    history = [
+        {"timestamp": timestamp(entry.at), **_line(entry), "data": entry.data or {}}
+        for entry in state.history.items()
+    ]
+    return _own(state) | {"triggeredWorkflows": triggered, "history": history}
 
 
 def _triggered(workflow_id: str, index: str) -> JsonObject:

@@ -2,12 +2,14 @@
 
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 import yaml
+from django.db import connections
 
 from tests.support.services import missing
 
@@ -146,6 +148,17 @@ def _connected(transport, **options):
         agent = Agent(send)
         agent.ask = lambda method, *arguments: portal.call(getattr(connected, method), *arguments)
         yield agent
+
+
+def at_once(work, count):
+    def on_own_connection(number):
+        try:
+            return work(number)
+        finally:
+            connections.close_all()
+
+    with ThreadPoolExecutor(min(count, 10)) as threads:
+        return list(threads.map(on_own_connection, range(count)))
 
 
 def technique_text(capability="Does it.", rest=""):

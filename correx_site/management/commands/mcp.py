@@ -1,6 +1,6 @@
 from typing import Any
 
-from correx_site import first_start
+from correx_site import first_start, logs
 from events_app.commands import CorrexCommand
 from workflows_app.guided import shelf
 from workflows_app.sources import config
@@ -15,4 +15,5 @@ class Command(CorrexCommand):
         config.require_valid()
         if not shelf.installed():
             first_start.write_starter_files(self.say)
+        logs.log_activity()
         stdio.serve()

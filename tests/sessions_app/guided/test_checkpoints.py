@@ -5,9 +5,8 @@ import time
 import pytest
 
 from tests.sessions_app.guided.conftest import AGREED
-from tests.sessions_app.guided.test_walking import at_once
 from tests.support import accounts
-from tests.support.guided import checkpoint_step, save_guided
+from tests.support.guided import at_once, checkpoint_step, save_guided
 from tests.support.services import wait_until
 
 OWN = {"message": "Which?", "options": [{"id": "a", "label": "A"}, {"id": "b", "label": "B"}]}

@@ -17,7 +17,8 @@ import yaml
 from mcp import MCPError
 
 from correx_site.first_start import EXAMPLES
-from tests.support.guided import over_http, over_stdio
+from tests.support import accounts
+from tests.support.guided import at_once, in_process, over_http, over_stdio
 from tests.support.homes import tampering
 from tests.support.server import CHECKOUT, Server, run_correx
 from tests.support.services import missing
@@ -168,7 +169,17 @@ def test_stdio_needs_no_server_and_no_setup(tmp_path):
 
     with over_stdio(Home(tmp_path), mode="legacy") as agent:
         walk_the_example(agent)
-    assert "Traceback" not in (tmp_path / "mcp.log").read_text()
+    audit = [json.loads(line) for line in (tmp_path / "mcp.log").read_text().splitlines() if line[0] == "{"]
+    assert {line["outcome"] for line in audit} == {"ok"}
+    assert "next_activity" in {line["name"] for line in audit}
+
+
+def test_two_processes_on_postgresql_lose_no_write(postgres_home):
+    with over_stdio(postgres_home) as agent:
+        session = agent.start("review-change")
+        both = [session, in_process(accounts.principal("operator", "operator")).on(session.index)]
+        at_once(lambda n: both[n % 2].go("fix", variables_changed={f"v{n}": n}), 20)
+        assert session.view("variables").items() >= {f"v{n}": n for n in range(20)}.items()
 
 
 def test_the_docs_client_configuration_and_settings_are_right(home):
@@ -227,7 +238,6 @@ def test_every_corpus_activity_technique_and_linked_resource_is_served(corpus, h
                 if any(corpus.glob(f"*/resources/{re.split('[/#]', ref)['/' in ref]}.md")):
                     assert session.get_resource(resource_id=ref).text.split("\n\n", 1)[1]
                     served["resources"] += 1
-    print(served)
     assert all(served.values())
 
 

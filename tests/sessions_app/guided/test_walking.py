@@ -1,24 +1,25 @@
 """Starting, moving through and looking at a session."""
 
 import json
+import random
 import re
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from uuid import UUID
 
 import jsonschema
 import pytest
-from django.db import connection, connections
+from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from events_app import store
 from sessions_app import services
 from sessions_app.guided import schemas, state_as_json
+from sessions_app.guided.tools import TOOLS
 from sessions_app.models import Session
 from tests.sessions_app.guided.conftest import save_job
 from tests.support import accounts
-from tests.support.guided import in_process, save_guided
+from tests.support.guided import at_once, in_process, save_guided
 from tests.support.homes import tampering
 
 DONE = [{"step_id": "draft", "output": "Drafted."}, {"step_id": "confirm", "output": "Asked."}]
@@ -26,17 +27,6 @@ DONE = [{"step_id": "draft", "output": "Drafted."}, {"step_id": "confirm", "outp
 
 def id_of(session):
     return UUID(session.status["session_id"])
-
-
-def at_once(work, count):
-    def on_own_connection(number):
-        try:
-            return work(number)
-        finally:
-            connections.close_all()
-
-    with ThreadPoolExecutor(min(count, 10)) as threads:
-        return list(threads.map(on_own_connection, range(count)))
 
 
 def saved(session):
@@ -52,7 +42,10 @@ def test_a_session_starts_with_its_defaults_and_is_listed_like_any_other(agent):
     assert said.json["repo"] == "acme/site"
     assert agent.on(index).view("variables") == {"is_agreed": False, "user_request": "Do it"}
     assert agent.on(index).view("identity")["seq"] == 0
-    [listed] = accounts.api("operator", "operator").get("/sessions").json()["results"]
+    agent.start("job")
+    api = accounts.api("operator", "operator")
+    [listed] = api.get(f"/sessions?session_index={index}").json()["results"]
+    assert api.get(f"/sessions/{listed['id']}").json()["session_index"] == index
     assert (listed["id"], listed["kind"], listed["status"]) == (said.json["session_id"], "guided", "running")
 
 
@@ -152,7 +145,7 @@ def test_a_finished_session_reports_completed(job, last):
     assert (job.status["status"], job.status["completed_activities"]) == ("completed", ["plan"])
     assert Session.objects.get().status == state_as_json(id_of(job))["status"] == "completed"
     assert job.attempt("get_activity", context_tokens=1000).is_error == (last == "__terminal__")
-    assert state_as_json(id_of(job), until=3)["stage"] is None
+    assert state_as_json(id_of(job), until=3)["currentActivity"] == ""
 
 
 def test_a_repeated_move_is_a_retry_until_work_is_done(job):
@@ -441,3 +434,46 @@ def test_the_list_leaves_out_meta_and_names_what_does_not_load(agent, home):
     said = agent.list_workflows().yaml
     assert said["workflows"] == listed
     assert str(path).endswith(said["load_errors"][0]["file"])
+
+
+def test_no_sequence_of_calls_breaks_the_server_or_parts_its_memory_from_the_log(job):
+    chance = random.Random(7)
+    odd = [
+        None,
+        True,
+        0,
+        -1,
+        10**30,
+        1.5,
+        float("nan"),
+        "",
+        " ",
+        "\0",
+        "é" * 600,
+        "artifact:x",
+        [],
+        [{}],
+        {"": []},
+    ]
+    apt = {
+        "activity_id": ["plan", "build", "complete", "__terminal__"],
+        "checkpoint_id": ["confirm", "confirm#2"],
+        "context_tokens": [1000],
+        "option_id": ["yes", "no"],
+        "resource_id": ["guide", "guide#"],
+        "step_id": ["draft"],
+        "workflow_id": ["job", "meta"],
+        "activity": ["plan"],
+        "usage": [{"input_tokens": 10**400}],
+    }
+    for _ in range(400):
+        name = chance.choice(list(TOOLS))
+        fields = [field for field in TOOLS[name].shape.model_fields if field != "session_index"]
+        arguments = {field: chance.choice(apt[field]) for field in fields if field in apt}
+        arguments |= {field: chance.choice(odd) for field in fields if chance.random() < 0.15}
+        said = (job.on(None) if name == "start_session" else job).attempt(name, **arguments)
+        assert "server's log" not in said.text, (name, arguments)
+
+    replayed = state_as_json(id_of(job))
+    assert replayed.items() >= job.view("identity").items()
+    assert len(replayed["history"]) == job.view("history")["count"] > 50

@@ -2,10 +2,12 @@
 
 import json
 import random
+import shutil
 
 import pytest
 import yaml
 
+from correx_site.first_start import EXAMPLES
 from tests.support import accounts
 from tests.support.guided import checkpoint_step, save_guided, technique_text
 from workflows_app import registry
@@ -307,6 +309,38 @@ def test_a_fault_names_its_file_and_field(home, path, text, field, still_runs):
 
     assert [(fault.file, fault.field) for fault in entry.faults] == [(str(written), field)]
     assert (entry.graph is not None) == still_runs
+
+
+def test_any_damage_to_a_definition_gives_faults_and_no_crash(home):
+    chance = random.Random(7)
+    folder = shutil.copytree(EXAMPLES / "review-change", home.config_dir / "workflows/review-change")
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    values = [
+        "",
+        "null",
+        "[]",
+        "{}",
+        "[1]",
+        "1",
+        "{a: 1}",
+        "x",
+        "'::'",
+        "a/b",
+        "!!str {}",
+        "&a",
+        "[{ref: '::'}]",
+    ]
+    faulty = 0
+    for _ in range(150):
+        path = chance.choice(files)
+        original = path.read_text()
+        lines = original.splitlines()
+        at = chance.randrange(len(lines))
+        lines[at] = chance.choice(["", f"{lines[at].partition(':')[0]}: {chance.choice(values)}"])
+        path.write_text("\n".join(lines))
+        faulty += bool(shelf.entry_at(folder).faults)
+        path.write_text(original)
+    assert 30 < faulty < 150
 
 
 def test_a_file_as_windows_saves_it_gives_the_same_version(home):
