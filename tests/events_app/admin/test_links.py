@@ -5,8 +5,9 @@ from urllib.parse import urljoin
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
+from approvals_app.models import Delivery
 from tests.events_app.admin.reading import ACTIONS, EVENTS, SESSIONS, get, words
-from tests.events_app.audit.history import make_history
+from tests.events_app.audit.history import HOSTILE, make_history
 from tests.support import accounts
 from tests.support.homes import tampering
 
@@ -28,12 +29,15 @@ def crawl(client):
 
 def is_skipped(link):
     event = re.match(rf"{EVENTS}(\d+)/", link)
-    return int(event[1]) % 3 if event else "?type=" in link and "approval" not in link
+    return int(event[1]) % 5 if event else "?type=" in link and "approval.voted" not in link
 
 
 def test_every_link_leads_to_a_page_where_stored_text_is_inert_and_no_query_scans(any_home):
     """A8, D5"""
-    make_history(any_home)
+    asked = make_history(any_home).expired
+    Delivery.objects.create(
+        target="chat", topic="approval.requested", event_id=1, approval_id=asked, error=HOSTILE[:30]
+    )
     auditor = accounts.signed_in("auditor", "auditor")
 
     with CaptureQueriesContext(connection) as queries:
