@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
+from twisted.internet import tcp
+
 from sessions_app.streams.frames import Frame
 
 Message = dict[str, Any]
@@ -51,6 +53,7 @@ class DaphneWire(Wire):
     def __init__(self, receive: Receive, send: Send, protocol: Any) -> None:
         super().__init__(receive, send)
         self._protocol, self._transport = protocol, protocol.transport
+        self._is_plain_tcp = type(self._transport) is tcp.Server and not self._transport.TLS
         self._has_room = asyncio.Event()
         self._has_room.set()
         # The HTTP channel that took the handshake is still registered.
@@ -69,8 +72,17 @@ class DaphneWire(Wire):
         await self._has_room.wait()
 
     async def write(self, frames: Sequence[Frame]) -> None:
-        if frames and self._is_open():
-            self._transport.write(b"".join([frame.on_the_wire or self._framed(frame) for frame in frames]))
+        if not frames or not self._is_open():
+            return
+        data, transport = (
+            b"".join([frame.on_the_wire or self._framed(frame) for frame in frames]),
+            self._transport,
+        )
+        # Twisted always waits for the loop to call the socket writable, which costs more than the send.
+        if self._is_plain_tcp and not transport.dataBuffer and not transport._tempDataLen:
+            sent = transport.writeSomeData(data)
+            data = data[sent:] if isinstance(sent, int) else data
+        transport.write(data)
 
     async def close(self, code: int) -> None:
         await super().close(code)

@@ -71,8 +71,10 @@ def test_a_client_that_reads_nothing_costs_the_server_little_memory(shared_serve
         stalled = [sockets.enter_context(opened(shared_server, live(), token, slow=True)) for _ in range(5)]
         reading = sockets.enter_context(opened(shared_server, live(), token))
         start, before = store.last_id(), server.memory_info().rss
-        for _ in range(50):
-            reading.through(last := note(stream, 5, "x" * 100_000))
+        for _ in range(12):
+            last = note(stream, 20, "x" * 100_000)
+            # In step with a client that reads, so that the others are offered each event as it comes.
+            reading.through(last)
         growth = server.memory_info().rss - before
 
         # Unbounded, the five would hold over 100 MB.
