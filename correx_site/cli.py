@@ -1,10 +1,12 @@
 """The `correx` program. `manage.py` runs the same function."""
 
+import errno
 import os
 import sys
 
 import django
 from django.core.management import execute_from_command_line, get_commands, load_command_class
+from django.db import InterfaceError, OperationalError
 
 from correx_site import VERSION
 from events_app.errors import CorrexError
@@ -30,9 +32,21 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(130)
     except BrokenPipeError:
-        # The reader, `head` say, has had enough. Python would fail again flushing at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        # The reader, `head` say, has had enough.
+        _discard_output()
         sys.exit(141)
+    except (OperationalError, InterfaceError) as error:
+        sys.exit(f"The database failed: {' '.join(str(error).split())}")
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        _discard_output()
+        sys.exit("The disk is full.")
+
+
+def _discard_output() -> None:
+    """Or Python would fail again, flushing it at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _run(arguments: list[str]) -> None:

@@ -116,7 +116,7 @@ def off_loop(function: Callable[Arguments, Result]) -> Callable[Arguments, Await
 
 def parse_body(request: HttpRequest, shape: type[Shape]) -> Shape:
     """The body is JSON whatever its Content-Type says, since `curl -d` calls it a form."""
-    if request.META.get("CONTENT_TYPE", "").lower().startswith("multipart/") and request.POST:
+    if request.META.get("CONTENT_TYPE", "").lower().startswith("multipart/"):
         raise BadInput("Send JSON, not a multipart form.")
     return validated(shape, parse_json(request.body or b"{}"))
 

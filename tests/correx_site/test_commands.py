@@ -5,6 +5,7 @@ import os
 import pty
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 from django.core.management import CommandError, call_command
@@ -106,6 +107,19 @@ def test_a_password_can_be_piped_from_a_windows_file(home, no_terminal):
 )
 def test_a_bad_argument_gets_a_line_that_names_it(home, no_terminal, arguments, cause):
     assert cause in correx(*arguments)[1]
+
+
+def test_a_full_disk_gets_one_line(home):
+    with Path("/dev/full").open("w") as full:
+        result = subprocess.run(
+            [*CORREX, "user", "list"],
+            env=child_environment(home),
+            stdout=full,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
+    assert (result.returncode, result.stderr) == (1, "The disk is full.\n")
 
 
 def test_djangos_own_account_commands_point_to_the_ones_that_are_logged(home):

@@ -4,8 +4,10 @@ import re
 from uuid import uuid4
 
 import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db import connection
 from django.test import Client
+from django.test.client import BOUNDARY, MULTIPART_CONTENT, encode_multipart
 
 from correx_site.openapi.routes import addresses, api_routes
 from events_app import store
@@ -78,6 +80,14 @@ def test_a_wrong_request_gets_a_json_error(home, method, path, status, code):
     reply = accounts.api("operator", "operator").generic(method, path)
 
     assert (reply.status_code, reply.json()["code"]) == (status, code)
+
+
+def test_an_uploaded_form_is_told_to_send_json(home):
+    upload = encode_multipart(BOUNDARY, {"body": SimpleUploadedFile("body.json", b"{}")})
+
+    reply = accounts.api("operator", "operator").generic("POST", "/sessions", upload, MULTIPART_CONTENT)
+
+    assert (reply.status_code, reply.json()["message"]) == (400, "Send JSON, not a multipart form.")
 
 
 def test_pages_and_errors_all_carry_the_strict_policy(home):

@@ -1,5 +1,6 @@
 """The schema is complete, and the server keeps to it."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +14,7 @@ from correx_site.openapi.routes import addresses
 from events_app import store
 from events_app.payloads import PAYLOAD_TYPES
 from tests.support import sessions
-from tests.support.server import Server, child_environment
+from tests.support.server import CHECKOUT, Server, child_environment, run_correx
 
 STAGES = """
 [stages.write]
@@ -73,6 +74,13 @@ def test_every_event_payload_is_described_and_tied_to_its_type():
         assert schemas[payload["$ref"].rpartition("/")[2]].get("description"), name
     event = {"type": "user.added", "payload": {"username": 1}}
     assert "$.payload.username: 1 is not of type 'string'" in violations(schemas["EventReply"], event)
+
+
+def test_the_committed_schema_is_the_one_that_is_served(shared_home):
+    served, committed = run_correx(shared_home, "schema").stdout, (CHECKOUT / "docs/openapi.json").read_text()
+
+    is_current = json.loads(served) == json.loads(committed)
+    assert is_current, "The API changed. If that is meant, run: correx schema > docs/openapi.json"
 
 
 def test_real_replies_match_the_schema(busy_server):
