@@ -1,6 +1,7 @@
 """The `correx` program. `manage.py` runs the same function."""
 
 import errno
+import io
 import os
 import sys
 
@@ -24,6 +25,8 @@ _REPLACED = {
 
 def main() -> None:
     os.environ["DJANGO_SETTINGS_MODULE"] = "correx_site.settings"
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _run(sys.argv[1:])
         sys.stdout.flush()

@@ -1,6 +1,6 @@
 """The base of every REST route. A handler returns a `Response` that holds pydantic models or plain data."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -40,7 +40,6 @@ __all__ = [
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
-AsyncView = Callable[..., Awaitable[Any]]
 
 
 class PageQuery(Body):
@@ -82,7 +81,7 @@ class ApiView(APIView):
         return _refusal(exc, self.call)
 
 
-def async_api(view: AsyncView) -> AsyncView:
+def async_api(view: Callable[..., Awaitable[Any]]) -> Callable[..., Coroutine[Any, Any, HttpResponseBase]]:
     """A GET route that may wait, holding no thread or connection. It reads the database through `off_loop`.
 
     The view takes the request and the path's parameters, and returns a response or the reply itself.
