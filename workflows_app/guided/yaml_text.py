@@ -63,9 +63,11 @@ def parse_yaml(text: str, file: str) -> Any:
         _check_size(text)
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
-        line = f"line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        mark = error.problem_mark
         problem = " ".join(filter(None, [error.context, error.problem]))
-        raise FaultyFile([Fault(file, line, f"is not usable YAML: {problem}")]) from error
+        hint = "indent with spaces, not tabs" if mark and text[mark.index : mark.index + 1] == "\t" else ""
+        line = f"line {mark.line + 1}" if mark else ""
+        raise FaultyFile([Fault(file, line, f"is not usable YAML: {problem}", hint)]) from error
     except yaml.YAMLError as error:
         raise FaultyFile([Fault(file, "", f"is not usable YAML: {str(error).splitlines()[0]}")]) from error
 

@@ -53,7 +53,7 @@ def test_yaml_is_read_as_version_1_2():
         ("a: !!binary aGk=", "tags"),
         ("[a]: 1", "must be text"),
         ("a: \0", "control characters"),
-        ("a:\n\tb: 1", "line 2"),
+        ("é:\n\tb: 1", "line 2: .*not tabs"),
     ],
     ids=range(9),
 )
