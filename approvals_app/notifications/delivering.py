@@ -38,11 +38,12 @@ def deliver_due() -> None:
     if not configured:
         return
     queueing.queue_new(configured)
-    due = Delivery.objects.filter(target__in=configured, due_at__lte=datetime.now(UTC))
-    for name in due.values_list("target", flat=True).distinct():
-        with _senders_lock:
-            if name not in _senders or not _senders[name].is_alive():
-                _senders[name] = threading.Thread(target=_drain, args=[name], name=name, daemon=True)
+    due = Delivery.objects.filter(due_at__lte=datetime.now(UTC))
+    with _senders_lock:
+        for name in configured:
+            is_busy = name in _senders and _senders[name].is_alive()
+            if not is_busy and due.filter(target=name).exists():
+                _senders[name] = threading.Thread(target=drain, args=[name], name=name, daemon=True)
                 _senders[name].start()
 
 
@@ -57,7 +58,8 @@ def wait_after(attempts: int) -> timedelta:
     return timedelta(seconds=min(3 ** (attempts - 1), LONGEST_WAIT.total_seconds()))
 
 
-def _drain(name: str) -> None:
+def drain(name: str) -> None:
+    """Send all that is due to one target, on this thread."""
     try:
         # The config is read again each time, so that a mended address takes effect at once.
         while (target := targets.configured().get(name)) and (delivery := _claim(name)):

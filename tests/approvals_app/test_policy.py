@@ -1,3 +1,6 @@
+import re
+import shlex
+
 import pytest
 
 from approvals_app import gate, risk
@@ -5,6 +8,7 @@ from approvals_app.policy import judging, loading
 from events_app import store
 from events_app.envelope import SYSTEM_STREAM
 from events_app.payloads.calls import Capability, ProposedCall, Tier
+from tests.approvals_app import manual
 from tests.approvals_app.calls import fetch, policy, read, shell, verdict, write
 from tests.support.server import run_correx
 
@@ -299,3 +303,17 @@ def test_policy_check_prints_the_verdict_first_and_then_why(home):
     misspelt = run_correx(home, "policy", "check", "shel", "{}")
     assert (misspelt.returncode, misspelt.stdout) == (1, "")
     assert "did you mean 'shell'" in misspelt.stderr
+
+
+def test_the_manuals_policies_load_and_give_the_verdicts_that_it_lists():
+    policies = [loading.parse(text) for text in manual.examples("policy", "toml")]
+    assert [loaded.faults for loaded in policies] == [(), ()]
+    listed = re.findall(r"^\| `(.*)` \| (allow|ask|deny) \|", manual.page("policy"), re.MULTILINE)
+    assert len(listed) == 9
+    assert [(command, verdict(policies[0], shell(command)).action) for command, _ in listed] == listed
+
+
+def test_policy_check_prints_what_the_manual_shows(home):
+    draft = home.write("draft.toml", manual.examples("policy", "toml")[0])
+    command, _, output = manual.examples("policy", "console")[0].partition("\n")
+    assert run_correx(home, *shlex.split(command)[2:], "--policy", draft).stdout == output
