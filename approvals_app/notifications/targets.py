@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Annotated, Literal, Self, get_args
 from urllib.parse import urlsplit
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import StringConstraints, model_validator
 
 from events_app.durations import Duration
 from events_app.errors import CorrexError
@@ -57,12 +57,14 @@ class Channel(Addressed):
 
 class Webhook(Addressed):
     secret_env: Variable
-    events: Annotated[tuple[WebhookTopic, ...], Field(min_length=1)] = get_args(WebhookTopic)
+    events: tuple[WebhookTopic, ...] = get_args(WebhookTopic)
 
     @model_validator(mode="after")
-    def _is_http(self) -> Self:
+    def _can_be_sent_to(self) -> Self:
         if self.url and not ((parts := urlsplit(self.url)).scheme in ("http", "https") and parts.hostname):
             raise ValueError("url must be an http:// or https:// address")
+        if not self.events:
+            raise ValueError("events is empty: leave it out to get them all")
         return self
 
 

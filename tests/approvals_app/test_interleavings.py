@@ -124,6 +124,7 @@ def test_real_sessions_under_racing_votes_edits_expiry_and_cancel(any_home):
         outcomes[check_log(session.run())] += 1
 
     assert {"approved", "rejected", "expired", "withdrawn"} <= set(outcomes), outcomes
+    print(outcomes)
 
 
 def test_the_rules_alone_over_many_more_orders():

@@ -24,6 +24,9 @@ from tests.support.accounts import api, principal, signed_in
 from tests.support.services import free_port, wait_until
 from workflows_app.sources import config
 
+# Apprise's email plugin imports it.
+pytestmark = pytest.mark.filterwarnings("ignore:'imghdr' is deprecated:DeprecationWarning")
+
 SECRET = "whsec_" + base64.b64encode(b"a signing key that tests use, 32").decode()
 
 
