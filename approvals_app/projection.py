@@ -113,7 +113,7 @@ def project_policies(events: Sequence[Event]) -> None:
 
 
 def _requested(event: Event, request: ApprovalRequested) -> None:
-    in_session = request.kind != Kind.OUTSIDE
+    in_session = request.kind != "outside"
     Approval.objects.create(
         id=request.approval_id,
         requested_event_id=event.id,
@@ -181,7 +181,7 @@ def _voted(event: Event, vote: ApprovalVoted) -> None:
 def _resolved(event: Event, resolution: ApprovalResolved) -> None:
     approval = Approval.objects.filter(id=resolution.approval_id)
     approval.update(status=resolution.status, resolved_at=event.at, resolved_event_id=event.id)
-    if resolution.status == Status.APPROVED:
+    if resolution.status == "approved":
         will_run = Kind.UNKNOWN_OUTCOME if resolution.option == "rerun" else Kind.TOOL
         approval.filter(kind=will_run).update(outcome=ActionOutcome.WAITING)
 

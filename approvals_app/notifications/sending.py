@@ -1,5 +1,7 @@
 """One attempt to reach one target. Each function raises `Undelivered` if it fails."""
 
+import logging
+import re
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
@@ -17,6 +19,8 @@ TIMEOUT_SECONDS = 15
 def notifier(channel: Channel) -> "apprise.Apprise":
     import apprise
 
+    # Its messages can quote the URL, and it does not recognise every token in one.
+    logging.getLogger("apprise").propagate = False
     service = apprise.Apprise(
         asset=apprise.AppriseAsset(app_id="Correx", app_desc="Correx", async_mode=False)
     )
@@ -37,7 +41,9 @@ def signer(webhook: Webhook) -> "standardwebhooks.Webhook":
 def notify(channel: Channel, title: str, body: str) -> None:
     result = notifier(channel).notify(body, title, body_format="text", timeout=TIMEOUT_SECONDS)
     if not result:
-        raise Undelivered(f"The service did not take the message ({result.status.name.lower()}).")
+        refusal = re.search(r"\berror=([0-9]{3})\b", " ".join(entry.message for entry in result.logs()))
+        cause = f"it answered {refusal[1]}" if refusal else result.status.name.lower()
+        raise Undelivered(f"The service did not take the message ({cause}).")
 
 
 def post(webhook: Webhook, message_id: str, message: JsonObject) -> None:

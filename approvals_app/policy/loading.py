@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import time
 from functools import lru_cache
 from pathlib import Path
 
@@ -10,10 +11,15 @@ from pydantic import TypeAdapter
 
 from approvals_app.policy.examples import failed_examples
 from approvals_app.policy.rules import Policy, PolicyFile
-from workflows_app.sources.faults import FaultyFile
+from events_app.errors import CorrexError
+from workflows_app import catalogue
+from workflows_app.sources.faults import Fault, FaultyFile
 from workflows_app.sources.toml_files import parse_toml, read_text, validate
 
+SAVING_SECONDS = 0.5
+
 _SHAPE = TypeAdapter(PolicyFile)
+_last_hash: dict[Path, str] = {}
 
 
 def policy_path() -> Path:
@@ -22,6 +28,17 @@ def policy_path() -> Path:
 
 def current() -> Policy:
     path = policy_path()
+    policy = _at(path)
+    if (not policy.text or policy.faults) and _last_hash.get(path, policy.hash) != policy.hash:
+        # While an editor saves, the file is for a moment gone, empty or cut short. Believing that would
+        # drop every deny rule.
+        time.sleep(SAVING_SECONDS)
+        policy = _at(path)
+    _last_hash[path] = policy.hash
+    return policy
+
+
+def _at(path: Path) -> Policy:
     # A link that leads nowhere is a policy that was meant to be there, not the absence of one.
     return read(path) if os.path.lexists(path) else parse("", str(path))
 
@@ -42,6 +59,19 @@ def parse(text: str, file: str = "policy.toml") -> Policy:
     except FaultyFile as error:
         return Policy(text, _hash(text), faults=error.faults)
     return Policy(text, _hash(text), rules, tuple(failed_examples(rules, file)))
+
+
+def notices(policy: Policy, file: str) -> tuple[Fault, ...]:
+    """Rules that name a tool which Correx does not have. Not faults: an outside request may name any."""
+    found = []
+    for index, rule in enumerate(policy.rules):
+        for tool in (name for name in rule.tool if not set(name) & set("*?[")):
+            try:
+                catalogue.parameters_of(tool)
+            except CorrexError as error:
+                message = f"can match only outside requests. {error.message}"
+                found.append(Fault(file, f"rules.{index}.tool", message))
+    return tuple(found)
 
 
 def _hash(text: str) -> str:

@@ -21,7 +21,10 @@ from events_app.payloads.calls import ProposedCall
 if TYPE_CHECKING:
     from tree_sitter import Node, Parser
 
-MAX_BYTES = 256 * 1024
+MAX_BYTES = 32 * 1024
+# A syntax error can cost tree-sitter memory with the square of these: 2,000 pipes take 60 MB. Its progress
+# callback is no help, as that happens within one step.
+MAX_MARKS = 1000
 MAX_PARTS = 1000
 MAX_DEPTH = 200
 MAX_WRAPPING = 5
@@ -30,6 +33,7 @@ NOT_UNDERSTOOD = "is not understood"
 REDIRECTS = "redirects to or from a file"
 SUBSTITUTES = "uses a substitution or an expansion"
 
+_MARKS = b"|&;<>(){}[]?*@~!+$`'\"="
 _GROUPS = {"program", "list", "pipeline", "subshell", "compound_statement", "negated_command"}
 _JOINERS = {";", "&", "&&", "||", "|", "|&", "(", ")", "{", "}", "!"}
 _REDIRECTS = {"file_redirect", "heredoc_redirect", "herestring_redirect"}
@@ -80,12 +84,13 @@ def parse(command: str | tuple[str, ...]) -> tuple[Part, ...]:
 class _Reading:
     def __init__(self) -> None:
         self.parts: list[Part] = []
-        self.bytes_left = MAX_BYTES
+        self.bytes_left, self.marks_left = MAX_BYTES, MAX_MARKS
 
     def script(self, text: str, *, wrapping: int) -> None:
         source = text.encode(errors="replace")
         self.bytes_left -= len(source)
-        if self.bytes_left < 0:
+        self.marks_left -= len(source) - len(source.translate(None, _MARKS))
+        if self.bytes_left < 0 or self.marks_left < 0:
             raise _TooComplex
         root = _parser().parse(source).root_node
         around = source[: root.start_byte] + source[root.end_byte :]

@@ -8,6 +8,7 @@ from approvals_app import selectors, services
 from approvals_app.models import Approval, Vote
 from events_app import store
 from events_app.actors import SYSTEM
+from events_app.audit.database import verify
 from tests.approvals_app.sessions import (
     COUNT,
     agent,
@@ -325,3 +326,4 @@ def test_odd_characters_in_a_comment_are_kept_or_refused_and_never_break_the_log
     assert [event.payload.comment for event in store.load(session.id) if event.type == "approval.voted"] == [
         comment
     ]
+    assert verify().passed

@@ -6,6 +6,7 @@ import pytest
 
 from approvals_app import gate, selectors
 from approvals_app.models import Grant
+from events_app.audit.database import verify
 from sessions_app import services
 from sessions_app.bodies import StartRequest
 from tests.approvals_app.sessions import (
@@ -57,6 +58,7 @@ def test_the_exact_rule_is_shown_first_and_each_use_names_its_grant(any_home):
     assert (listed["use_count"], listed["granted_by"]["name"]) == (2, "approver-1")
     assert [use["event_id"] for use in listed["uses"]] == [started[2].id, started[1].id]
     assert client.get(f"/grants/{grant.id}/uses").json()["results"] == listed["uses"]
+    assert verify().passed
     assert asks()
 
 

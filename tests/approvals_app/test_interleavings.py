@@ -12,6 +12,7 @@ from approvals_app.asking import terms_for_message
 from approvals_app.bodies import Decision
 from approvals_app.deciding import Request
 from events_app.actors import Actor, Principal, Role
+from events_app.audit.database import verify
 from events_app.errors import CorrexError
 from events_app.payloads.approvals import ApprovalRequested, Origin
 from sessions_app.orchestration.advance import advance
@@ -87,7 +88,7 @@ def test_real_sessions_under_racing_votes_edits_expiry_and_cancel(any_home):
     def move(session, request, digests):
         """Chosen now, and made on another thread."""
         kind = chance.choices(
-            ["approve", "edit", "reject", "cancel", "expire", "advance"], [10, 4, 1, 1, 1, 3]
+            ["approve", "edit", "reject", "cancel", "expire", "advance"], [10, 4, 1, 1.5, 1, 3]
         )[0]
         decision = Decision(
             decision="reject" if kind == "reject" else "approve",
@@ -124,7 +125,7 @@ def test_real_sessions_under_racing_votes_edits_expiry_and_cancel(any_home):
         outcomes[check_log(session.run())] += 1
 
     assert {"approved", "rejected", "expired", "withdrawn"} <= set(outcomes), outcomes
-    print(outcomes)
+    assert (report := verify()).passed, report
 
 
 def test_the_rules_alone_over_many_more_orders():

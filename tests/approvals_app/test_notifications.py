@@ -123,7 +123,7 @@ def test_a_failure_is_visible_and_retried_while_the_request_stays_pending(any_ho
     failing = reader.get("/notifications?status=retrying").json()["results"]
     assert request["status"] == "pending"
     assert sorted(row["target"] for row in failing) == ["notifications.team", "webhooks.hook"]
-    assert all(row in request["notifications"] and row["error"] for row in failing)
+    assert all(row in request["notifications"] and "answered 503" in row["error"] for row in failing)
     assert [finding.ok for finding in checkups.check_notifications()] == [False, False]
     failures = store.read(types=["notification.failed"])
     assert [event.payload.approval_id for event in failures] == [approval_id] * 2

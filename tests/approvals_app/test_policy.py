@@ -1,5 +1,6 @@
 import re
 import shlex
+import threading
 
 import pytest
 
@@ -317,3 +318,21 @@ def test_policy_check_prints_what_the_manual_shows(home):
     draft = home.write("draft.toml", manual.examples("policy", "toml")[0])
     command, _, output = manual.examples("policy", "console")[0].partition("\n")
     assert run_correx(home, *shlex.split(command)[2:], "--policy", draft).stdout == output
+
+
+def test_a_rule_for_a_misspelt_tool_is_pointed_out_and_blocks_nothing(home):
+    rules = policy('tool = ["shell", "write-file", "git__*"], action = "deny"')
+    [notice] = loading.notices(rules, "policy.toml")
+    assert (notice.field, rules.faults) == ("rules.0.tool", ())
+    assert "did you mean 'write_file'" in notice.message
+
+
+def test_a_deny_rule_holds_while_an_editor_saves_the_file(home):
+    text = '[[rules]]\npath = ".env"\naction = "deny"\nname = "no-env"'
+    path = home.write("policy.toml", text)
+    assessed(read(".env"))
+    path.write_text("")
+    saving = threading.Timer(0.02, home.write, ["policy.toml", text])
+    saving.start()
+    assert assessed(read(".env")).rule == "no-env"
+    saving.join()

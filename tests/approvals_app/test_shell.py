@@ -3,12 +3,14 @@
 import random
 import shutil
 import subprocess
+import sys
 
 import pytest
 
 from approvals_app import risk
 from approvals_app.shell import parsing
 from tests.approvals_app.calls import policy, shell, verdict
+from tests.support.server import CHECKOUT
 
 RULES = policy(
     'prefix = ["git", "status"], action = "allow"',
@@ -200,19 +202,33 @@ def test_the_verdict_names_the_deciding_part(command, reason):
 @pytest.mark.parametrize(
     "command",
     [
-        "ls;" * (parsing.MAX_PARTS + 1),
+        "ls\n" * (parsing.MAX_PARTS + 1),
+        "ls|" * (parsing.MAX_MARKS + 1),
         "ls " + "x" * parsing.MAX_BYTES,
-        "( " * 5000 + "ls" + " )" * 5000,
-        "echo " + "$(" * 5000 + "ls" + ")" * 5000,
+        "( " * 300 + "ls" + " )" * 300,
+        "echo " + "$(" * 300 + "ls" + ")" * 300,
         "env " * 5000 + "ls",
-        "ls && " * 5000 + "ls",
+        "ls && " * 300 + "ls",
     ],
-    ids=["parts", "bytes", "subshells", "substitutions", "wrappers", "list"],
+    ids=["parts", "marks", "bytes", "subshells", "substitutions", "wrappers", "list"],
 )
 def test_a_command_past_the_limits_asks_with_the_highest_quorum(command):
     found = verdict(RULES, shell(command))
     assert (found.action, found.approvals) == ("ask", 2)
     assert risk.rate(shell(command)).level == "high"
+
+
+def test_the_costliest_known_commands_are_read_in_bounded_memory():
+    program = """if True:
+        import resource
+        from approvals_app.shell import parsing
+        resource.setrlimit(resource.RLIMIT_AS, (400 << 20, 400 << 20))
+        for unit in ("a|", ">:`", "a?"):
+            for times in (parsing.MAX_MARKS // 2 - 2, 10_000):
+                print(any(part.obstacle for part in parsing.parse("$(( " + unit * times)))
+    """
+    done = subprocess.run([sys.executable, "-c", program], cwd=CHECKOUT, capture_output=True, text=True)
+    assert done.stdout.split() == ["True"] * 6, done.stderr
 
 
 PIECES = [
