@@ -84,7 +84,8 @@ def _config(path: Path) -> Report:
 
 
 def _policy(path: Path) -> Report:
-    return Report(str(path), policy.read(path).faults)
+    loaded = policy.read(path)
+    return Report(str(path), loaded.faults, policy.notices(loaded, str(path)))
 
 
 def _workflow(entry: registry.Entry) -> Report:

@@ -1,4 +1,6 @@
 import base64
+import io
+import logging
 import os
 import re
 import time
@@ -227,6 +229,15 @@ def test_an_idle_round_only_reads_and_with_no_target_does_not_even_that(home, re
     assert (len(without), [query["sql"].split()[0] for query in idle]) == (0, ["SELECT"] * 3)
 
 
+@pytest.fixture
+def server_log():
+    """What reaches the root logger. `caplog` also hears loggers that are cut off from it."""
+    handler = logging.StreamHandler(io.StringIO())
+    logging.getLogger().addHandler(handler)
+    yield handler.stream
+    logging.getLogger().removeHandler(handler)
+
+
 @pytest.mark.parametrize(
     ("table", "cause"),
     [
@@ -235,14 +246,15 @@ def test_an_idle_round_only_reads_and_with_no_target_does_not_even_that(home, re
         ('[webhooks.a]\nurl = "http://127.0.0.1/a"\nsecret_env = "SHORT"', "SHORT must hold whsec_"),
     ],
 )
-def test_a_target_that_is_set_up_wrongly_says_how(home, receiver, monkeypatch, caplog, table, cause):
+def test_a_target_that_is_set_up_wrongly_says_how(home, receiver, monkeypatch, server_log, table, cause):
     monkeypatch.setenv("SHORT", "whsec_")
     home.write("config.toml", table)
     approval_id = ask()
     deliver()
     assert cause in selectors.describe(approval_id).notifications[0].error
     assert [cause in finding.detail for finding in checkups.check_notifications()] == [True]
-    assert "hidden-token" not in caplog.text
+    assert cause in server_log.getvalue()
+    assert "hidden-token" not in server_log.getvalue()
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import pytest
 
 from approvals_app import gate, risk
 from approvals_app.policy import judging, loading
+from correx_site import validation
 from events_app import store
 from events_app.envelope import SYSTEM_STREAM
 from events_app.payloads.calls import Capability, ProposedCall, Tier
@@ -320,11 +321,17 @@ def test_policy_check_prints_what_the_manual_shows(home):
     assert run_correx(home, *shlex.split(command)[2:], "--policy", draft).stdout == output
 
 
-def test_a_rule_for_a_misspelt_tool_is_pointed_out_and_blocks_nothing(home):
-    rules = policy('tool = ["shell", "write-file", "git__*"], action = "deny"')
-    [notice] = loading.notices(rules, "policy.toml")
-    assert (notice.field, rules.faults) == ("rules.0.tool", ())
+def test_validate_checks_examples_and_points_out_a_misspelt_tool(home):
+    misspelt = '[[rules]]\ntool = ["shell", "write-file", "git__*"]\naction = "deny"\n'
+    path = home.write("policy.toml", misspelt)
+    [report] = validation.check_path(path)
+    [notice] = report.notices
+    assert (notice.field, report.faults) == ("rules.0.tool", ())
     assert "did you mean 'write_file'" in notice.message
+
+    home.write("policy.toml", misspelt + 'match = ["write_file"]')
+    [report] = validation.check_path(path)
+    assert [fault.field for fault in report.faults] == ["rules.0.match.0"]
 
 
 def test_a_deny_rule_holds_while_an_editor_saves_the_file(home):
