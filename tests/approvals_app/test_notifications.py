@@ -162,6 +162,8 @@ def test_a_target_that_never_answers_delays_no_other(home, receiver):
         )
     stuck = Delivery.objects.filter(target__contains="silent", topic="approval.requested")
     assert {delivery.status for delivery in stuck} == {"queued"}
+    # Were this process to die now, another would take these over when their lease ends.
+    assert [row.due_at - row.attempted_at for row in stuck.filter(attempts=1)] == [delivering.LEASE] * 2
     receiver.answering.set()
     notifications.wait_for_senders(60)
 
