@@ -16,6 +16,7 @@ from events_app.payloads.tasks import TasksUpdated
 from events_app.web.bodies import validated
 from sessions_app import services
 from sessions_app.bodies import MessageRequest
+from sessions_app.guided.models import GuidedSession
 from sessions_app.models import ACTIVE, Session, Status
 from sessions_app.pages import history, timeline
 from sessions_app.pages.providers import needs_a_model
@@ -58,6 +59,7 @@ def session(request: HttpRequest, session_id: UUID) -> TemplateResponse:
         "tasks": [task for _, listed in history.latest(session_id, TasksUpdated) for task in listed.tasks],
         "children": children[:MOST_LISTED],
         "child_count": children.count(),
+        "guided": GuidedSession.objects.filter(id=session_id).first() if row.kind == "guided" else None,
         "draft": typed(request, "text"),
         **(_failure(row) if row.status == Status.FAILED else {}),
     }

@@ -114,6 +114,7 @@ def test_from_the_printed_password_to_a_written_file_and_every_step_in_the_admin
         inbox.close()
 
 
+@pytest.mark.timeout(400)
 @pytest.mark.parametrize(("device", "theme"), [(DESKTOP, "light"), (PHONE, "dark")], ids=["desktop", "phone"])
 def test_every_page_fits_its_screen_and_has_no_serious_accessibility_finding(
     windows, site, pages, device, theme

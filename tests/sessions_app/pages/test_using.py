@@ -89,6 +89,7 @@ def test_a_guided_session_shows_its_activities_and_its_checkpoint_is_answered_in
     page = operator.get(f"/ui/sessions/{agent.status['session_id']}")
     assert re.search(r"Activity plan.*approachtwo small commits.*Reached a checkpoint", text_of(page))
     assert 'class="edge taken" data-from="plan" data-to="build"' in page.text
+    assert f"Index{agent.index}" in text_of(page)
     assert "Send" not in buttons_of(page)
     request = accounts.signed_in("approver-1", "approver").get(page.context["requests"][0].approval.url)
     press(request, "Send this choice", {"option": "yes"})

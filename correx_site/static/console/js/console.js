@@ -27,7 +27,7 @@ let submittedAt = -Infinity;
 
 addEventListener("submit", (event) => {
   const { method, dataset } = event.target;
-  if (method !== "post" || "sendsItself" in dataset) return;
+  if ((event.submitter?.formMethod || method) !== "post" || "sendsItself" in dataset) return;
   // The second half of a double click would be told that the request is already settled.
   const isRepeat = event.timeStamp - submittedAt < DOUBLE_CLICK_MS;
   if (isRepeat || (dataset.confirm && !confirm(dataset.confirm))) event.preventDefault();

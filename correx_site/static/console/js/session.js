@@ -11,6 +11,7 @@ const scroller = document.getElementById("scroller");
 let following = true;
 let written = "";
 let offset = 0;
+let centredOn = null;
 
 const isAtTheEnd = () => scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < NEAR_THE_END;
 const label = (hidden) => `⟨U+${hidden.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}⟩`;
@@ -21,9 +22,21 @@ function draw() {
   if (following && scroller.dataset.latest) scroller.scrollTop = scroller.scrollHeight;
 }
 
+// A large graph scrolls. It moves only when the stage changes, so that it can be explored in between.
+function centreOnTheStage() {
+  const node = document.querySelector(".graph .current");
+  if (!node || node.dataset.id === centredOn) return;
+  centredOn = node.dataset.id;
+  const frame = node.closest(".drawing");
+  const [inner, outer] = [node.getBoundingClientRect(), frame.getBoundingClientRect()];
+  frame.scrollBy(inner.x - outer.x - (outer.width - inner.width) / 2, inner.y - outer.y - outer.height / 2);
+}
+
 document.addEventListener("correx:refreshing", () => (following = isAtTheEnd()));
 document.addEventListener("correx:refreshed", draw);
+document.addEventListener("correx:refreshed", centreOnTheStage);
 draw();
+centreOnTheStage();
 
 follow(`/sessions/${stream}/stream`, cursor, {
   deltas: true,
