@@ -42,7 +42,7 @@ def public_key() -> str:
 def attest(progress: Progress = unwatched) -> str:
     """An attestation of the log as it is now. It reads every event: a signature must not bless a forgery."""
     checker = Checker()
-    with _readable():
+    with errors_explained():
         for _ in _checked_tail(checker, progress):
             pass
     _refuse_faults(checker, "it was not attested")
@@ -58,7 +58,7 @@ def verify(
     checker = Checker(
         attestations.read(attestation_path, public_key=expected_key) if attestation_path else None
     )
-    with _readable(), drafts.drafting():
+    with errors_explained(), drafts.drafting():
         _draft_tail(checker, progress)
         with drafts.snapshot():
             # What was appended meanwhile, so that the drafts and the real tables stand at the same event.
@@ -86,7 +86,7 @@ def verify_sessions(sessions: Collection[UUID]) -> Report:
 def rebuild(progress: Progress = unwatched) -> tuple[int, int]:
     """Make the projections again from checked events. Gives the events read and the rows corrected."""
     checker = Checker()
-    with _readable(), drafts.drafting():
+    with errors_explained(), drafts.drafting():
         _draft_tail(checker, progress)
         with drafts.snapshot():
             _draft_tail(checker, progress)
@@ -106,7 +106,7 @@ def _refuse_faults(checker: Checker, consequence: str) -> None:
 
 
 @contextmanager
-def _readable() -> Iterator[None]:
+def errors_explained() -> Iterator[None]:
     try:
         yield
     except DatabaseError as error:

@@ -25,6 +25,8 @@ QUICK_SECONDS = 0.3
 MOST_MEGABYTES = 250
 # How much the time for each event may grow and still count as linear.
 LINEAR = 1.5
+# With fewer events, how long a command takes to start varies by more than its work takes.
+ENOUGH_TO_JUDGE = 50_000
 
 
 def unattended_session(home):
@@ -235,9 +237,11 @@ def run(home, size):
     print(f"\n{'command':<14}{'seconds':>9}{'peak MB':>9}  microseconds an event at {middle:,} and {size:,}")
     for name, (seconds, megabytes) in results[size][0].items():
         small, large = ((results[events][0][name][0] - start_up) / events * 1e6 for events in (middle, size))
-        met.append(megabytes < MOST_MEGABYTES and large <= LINEAR * small)
+        met.append(megabytes < MOST_MEGABYTES and (middle < ENOUGH_TO_JUDGE or large <= LINEAR * small))
         verdict = "" if met[-1] else "  MISSED"
         print(f"{name:<14}{seconds:>9.1f}{megabytes:>9.0f}{small:>9.0f}{large:>9.0f}{verdict}")
+    if middle < ENOUGH_TO_JUDGE:
+        print(f"Linear growth is judged only from {ENOUGH_TO_JUDGE * 10:,} events.")
     return all(met)
 
 

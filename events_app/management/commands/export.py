@@ -3,7 +3,7 @@ from argparse import ArgumentParser
 from typing import Any
 from uuid import UUID
 
-from events_app.audit import exporting
+from events_app.audit import database, exporting
 from events_app.audit.progress import on_standard_error
 from events_app.commands import CorrexCommand
 
@@ -21,7 +21,7 @@ class Command(CorrexCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         sessions = options["session"] and list(dict.fromkeys(options["session"]))
-        with on_standard_error("Exporting") as progress:
+        with database.errors_explained(), on_standard_error("Exporting") as progress:
             sys.stdout.buffer.writelines(
                 exporting.export(options["format"], sessions=sessions, progress=progress)
             )
