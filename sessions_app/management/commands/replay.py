@@ -39,9 +39,10 @@ class Command(CorrexCommand):
 
 
 def _state(session_id: UUID, sequence: int) -> JsonObject:
-    if load_state(session_id, until=1).origin.kind == "guided":
-        return guided.state_as_json(session_id, until=sequence)
-    return load_state(session_id, until=sequence).as_json()
+    state = load_state(session_id, until=sequence)
+    if state.origin.kind == "guided":
+        return state.as_json() | {"guided": guided.state_as_json(session_id, until=sequence)}
+    return state.as_json()
 
 
 def _request(session_id: UUID, sequence: int) -> JsonObject:

@@ -31,4 +31,5 @@ def test_a_guided_session_is_found_replayed_and_rebuilt_and_its_versions_are_com
         json.loads(call_command("replay", session_id, *until))["stage"] for until in ([], ["--until=1"])
     ]
     assert stages == ["plan", None]
+    assert json.loads(call_command("replay", session_id))["guided"]["history"]
     assert database.verify().passed

@@ -1,5 +1,6 @@
 import html
 import re
+from collections import Counter
 from urllib.parse import urljoin
 
 from django.db import connection
@@ -15,21 +16,20 @@ RECORDS = re.compile("/admin/(events|sessions|approvals|workflows)_app/")
 
 
 def crawl(client):
-    """Every page that links lead to, except further filters of a filtered list and most events."""
-    pages, waiting = {}, ["/admin/"]
+    """Follow every kind of link: each action, two of any other record, and two values of each filter."""
+    pages, waiting, visits = {}, ["/admin/"], Counter()
     while waiting:
         if (address := waiting.pop()) in pages:
+            continue
+        kind = address if re.match(rf"{ACTIONS}\d", address) else re.sub("=[^&]*|[^/]+/change/", "", address)
+        visits[kind] += 1
+        if visits[kind] > 2:
             continue
         page = pages[address] = get(client, address)
         if "?" not in address:
             links = [urljoin(address, html.unescape(link)) for link in re.findall('href="([^"]*)"', page)]
-            waiting += [link for link in links if RECORDS.match(link) and not is_skipped(link)]
+            waiting += [link for link in links if RECORDS.match(link)]
     return pages
-
-
-def is_skipped(link):
-    event = re.match(rf"{EVENTS}(\d+)/", link)
-    return int(event[1]) % 5 if event else "?type=" in link and "approval.voted" not in link
 
 
 def test_every_link_leads_to_a_page_where_stored_text_is_inert_and_no_query_scans(any_home):
@@ -43,7 +43,7 @@ def test_every_link_leads_to_a_page_where_stored_text_is_inert_and_no_query_scan
     with CaptureQueriesContext(connection) as queries:
         pages = crawl(auditor)
 
-    assert len(pages) > 100
+    assert len(pages) > 80
     assert not [address for address, page in pages.items() if re.search("<script>alert|[\0\x1b\u202e]", page)]
     assert any(
         "<script>alert(1)</script> ⟨U+202E⟩ ⟨U+001B⟩[31m ⟨U+0000⟩" in words(page) for page in pages.values()
