@@ -12,12 +12,12 @@ from events_app.values import JsonObject
 def described_call(
     tool: str, arguments: JsonObject, *, tier: Tier = Tier.T4, summary: str = ""
 ) -> ProposedCall:
-    """The arguments `path` and `url` are taken at their word, so that rules on paths and hosts apply."""
-    path, url, command = arguments.get("path"), arguments.get("url"), arguments.get("command")
-    host = None
+    """The arguments `path`, `source` and `url` are taken at their word, for rules on paths and hosts."""
+    url, command, host = arguments.get("url"), arguments.get("command"), ""
     if isinstance(url, str):
         with suppress(ValueError):
-            host = urlsplit(url).hostname
+            host = urlsplit(url).hostname or ""
+            host = host.encode("idna").decode()
     # A command is shown as one only if that hides no other argument.
     is_command = tool == "shell" and isinstance(command, str) and len(arguments) == 1
     listing = json.dumps(arguments, indent=2, ensure_ascii=False, default=str) if arguments else ""
@@ -26,9 +26,15 @@ def described_call(
         arguments=arguments,
         tier=tier,
         intent=Intent(
-            writes=(posixpath.normpath(path),) if isinstance(path, str) else (), hosts=(host,) if host else ()
+            reads=_path(arguments.get("source")),
+            writes=_path(arguments.get("path")),
+            hosts=(host,) if host else (),
         ),
         summary=summary,
         preview=str(command) if is_command else listing,
         preview_format="command" if is_command else "text",
     )
+
+
+def _path(argument: object) -> tuple[str, ...]:
+    return (posixpath.normpath(argument),) if isinstance(argument, str) else ()

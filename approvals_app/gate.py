@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from uuid import UUID
 
 from approvals_app import grants, risk
@@ -60,16 +61,20 @@ def protected_paths(workflow_id: str) -> list[str]:
     return judging.protected_paths(loading.current(), workflow_id)
 
 
-def readable(workflow_id: str) -> Callable[[str], bool]:
-    """Whether `read_file` could read a path unasked, for tools that show the content of many files."""
+def readable(workflow_id: str, tool: str) -> Callable[[str], bool]:
+    """For a `tool` that shows many files: whether no rule keeps a path from it, or from `read_file`.
+
+    Rules with no `path` have had their say on the call as a whole.
+    """
     policy = loading.current()
+    on_paths = replace(policy, rules=tuple(r for r in policy.rules if r.path and r.action != "allow"))
 
     def is_readable(path: str) -> bool:
-        call = ProposedCall(tool="read_file", arguments={}, tier=Tier.T1, intent=Intent(reads=(path,)))
-        return judging.judge(policy, call, workflow_id).action == "allow"
+        intent = Intent(reads=(path,))
+        calls = (ProposedCall(tool=t, arguments={}, tier=Tier.T1, intent=intent) for t in {tool, "read_file"})
+        return all(judging.judge(on_paths, call, workflow_id).action == "allow" for call in calls)
 
-    restricts_paths = any(rule.path and rule.action != "allow" for rule in policy.rules)
-    return is_readable if restricts_paths or policy.faults else lambda path: True
+    return is_readable if on_paths.rules or policy.faults else lambda path: True
 
 
 def policy_in_force() -> Policy:

@@ -196,7 +196,8 @@ def _vote(row: Vote) -> VoteReply:
 
 def _preview(grant: GrantCreated) -> GrantPreview:
     in_session = grant.scope == "session"
-    where = f"session {grant.session_id}" if in_session else f"any session of workflow {grant.workflow_id}"
+    anywhere = f"any session of workflow {grant.workflow_id}, whatever its workspace"
+    where = f"session {grant.session_id}" if in_session else anywhere
     return GrantPreview(
         scope=grant.scope,
         session_id=grant.session_id if in_session else None,

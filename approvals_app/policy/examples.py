@@ -37,7 +37,7 @@ def _matches(rule: Rule, given: str | Example) -> bool:
 
 def _spelled_out(rule: Rule, text: str) -> Example:
     """A string is a command, a path, an address or a tool's name, whichever the rule is about."""
-    if rule.prefix or rule.tool == ("shell",):
+    if rule.is_for_commands:
         return Example(tool="shell", arguments={"command": text})
     if rule.path:
         return Example(arguments={"path": text})

@@ -26,7 +26,7 @@ class _Hit:
 def judge(
     policy: Policy, call: ProposedCall, workflow_id: str, *, timeout: timedelta = DEFAULT_TIMEOUT
 ) -> Verdict:
-    """`timeout` is for a request on which no rule sets one."""
+    """`timeout` stands in for that of a rule which sets none."""
     if policy.faults:
         faults = "; ".join(map(str, policy.faults[:5]))
         return _verdict(policy, "deny", f"No call runs until the policy file is mended: {faults}")
@@ -38,12 +38,11 @@ def judge(
         return _by_rule(policy, call, denial)
     if asks := [hit for hit in hits if hit.rule.action == "ask"]:
         strictest = max(asks, key=lambda hit: (hit.rule.approvals, not hit.rule.self_approval))
-        timeouts = [hit.rule.timeout for hit in asks if hit.rule.timeout]
         return _by_rule(policy, call, strictest).model_copy(
             update={
                 "approvals": strictest.rule.approvals,
                 "self_approval": all(hit.rule.self_approval for hit in asks),
-                "timeout_seconds": min(timeouts, default=timeout).total_seconds(),
+                "timeout_seconds": min(hit.rule.timeout or timeout for hit in asks).total_seconds(),
             }
         )
     if why := _why_it_asks(call, parts, hits):

@@ -10,10 +10,11 @@ from django.conf import settings
 from pydantic import TypeAdapter
 
 from approvals_app.policy.examples import failed_examples
+from approvals_app.policy.matching import is_named
 from approvals_app.policy.rules import Policy, PolicyFile
 from events_app.errors import CorrexError
-from workflows_app import catalogue
-from workflows_app.sources.faults import Fault, FaultyFile
+from workflows_app import catalogue, registry
+from workflows_app.sources.faults import Fault, FaultyFile, suggest
 from workflows_app.sources.toml_files import parse_toml, read_text, validate
 
 SAVING_SECONDS = 0.5
@@ -62,9 +63,17 @@ def parse(text: str, file: str = "policy.toml") -> Policy:
 
 
 def notices(policy: Policy, file: str) -> tuple[Fault, ...]:
-    """Rules that name a tool which Correx does not have. Not faults: an outside request may name any."""
+    """Rules that name a tool or workflow which Correx does not have, and so may guard nothing.
+
+    Not faults: an outside request may name any tool, and a workflow may be added later.
+    """
     found = []
+    workflows = [entry.id for entry in registry.entries()] if any(r.workflow for r in policy.rules) else []
     for index, rule in enumerate(policy.rules):
+        for name in rule.workflow:
+            if not any(is_named(workflow, [name]) for workflow in workflows):
+                message = f"{name!r} matches no installed workflow; {suggest(name, workflows)}"
+                found.append(Fault(file, f"rules.{index}.workflow", message.rstrip("; ")))
         for tool in (name for name in rule.tool if not set(name) & set("*?[")):
             try:
                 catalogue.parameters_of(tool)

@@ -58,8 +58,10 @@ def _is_under(rule: Rule, path: str) -> bool:
 
 
 def _paths_named(part: Part, workspace: str) -> Iterator[str]:
-    for text in (*part.arguments, *part.files):
-        path = posixpath.normpath(text.partition("=")[2] if text.startswith("-") else text)
+    # After `=` too, as in `--file=.env` and `dd if=.env`.
+    values = [text.partition("=")[2] for text in part.arguments]
+    for text in (*(text for text in part.arguments if not text.startswith("-")), *values, *part.files):
+        path = posixpath.normpath(text)
         if len(path) < 4096 and path != ".":
             yield path.removeprefix(f"{workspace}/") if workspace else path
 
@@ -76,7 +78,7 @@ def _may_start_with(part: Part, rule: Rule) -> bool:
             # It may be the missing words. That is enough for a quorum to apply, but not to refuse outright.
             return rule.action == "ask"
         is_option = word.text.startswith("-")
-        if word.may_be(wanted[found]):
+        if word.may_be(wanted[found]) or (is_option and word.text.startswith(f"{wanted[found]}=")):
             found += 1
             if found == len(wanted):
                 return True

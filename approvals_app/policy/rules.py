@@ -1,5 +1,6 @@
 """What the policy file holds."""
 
+import re
 import shlex
 import unicodedata
 from dataclasses import dataclass
@@ -41,14 +42,16 @@ def _path_pattern(text: str) -> str:
         raise ValueError(f"must not start with {text[0]}: write another rule, or put a backslash before it")
     if "\\" in text[1:] or ".." in text.split("/"):
         raise ValueError("must be relative to the workspace, with / between folders and no ..")
+    if re.search(r"\{[^{},]*,.*\}", text):
+        raise ValueError('braces are not expanded: give a list, such as ["*.pem", "*.key"]')
     text = "**" if text in (".", "./") else text.removeprefix(".") if text.startswith("./") else text
     PathSpec.from_lines("gitignore", [text])
     return text
 
 
 def _host_pattern(text: str) -> str:
-    if "/" in text or text.count(":") == 1:
-        raise ValueError('must be a host name alone, such as "*.example.com", with no scheme, port or path')
+    if re.search(r"[/\s,|@{]|^\.|^\[.*\]$", text) or text.count(":") == 1:
+        raise ValueError('must be one host name, such as "*.example.com", with no scheme, port or path')
     return text.lower().rstrip(".").encode("idna").decode()
 
 
@@ -106,7 +109,15 @@ class Rule(Table):
             raise ValueError(f'{min(keys)} applies only to action = "ask"')
         if self.prefix and self.tool and "shell" not in self.tool:
             raise ValueError('prefix applies only to tool = "shell"')
+        if self.is_for_commands and self.host:
+            raise ValueError("host never matches a shell command, as what one contacts cannot be known")
+        if self.is_for_commands and self.path and self.action == "allow":
+            raise ValueError("path never allows a shell command, as what one touches cannot be known")
         return self
+
+    @property
+    def is_for_commands(self) -> bool:
+        return bool(self.prefix) or self.tool == ("shell",)
 
     @cached_property
     def paths(self) -> PathSpec[Any]:

@@ -14,8 +14,9 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from approvals_app.shell import wrappers
-from approvals_app.shell.parts import Part, Word, unreadable
-from approvals_app.shell.words import word_of
+from approvals_app.shell.guessing import unreadable
+from approvals_app.shell.parts import Part, Word
+from approvals_app.shell.words import KEYWORDS, word_of
 from events_app.payloads.calls import ProposedCall
 
 if TYPE_CHECKING:
@@ -34,17 +35,21 @@ REDIRECTS = "redirects to or from a file"
 SUBSTITUTES = "uses a substitution or an expansion"
 
 _MARKS = b"|&;<>(){}[]?*@~!+$`'\"="
+# tree-sitter-bash calls C's `isdigit` on whole code points, so `{` before a high one crashes the process.
+# To bash every byte outside ASCII is an ordinary one.
+_TO_ASCII = bytes(range(128)) + b"_" * 128
 _GROUPS = {"program", "list", "pipeline", "subshell", "compound_statement", "negated_command"}
 _JOINERS = {";", "&", "&&", "||", "|", "|&", "(", ")", "{", "}", "!"}
 _REDIRECTS = {"file_redirect", "heredoc_redirect", "herestring_redirect"}
 _ASSIGNMENTS = {"variable_assignment", "variable_assignments", "declaration_command", "unset_command"}
+_NOT_WORDS = {"comment", *_REDIRECTS, *_ASSIGNMENTS}
 _STATEMENTS = {"command", "redirected_statement", *_GROUPS}
-_KEYWORDS = {"if", "then", "elif", "else", "fi", "for", "while", "until", "do", "done", "case", "esac", "in",
-             "select", "function", "!", "}", "]]"}  # fmt: skip
+_SIMPLE_TEST = re.compile(r"\[(?: +[\w./=!+:@%-]+)+ +\]")
 _HARMLESS_REDIRECT = re.compile(r"[0-2]?>&[12]|(?:[0-2]?(?:>>?|<)|&>>?)[ \t]*/dev/null")
 _BETWEEN_WORDS = re.compile(rb"(?:\\\n)*[ \t](?:[ \t]|\\\n)*")
 # After a digit it is not clear whose the digit is: `x 2>&1`.
 _TOUCHING_REDIRECT = re.compile(rb"(?<![0-9])[<>]")
+_BETWEEN_LINES = re.compile(rb"[ \t]*\n[ \t\n]*")
 _BETWEEN_STATEMENTS = re.compile(rb"(?:[ \t\n]|(?<=[ \t])\\\n)*")
 
 _local = threading.local()
@@ -61,9 +66,10 @@ def parts_of(call: ProposedCall) -> tuple[Part, ...] | None:
     command, argv = call.arguments.get("command"), call.arguments.get("argv")
     if isinstance(command, str) and not argv:
         return parse(command)
-    if not command and isinstance(argv, list) and argv and all(isinstance(word, str) for word in argv):
-        return parse(tuple(argv))
-    return (unreadable("", NOT_UNDERSTOOD),)
+    # The tool takes a number for its text, as in `["head", "-n", 5]`.
+    if not command and isinstance(argv, list) and argv and {*map(type, argv)} <= {str, int, float}:
+        return parse(tuple(map(str, argv)))
+    return tuple(unreadable("", NOT_UNDERSTOOD))
 
 
 @lru_cache(maxsize=32)
@@ -76,8 +82,9 @@ def parse(command: str | tuple[str, ...]) -> tuple[Part, ...]:
             reading.script(command, wrapping=0)
         else:
             reading.add(Part(text, tuple(map(Word, command))), wrapping=0)
-    except _TooComplex:
-        reading.parts.append(unreadable(text, "is too long or too deeply nested to judge"))
+    # Each script inside a wrapper has its own depth, and together they can pass Python's.
+    except (_TooComplex, RecursionError):
+        reading.parts += unreadable(text, "is too long or too deeply nested to judge")
     return tuple(reading.parts) or (Part(text, obstacle="runs nothing"),)
 
 
@@ -92,11 +99,18 @@ class _Reading:
         self.marks_left -= len(source) - len(source.translate(None, _MARKS))
         if self.bytes_left < 0 or self.marks_left < 0:
             raise _TooComplex
-        root = _parser().parse(source).root_node
+        root = _parser().parse(source.translate(_TO_ASCII)).root_node
         around = source[: root.start_byte] + source[root.end_byte :]
         if root.has_error or b"\0" in source or not _BETWEEN_STATEMENTS.fullmatch(around):
-            self.parts.append(unreadable(text, NOT_UNDERSTOOD))
+            self.give_up(text)
         _Script(self, source, wrapping).statement(root, 0, frozenset())
+
+    def give_up(self, text: str) -> None:
+        # Counted, as each of 200 nested constructs could give up on nearly the same text.
+        self.bytes_left -= len(text)
+        if self.bytes_left < 0:
+            raise _TooComplex
+        self.parts += unreadable(text, NOT_UNDERSTOOD)
 
     def add(self, part: Part, *, wrapping: int) -> None:
         if len(self.parts) >= MAX_PARTS or wrapping > MAX_WRAPPING:
@@ -125,6 +139,9 @@ class _Script:
             return self._redirected(node, depth, fed_by)
         if node.type in _GROUPS:
             return self._group(node, depth, fed_by)
+        if node.type == "test_command" and _SIMPLE_TEST.fullmatch(text := self._text(node)):
+            self._add(Part(text, tuple(map(Word, text.split()))))
+            return frozenset()
         obstacle = "sets a variable" if node.type in _ASSIGNMENTS else NOT_UNDERSTOOD
         self._add(Part(self._text(node), obstacle=obstacle))
         return self._inside(node, depth)
@@ -132,7 +149,7 @@ class _Script:
     def _group(self, node: "Node", depth: int, fed_by: frozenset[str]) -> frozenset[str]:
         found = frozenset[str]()
         if not self._is_plainly_joined(node):
-            self._add(unreadable(self._text(node), NOT_UNDERSTOOD))
+            self.reading.give_up(self._text(node))
         for child in node.named_children:
             if child.type != "comment":
                 upstream = fed_by | found if node.type == "pipeline" else fed_by
@@ -162,8 +179,22 @@ class _Script:
         )
 
     def _command(self, node: "Node", depth: int, fed_by: frozenset[str]) -> frozenset[str]:
-        children = node.children
-        spelled = [child for child in children if child.type not in _REDIRECTS | _ASSIGNMENTS]
+        inner = self._inside(node, depth)
+        lines = [line for line in self._lines(node.children) if [n.type for n in line] != ["comment"]]
+        return inner | {self._simple_command(line, fed_by | inner) for line in lines}
+
+    def _lines(self, nodes: Sequence["Node"]) -> Iterator[list["Node"]]:
+        """After a pipeline of three, tree-sitter can take the next lines for more arguments."""
+        line = [nodes[0]]
+        for left, right in pairwise(nodes):
+            if _BETWEEN_LINES.fullmatch(self.source, left.end_byte, right.start_byte):
+                yield line
+                line = []
+            line.append(right)
+        yield line
+
+    def _simple_command(self, children: Sequence["Node"], fed_by: frozenset[str]) -> str:
+        spelled = [child for child in children if child.type not in _NOT_WORDS]
         words = tuple(word_of(self._text(child)) for child in spelled)
         redirects = [child for child in children if child.type in _REDIRECTS]
         obstacle = self._redirect_obstacle(redirects)
@@ -171,21 +202,21 @@ class _Script:
             obstacle = "sets a variable"
         elif any(word.kind == "unknown" for word in words):
             obstacle = SUBSTITUTES
-        elif not words or words[0].kind != "literal" or words[0].text in _KEYWORDS or "=" in words[0].text:
+        elif not words or words[0].kind != "literal" or words[0].text in KEYWORDS or "=" in words[0].text:
             obstacle = obstacle or NOT_UNDERSTOOD
+        text = self.source[children[0].start_byte : children[-1].end_byte].decode(errors="replace")
         if not self._is_one_line(children):
-            self._add(unreadable(self._text(node), NOT_UNDERSTOOD))
-        inner = self._inside(node, depth)
-        part = Part(self._text(node), words, obstacle, self._files(redirects), fed_by | inner)
+            self.reading.give_up(text)
+        part = Part(text, words, obstacle, self._files(redirects), fed_by)
         self._add(part)
-        return inner | {part.program}
+        return part.program
 
     def _redirected(self, node: "Node", depth: int, fed_by: frozenset[str]) -> frozenset[str]:
         redirects = [child for child in node.children if child.type in _REDIRECTS]
         obstacle = self._redirect_obstacle(redirects)
         if any(len(redirect.children_by_field_name("destination")) > 1 for redirect in redirects):
             # tree-sitter takes the arguments after a redirect for more destinations: `git >/dev/null push`.
-            self._add(unreadable(self._text(node), NOT_UNDERSTOOD))
+            self.reading.give_up(self._text(node))
         elif obstacle or not self._is_one_line(node.children):
             self._add(Part(self._text(node), (), obstacle or NOT_UNDERSTOOD, self._files(redirects)))
         found = frozenset[str]()

@@ -42,7 +42,3 @@ class Part:
     @property
     def arguments(self) -> tuple[str, ...]:
         return tuple(word.text for word in self.words[1:])
-
-
-def unreadable(text: str, obstacle: str) -> Part:
-    return Part(text, (Word(text, "unknown"),), obstacle)

@@ -4,13 +4,17 @@ import re
 
 from approvals_app.shell.parts import Word
 
+KEYWORDS = {"if", "then", "elif", "else", "fi", "for", "while", "until", "do", "done", "case", "esac", "in",
+            "select", "function", "!", "{", "}", "]]"}  # fmt: skip
+
 _PIECE = re.compile(
     r"""
       '(?P<single>[^']*)'
-    | "(?P<double>(?:[^"\\$`]|\\.|\$(?="))*+)"
+    | "(?P<double>(?:[^"\\$`]|\\.|\$(?=["|)/ ]))*+)"
     | \\(?P<escaped>[^\n])
     | (?P<pattern>[*?\[])
-    | (?P<plain>\{\}|[^\x00-\x20\x7f'"\\$`*?\[{;&|<>()]+)
+    | (?P<braces>\{\}|(?<=[@^])\{[\w-]+\})
+    | (?P<plain>[^\x00-\x20\x7f'"\\$`*?\[{;&|<>()]+)
     """,
     re.VERBOSE | re.DOTALL,
 )
@@ -18,7 +22,7 @@ _ESCAPE_IN_QUOTES = re.compile(r'\\(?:\n|([$`"\\]))')
 
 
 def word_of(text: str) -> Word:
-    value, position, is_pattern = [], 0, False
+    value, position, is_pattern, braces = [], 0, False, 0
     while position < len(text):
         piece = _PIECE.match(text, position)
         if not piece or not piece.lastgroup:
@@ -26,8 +30,9 @@ def word_of(text: str) -> Word:
         found = piece[piece.lastgroup]
         value.append(_ESCAPE_IN_QUOTES.sub(r"\1", found) if piece.lastgroup == "double" else found)
         is_pattern |= piece.lastgroup == "pattern"
+        braces += piece.lastgroup == "braces"
         position = piece.end()
-    # `{}` is literal on its own, as `find` uses it, but can open a brace expansion: `x{},y}`.
-    if "{}" in value and text.count("}") > value.count("{}"):
+    # `{}` and git's `@{u}` are literal on their own, but can open a brace expansion: `x{},y}`.
+    if 0 < braces < text.count("}"):
         return Word(text, "unknown")
     return Word("".join(value), "pattern" if is_pattern else "literal")

@@ -20,15 +20,22 @@ _ASSIGNERS = frozenset({
 })  # fmt: skip
 # With these options bash evaluates an array subscript in the next argument, even a quoted one.
 _NAMES_A_VARIABLE = {"printf": "v", "test": "vR", "[": "vR", "wait": "p"}
+# `printf %n PATH` assigns to PATH.
+_STORES_A_COUNT = re.compile(r"%[-+ #'0-9.*hjlLtz]*n")
+_STRICT_MODE = re.compile(r"(?: [-+](?:[eux]+|[eux]*o pipefail))+")
 _FIND_RUNS = frozenset({"-exec", "-execdir", "-ok", "-okdir"})
 # How many of a wrapper's arguments are tried as the start of the command that it runs.
 _LOOK_AHEAD = 12
 
 
 def obstacle(part: Part) -> str:
-    if _is_wrapper(part):
+    if is_wrapper(part):
         return f"runs another command through {part.program}"
-    if part.program in _ASSIGNERS:
+    if part.program == "set" and _STRICT_MODE.fullmatch(" ".join(("", *part.arguments))):
+        return ""
+    if part.program in _ASSIGNERS or (
+        part.program == "printf" and any(map(_STORES_A_COUNT.search, part.arguments))
+    ):
         return "sets a variable"
     if letters := _NAMES_A_VARIABLE.get(part.program):
         option = re.compile(f"-[a-z]*[{letters}]")
@@ -39,7 +46,7 @@ def obstacle(part: Part) -> str:
 
 def wrapped(part: Part) -> Iterator[tuple[Word, ...] | str]:
     """What a wrapper may run, as words or as a script. Guessing too much is safe: none of it can allow."""
-    if not _is_wrapper(part):
+    if not is_wrapper(part):
         return
     words = part.words
     if part.program == "find":
@@ -53,11 +60,11 @@ def wrapped(part: Part) -> Iterator[tuple[Word, ...] | str]:
         elif not word.text.startswith("-") and "=" not in word.text:
             yield words[index:] + from_input
             # That one is looked into in its turn; going on here too would double the work at each level.
-            if _is_wrapper(Part("", words[index:])):
+            if is_wrapper(Part("", words[index:])):
                 return
 
 
-def _is_wrapper(part: Part) -> bool:
+def is_wrapper(part: Part) -> bool:
     if part.program == "find":
         return any(word.may_be(option) for word in part.words for option in _FIND_RUNS)
     if part.program in SHELLS:

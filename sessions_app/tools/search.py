@@ -91,7 +91,10 @@ def _contents(
     if not is_folder:
         yield start, disk.require_text(disk.read_bytes(context.root, start), start)
         return
-    is_readable, deadline = gate.readable(context.workflow_id), Deadline(SECONDS, context.is_cancelled)
+    is_readable, deadline = (
+        gate.readable(context.workflow_id, "search"),
+        Deadline(SECONDS, context.is_cancelled),
+    )
     for path in walking.files(context.root, start):
         deadline.check("The search")
         if not any(fnmatchcase(name, given.glob.removeprefix("**/")) for name in (path, path.split("/")[-1])):

@@ -54,8 +54,10 @@ def test_ask_rules_combine_to_the_highest_quorum_shortest_timeout_and_strictest_
     )
 
 
-def test_a_rule_can_give_longer_than_the_default():
-    assert verdict(policy('action = "ask", timeout = "2d"'), write("a")).timeout_seconds == 2 * 86400
+def test_a_rule_can_give_longer_than_the_default_unless_another_keeps_it():
+    longer = 'action = "ask", timeout = "2d"'
+    assert verdict(policy(longer), write("a")).timeout_seconds == 2 * 86400
+    assert verdict(policy(longer, 'action = "ask"'), write("a")).timeout_seconds == 86400
 
 
 @pytest.mark.parametrize(
@@ -144,6 +146,11 @@ def test_the_sandbox_protects_paths_under_a_deny_or_quorum_rule():
         ("action = \"deny\", path = 'deploy\\site'", "rules.0.path.0", "with / between"),
         ('action = "deny", path = "!deploy"', "rules.0.path.0", "another rule"),
         ('action = "deny", host = "https://example.com"', "rules.0.host.0", "no scheme"),
+        ('action = "deny", host = "a.test, b.test"', "rules.0.host.0", "one host name"),
+        ('action = "deny", host = ".example.com"', "rules.0.host.0", "*.example.com"),
+        ('action = "deny", path = "*.{pem,key}"', "rules.0.path.0", "give a list"),
+        ('action = "deny", prefix = ["curl"], host = "a.test"', "rules.0", "never matches"),
+        ('action = "allow", tool = "shell", path = "docs/**"', "rules.0", "never allows"),
         ('action = "allow", prefix = ["ls"], match = ["ls; rm x"]', "rules.0.match.0", "ls; rm x"),
         ('action = "deny", path = "*.md", not_match = ["a", "b/c.md"]', "rules.0.not_match.1", "b/c.md"),
     ],
@@ -164,6 +171,8 @@ def test_examples_can_be_commands_paths_addresses_tools_or_whole_calls():
         'action = "allow", prefix = ["ls"], match = ["ls -l | ls"], not_match = ["ls > x", "lsof"]',
         'action = "deny", path = "deploy/**", match = ["./deploy/a"], not_match = ["a/deploy"]',
         'action = "ask", host = "*.test", match = ["https://a.test/x", "b.test"], not_match = ["test.org"]',
+        'action = "ask", host = "bücher.example", match = ["bücher.example"]',
+        'action = "deny", path = ".env", match = [{arguments = {source = ".env", path = "a"}}]',
         'action = "ask", tool = "git__*", match = ["git__commit"], not_match = ["git_push"]',
         'action = "ask", workflow = "a", match = [{}], not_match = [{workflow = "b"}]',
         'action = "ask", tier = "T4", match = [{}], not_match = [{tier = "T2"}]',
@@ -272,8 +281,15 @@ def test_a_policy_that_cannot_be_read_denies(home, damage):
 
 
 def test_tools_that_show_many_files_are_told_which_ones_could_not_be_read_unasked(home):
-    home.write("policy.toml", '[[rules]]\ntool = "read_file"\npath = ".env"\naction = "deny"')
-    assert list(filter(gate.readable("build"), ["a.py", "app/.env"])) == ["a.py"]
+    rules = policy(
+        'tool = "read_file", path = ".env", action = "deny"',
+        'tool = "search", path = "private/**", action = "deny"',
+        'tier = "T1", action = "ask"',
+    )
+    home.write("policy.toml", rules.text)
+    paths = ["a.py", "app/.env", "private/a"]
+    assert list(filter(gate.readable("build", "search"), paths)) == ["a.py"]
+    assert list(filter(gate.readable("build", "repo_map"), paths)) == ["a.py", "private/a"]
 
 
 def test_policy_check_prints_the_verdict_first_and_then_why(home):
@@ -332,6 +348,15 @@ def test_validate_checks_examples_and_points_out_a_misspelt_tool(home):
     home.write("policy.toml", misspelt + 'match = ["write_file"]')
     [report] = validation.check_path(path)
     assert [fault.field for fault in report.faults] == ["rules.0.match.0"]
+
+
+def test_validate_points_out_a_misspelt_workflow(home):
+    home.write("workflows/release.toml", 'id = "release"\nstart = "a"\n[stages.a]\nkind = "set"\nvalues = {}')
+    path = home.write("policy.toml", policy('workflow = ["rel*", "relaese"], action = "deny"').text)
+    [report] = validation.check_path(path)
+    [notice] = report.notices
+    assert (notice.field, report.faults) == ("rules.0.workflow", ())
+    assert "did you mean 'release'" in notice.message
 
 
 def test_a_deny_rule_holds_while_an_editor_saves_the_file(home):

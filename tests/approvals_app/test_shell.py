@@ -19,6 +19,8 @@ RULES = policy(
     'prefix = ["echo"], action = "allow"',
     'prefix = ["printf"], action = "allow"',
     'prefix = ["find"], action = "allow"',
+    'prefix = ["set"], action = "allow"',
+    'prefix = ["["], action = "allow"',
     'prefix = ["sh", "check.sh"], action = "allow"',
     'prefix = ["rm"], action = "deny", name = "no-rm"',
     'prefix = ["git", "push"], action = "ask", approvals = 2, name = "two-to-push"',
@@ -44,7 +46,13 @@ ALL_SHELL = policy('tool = "shell", action = "allow"')
         "find . -name '*.py'",
         "printf '%s\\n' a",
         "sh check.sh",
+        "ls | cat | cat\nls 2>&1",
+        "ls | cat | cat -n  # numbered\n\n# and then\ngit status\nls -l 2>&1 | cat",
+        "set -euo pipefail\n[ ! -f a.txt ] || cat a.txt",
+        "echo stash@{0} @{u}..HEAD HEAD^{tree}",
+        'echo "^a$|^b$" "5 $ each"',
         ["git", "status"],
+        ["ls", "-w", 80],
         ["echo", "$(rm x)", ">", "file", "; rm x"],
     ],
 )
@@ -91,6 +99,16 @@ NEVER_ALLOWED = [
     "source x",
     "sudo ls",
     "printf -v 'a[$(id)]' x",
+    "printf %n PATH; ls",
+    "echo {PATH}>/dev/null; ls",
+    "echo @{a},b}",
+    "echo @{a..c}",
+    'echo "$\\\nHOME"',
+    "set -k",
+    "set -e -- x",
+    "[ -v x ]",
+    "[ -f $(id) ]",
+    "ls | cat | cat\nPATH=. ls 2>&1",
     "ls() { id; }; ls",
     "for x in a; do ls; done",
     "if ls; then ls; fi",
@@ -147,7 +165,12 @@ def test_an_allow_rule_matches_only_the_exact_words(command):
         "ls | xargs -n 1 rm",
         "find . -exec rm {} \\;",
         "eval \"sh -c 'rm x'\"",
+        "ls | cat | cat\nrm x 2>&1",
+        "ls 2>/dev/null -l; sudo 2>/dev/null rm x",
+        pytest.param("sudo rm x # " + "=" * parsing.MAX_MARKS, id="too many marks"),
+        pytest.param("ls\n" * parsing.MAX_BYTES + "if A=1 'rm' x; then ls; fi", id="too long"),
         ["rm", "x"],
+        ["rm", "x", 1],
         ["sh", "-c", "rm x"],
     ],
 )
@@ -182,7 +205,23 @@ def test_a_word_further_along_is_not_part_of_the_prefix():
     assert verdict(RULES, shell("git commit -m push")).approvals == 1
 
 
-@pytest.mark.parametrize("command", ["cat .env", "cat ./src/../.env", "cat /work/site/.env", "echo x > .env"])
+def test_an_option_in_a_prefix_matches_with_a_value_joined_to_it():
+    rules = policy('prefix = ["git"], action = "allow"', 'prefix = ["git", "--output"], action = "deny"')
+    assert verdict(rules, shell("git diff --output=a.txt")).action == "deny"
+    assert verdict(rules, shell("git diff --output-indicator-new=+")).action == "allow"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "cat .env",
+        "cat ./src/../.env",
+        "cat /work/site/.env",
+        "echo x > .env",
+        "dd if=.env",
+        pytest.param("echo " + "x" * parsing.MAX_BYTES + ">.env", id="too long"),
+    ],
+)
 def test_a_path_rule_reaches_the_paths_that_a_command_names(command):
     assert verdict(RULES, shell(command, workspace="/work/site")).action == "deny"
 
@@ -209,8 +248,9 @@ def test_the_verdict_names_the_deciding_part(command, reason):
         "echo " + "$(" * 300 + "ls" + ")" * 300,
         "env " * 5000 + "ls",
         "ls && " * 300 + "ls",
+        "eval \"eval 'ls" + "&&a" * 165 + "'" + "&&a" * 165 + '"' + "&&a" * 165,
     ],
-    ids=["parts", "marks", "bytes", "subshells", "substitutions", "wrappers", "list"],
+    ids=["parts", "marks", "bytes", "subshells", "substitutions", "wrappers", "list", "nested lists"],
 )
 def test_a_command_past_the_limits_asks_with_the_highest_quorum(command):
     found = verdict(RULES, shell(command))
@@ -218,7 +258,7 @@ def test_a_command_past_the_limits_asks_with_the_highest_quorum(command):
     assert risk.rate(shell(command)).level == "high"
 
 
-def test_the_costliest_known_commands_are_read_in_bounded_memory():
+def test_the_worst_known_commands_are_read_in_bounded_memory_without_a_crash():
     program = """if True:
         import resource
         from approvals_app.shell import parsing
@@ -226,9 +266,12 @@ def test_the_costliest_known_commands_are_read_in_bounded_memory():
         for unit in ("a|", ">:`", "a?"):
             for times in (parsing.MAX_MARKS // 2 - 2, 10_000):
                 print(any(part.obstacle for part in parsing.parse("$(( " + unit * times)))
+        for code in range(0x100, 0x110000, 0x400):
+            parsing.parse("echo {" + chr(code))
+        print("survived")
     """
     done = subprocess.run([sys.executable, "-c", program], cwd=CHECKOUT, capture_output=True, text=True)
-    assert done.stdout.split() == ["True"] * 6, done.stderr
+    assert done.stdout.split() == ["True"] * 6 + ["survived"], done.stderr
 
 
 PIECES = [
@@ -256,6 +299,7 @@ PIECES = [
     ],
     *["'a b'", '"a b"', "''", '"\\""', "=", "==", "=~ ", ">", "<", "2", " 2>&1", " >/dev/null", "\t", "\r"],
     *["\f", "\v", "é", "\u00a0", "\u2028", "%", "@", "+", ":", "]", "^", "-", ".", "$(", "<<", "|&", "\\ "],
+    *["@{u}", '$|"', "aa | bb | cc\n"],
 ]
 
 
