@@ -37,6 +37,8 @@ def together(work: Callable[[], Result]) -> Result:
     """
     if connection.in_atomic_block:
         return _alone(work)
+    # Or this job could come to lead with none, while those behind it hold every one in the pool.
+    connection.ensure_connection()
     job = _Job(work)
     with _lock:
         _queue.append(job)

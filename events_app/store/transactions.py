@@ -20,8 +20,9 @@ _TAKE_LOCK = f"""
     SELECT set_config('idle_in_transaction_session_timeout', '8s', true), pg_advisory_xact_lock({APPEND_LOCK})
 """
 
-# SQLite's busy handler starves some writers, so those of one process queue here instead.
-_sqlite_queue = threading.Lock()
+# The writers of one process queue here. SQLite's busy handler would starve some of them, and on PostgreSQL
+# each waiting transaction of a frozen process would get the lock in turn, and keep it for those 8 s.
+_queue = threading.Lock()
 
 
 class _Open(threading.local):
@@ -43,13 +44,14 @@ def writing() -> Iterator[list[Event]]:
         yield _open.appended
         return
     database = transaction.get_connection()
-    is_sqlite, is_nested = database.vendor == "sqlite", database.in_atomic_block
+    # Before queueing: the head of the queue must not need a connection that those behind it hold.
+    database.ensure_connection()
     appended: list[Event] = []
     _open.appended = appended
     try:
-        # An enclosing SQLite transaction holds the write lock, which the head of the queue is waiting for.
-        with _sqlite_queue if is_sqlite and not is_nested else nullcontext(), transaction.atomic():
-            if not is_sqlite:
+        # An enclosing transaction may hold the very lock that the head of the queue is waiting for.
+        with nullcontext() if database.in_atomic_block else _queue, transaction.atomic():
+            if database.vendor != "sqlite":
                 sql.prepared(_TAKE_LOCK)
             yield appended
     except BaseException:

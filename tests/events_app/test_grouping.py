@@ -2,13 +2,15 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from uuid import uuid4
 
+import psycopg
 import pytest
 from django.db import connection
 
 from events_app import dispatcher, store
 from events_app.actors import SYSTEM
 from events_app.payloads.sessions import SessionCompleted
-from events_app.store import grouping
+from events_app.store import grouping, sql
+from events_app.store.transactions import APPEND_LOCK
 from tests.support.services import wait_until
 
 WRITERS = 6
@@ -61,3 +63,25 @@ def test_one_writers_error_is_not_the_others(commits):
     assert isinstance(bad.exception(), store.SequenceTaken)
     assert sorted(outcome.result().id for outcome in good) == [event.id for event in store.read()]
     assert sum(commits) == WRITERS
+
+
+def test_a_process_waits_for_postgresqls_lock_only_once(postgres_home):
+    """If it froze, each of its waiting transactions would stall the whole installation in turn."""
+    ready = threading.Barrier(WRITERS + 1, timeout=60)
+
+    def write():
+        try:
+            connection.ensure_connection()
+            ready.wait()
+            store.append(uuid4(), [SessionCompleted()], actor=SYSTEM, after=0)
+        finally:
+            connection.close()
+
+    with ThreadPoolExecutor(WRITERS) as threads, psycopg.connect(postgres_home.database_url) as other:
+        other.execute("SELECT pg_advisory_xact_lock(%s)", [APPEND_LOCK])
+        for _ in range(WRITERS):
+            threads.submit(write)
+        ready.wait()
+        waiting = wait_until(lambda: sql.fetch("SELECT pid FROM pg_locks WHERE NOT granted"))
+
+    assert (len(waiting), store.last_id()) == (1, WRITERS)

@@ -2,10 +2,11 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from uuid import uuid4
 
 import pytest
-from django.db import DatabaseError, connection
+from django.db import DatabaseError, connection, transaction
 
 from events_app import dispatcher, encoding, store
 from events_app.actors import SYSTEM, Actor
@@ -79,7 +80,9 @@ def test_a_reader_following_the_cursor_misses_nothing_from_concurrent_writers():
 
     def write(number):
         for step in range(40):
-            say(shared if step % 2 else uuid4(), f"{number}.{step}")
+            # In a transaction of its own a writer skips this process's queue, as another process would.
+            with transaction.atomic() if number % 2 else nullcontext():
+                say(shared if step % 2 else uuid4(), f"{number}.{step}")
         connection.close()
 
     def follow():
