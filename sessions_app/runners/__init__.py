@@ -19,11 +19,9 @@ def start(*, only: UUID | None = None, concurrency: int | None = None) -> Runner
         from sessions_app.runners.embedded import EmbeddedRunner
 
         return EmbeddedRunner(only=only, concurrency=concurrency)
-    if only and statistics().live_workers:
-        return _OtherWorkers()
-    from sessions_app.runners.cluster.runner import ClusterRunner
+    from sessions_app.runners.cluster.runner import ClusterRunner, StandbyRunner
 
-    return ClusterRunner(concurrency=concurrency)
+    return StandbyRunner() if only else ClusterRunner(concurrency=concurrency)
 
 
 def statistics() -> Statistics:
@@ -34,11 +32,3 @@ def statistics() -> Statistics:
     from sessions_app.runners import embedded
 
     return embedded.statistics()
-
-
-class _OtherWorkers:
-    def stop(self) -> None:
-        """They are not this process's to stop."""
-
-    def is_healthy(self) -> bool:
-        return statistics().live_workers > 0

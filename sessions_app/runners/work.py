@@ -38,7 +38,8 @@ def run(session_id: UUID, should_stop: Callable[[], bool]) -> float | None:
     except CorrexError as error:
         logger.error("Session %s cannot be advanced: %s", session_id, error)
         return PAUSE_AFTER_REFUSAL
-    except Exception:
+    except BaseException:
+        # Such as a panic in a library, or an async tool's cancellation. The thread must outlive it.
         logger.exception("Session %s cannot be advanced", session_id)
         return PAUSE_AFTER_REFUSAL
     finally:

@@ -11,7 +11,7 @@ import psycopg
 from procrastinate import PsycopgConnector
 from procrastinate.connector import Notify
 from procrastinate.contrib.django.utils import connector_params
-from procrastinate.exceptions import ConnectorException
+from procrastinate.exceptions import ConnectorException, UniqueViolation
 from procrastinate.jobs import Job, Status
 from procrastinate.manager import JobManager
 
@@ -49,6 +49,12 @@ class PatientConnector(PsycopgConnector):
 
 
 class TolerantJobs(JobManager):
+    async def fetch_job(self, queues: Iterable[str] | None, worker_id: int) -> Job | None:
+        # Two jobs for one session can commit out of order, and then two workers each see theirs as first.
+        with suppress(UniqueViolation):
+            return await super().fetch_job(queues, worker_id)
+        return None
+
     async def finish_job(self, job: Job, status: Status, delete_job: bool) -> None:
         # A peer that took this worker for dead has removed the job already.
         with suppress(ConnectorException):

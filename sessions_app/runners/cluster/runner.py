@@ -100,3 +100,23 @@ class ClusterRunner:
         finally:
             connection.close()
             finished.set_result(None)
+
+
+class StandbyRunner:
+    """Leaves sessions to the workers, and becomes one as soon as none is alive."""
+
+    def __init__(self) -> None:
+        self._own: ClusterRunner | None = None
+        self._chores = Chores((self._step_in, POLL_SECONDS))
+
+    def is_healthy(self) -> bool:
+        return (self._own is None or self._own.is_healthy()) and self._chores.are_running()
+
+    def stop(self) -> None:
+        self._chores.stop()
+        if self._own:
+            self._own.stop()
+
+    def _step_in(self) -> None:
+        if self._own is None and not jobs.statistics().live_workers:
+            self._own = ClusterRunner()

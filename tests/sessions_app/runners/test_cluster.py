@@ -1,7 +1,9 @@
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+import psycopg
 from django.db import connection
 
 from sessions_app.runners.base import STALLED_AFTER
@@ -80,3 +82,53 @@ def test_a_worker_on_sqlite_says_what_it_needs(home):
     result = run_correx(home, "worker")
 
     assert (result.returncode, "needs PostgreSQL" in result.stderr) == (1, True)
+
+
+def test_more_sessions_than_connections_never_starve_each_other(postgres_home):
+    """Writers that hold the pool's connections must not queue behind one that has none."""
+    postgres_home.write("config.toml", NO_SANDBOX)
+    postgres_home.write("policy.toml", POLICY)
+    save_workflow(postgres_home, stage("first", next="second") + stage("second"))
+    sessions = [start() for _ in range(24)]
+
+    with Worker(postgres_home, env={"CORREX_DATABASE_CONNECTIONS": "2"}) as worker:
+        assert all(effects(session.wait_for("completed")) == ["first", "second"] for session in sessions)
+
+    assert "get a connection" not in worker.log
+
+
+def test_a_worker_that_loses_the_race_for_a_session_keeps_working(postgres_home):
+    save_workflow(postgres_home, '[stages.only]\nkind = "set"')
+    session = start()
+    claim = (
+        "INSERT INTO procrastinate_jobs (queue_name, task_name, lock, status) VALUES ('', '', %s, 'doing')"
+    )
+
+    with psycopg.connect(postgres_home.database_url) as peer, ExitStack() as stack:
+        # This process makes no job tables, but any command does.
+        run_correx(postgres_home, "migrate")
+        peer.execute(claim, [str(session.id)])
+        worker = stack.enter_context(Worker(postgres_home))
+        wait_until(lambda: count("pg_locks WHERE NOT granted"))
+        peer.commit()
+        peer.execute("DELETE FROM procrastinate_jobs WHERE queue_name = ''")
+        peer.commit()
+
+        session.wait_for("completed")
+
+    assert "starts again" not in worker.log
+
+
+def test_a_run_becomes_a_worker_when_the_last_one_is_gone(postgres_home):
+    save_workflow(postgres_home, '[stages.only]\nkind = "set"')
+    with Worker(postgres_home):
+        wait_until(lambda: count("procrastinate_workers"))
+
+    with ThreadPoolExecutor(1) as thread, connection.cursor() as cursor:
+        # The test, not the clock, says when the last heartbeat has grown old.
+        cursor.execute("UPDATE procrastinate_workers SET last_heartbeat = now() + interval '1 minute'")
+        run = thread.submit(run_correx, postgres_home, "run", "job", timeout=60)
+        wait_until(lambda: count("procrastinate_jobs"))
+        cursor.execute("UPDATE procrastinate_workers SET last_heartbeat = now() - interval '7 seconds'")
+
+        assert run.result().returncode == 0
