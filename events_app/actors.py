@@ -1,7 +1,7 @@
 """Who did something, and what they are allowed to do."""
 
-import getpass
 import os
+import pwd
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal
@@ -52,5 +52,11 @@ class Principal:
 
 def local_principal() -> Principal:
     """Whoever can run a command here can read the key and the database, so they hold every role."""
-    actor = Actor(kind="local", id=str(os.getuid()), name=getpass.getuser())
-    return Principal(actor, frozenset({Role.ADMIN}), via="local")
+    uid = os.getuid()
+    try:
+        # Not `getpass.getuser`, which would put any name in the record that the environment gives.
+        name = pwd.getpwuid(uid).pw_name
+    except KeyError:
+        # As in a container that is run under an arbitrary id.
+        name = f"uid {uid}"
+    return Principal(Actor(kind="local", id=str(uid), name=name), frozenset({Role.ADMIN}), via="local")
