@@ -73,7 +73,8 @@ def main(home: Path) -> None:
         os.environ.pop(name, None)
     os.environ.update(CORREX_CONFIG_DIR=str(home / "config"), CORREX_DATA_DIR=str(home / "data"))
     log = home / "log"
-    with log.open("w") as output, subprocess.Popen([CORREX, "serve", "--port", "0"], stderr=output) as server:
+    serve = [CORREX, "serve", "--port", "0"]
+    with log.open("w") as output, subprocess.Popen(serve, stdout=output, stderr=output) as server:
         try:
             wait_for(lambda: "Correx is at" in log.read_text() or server.poll() is not None)
             [url] = re.findall(r"Correx is at (\S+)/ui/", log.read_text())

@@ -70,6 +70,16 @@ def log_activity() -> None:
     _set_level(settings.LOGGING["level"] or "INFO")
 
 
+def announce(line: str) -> None:
+    """What a long-running process says as it starts, at any log level: plain to a person, else logged."""
+    if sys.stderr.isatty():
+        print(line, file=sys.stderr)
+    else:
+        logger = logging.getLogger("correx.start")
+        logger.setLevel(logging.INFO)
+        logger.info(line)
+
+
 def _has_traceback(record: logging.LogRecord) -> bool:
     return bool(record.exc_info) and record.levelno >= logging.ERROR
 

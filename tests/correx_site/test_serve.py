@@ -39,7 +39,8 @@ def test_a_first_start_sets_up_everything_and_a_second_changes_nothing(tmp_path)
         assert browser.get("/admin/").status_code == 200
         assert server.stop() == 0
     assert (home.config_dir / "config.toml").read_text() == "# mine\n"
-    assert server.log.count("shown only this once") == 1
+    [plain] = [line for line in server.log.splitlines() if not line.startswith('{"at": ')]
+    assert plain.endswith(password)
     assert "Traceback" not in server.log
 
 

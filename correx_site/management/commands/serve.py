@@ -7,14 +7,14 @@ from django.core.management.base import CommandError
 from django.db import connection
 
 from correx_site import first_start, logs, parts
-from events_app.commands import CorrexCommand
+from correx_site.long_running import LongRunningCommand
 from sessions_app import runners
 from workflows_app.sources import config
 
 _EVERY_INTERFACE = ("0.0.0.0", "::")
 
 
-class Command(CorrexCommand):
+class Command(LongRunningCommand):
     help = "Serve the API, the console and the admin, and run sessions."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -48,10 +48,12 @@ class Command(CorrexCommand):
                 self._answer_at(host, port)
                 # Only now, so that a start which fails on the port does not use up the one showing.
                 if password := first_start.create_admin():
-                    self.say(f"Made the user admin. Its password, shown only this once: {password}")
+                    # On standard output: it is for a person to copy, and no part of the log.
+                    self.stdout.write(f"Made the user admin. Its password, shown only this once: {password}")
+                    self.stdout.flush()
                 if not no_worker:
                     runner = runners.start()
-                    running.callback(runner.stop)
+                    running.callback(self.wind_down, runner)
                     parts.watch_runner(runner.is_healthy)
                 # This thread is about to become the event loop, which makes no queries.
                 connection.close()

@@ -1,4 +1,3 @@
-import logging
 import signal
 import threading
 from argparse import ArgumentParser
@@ -8,17 +7,14 @@ from django.core.management.base import CommandError
 from django.db import connection
 
 from correx_site import logs
-from events_app.commands import CorrexCommand
+from correx_site.long_running import STOP_SIGNALS, LongRunningCommand
 from sessions_app import runners
 from workflows_app.sources import config
 
-logger = logging.getLogger(__name__)
-
 MOST_CONCURRENCY = 1000
-_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
-class Command(CorrexCommand):
+class Command(LongRunningCommand):
     help = "Run sessions from PostgreSQL, beside any number of other workers."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -38,12 +34,9 @@ class Command(CorrexCommand):
         logs.log_activity()
         connection.close()
         stopping = threading.Event()
-        for number in _STOP_SIGNALS:
+        for number in STOP_SIGNALS:
             signal.signal(number, lambda *_: stopping.set())
         runner = runners.start(concurrency=concurrency)
-        logger.info("The worker is running.")
+        self.say("The worker is running.")
         stopping.wait()
-        # A second signal ends the process at once.
-        for number in _STOP_SIGNALS:
-            signal.signal(number, signal.SIG_DFL)
-        runner.stop()
+        self.wind_down(runner)

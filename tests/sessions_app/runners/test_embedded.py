@@ -1,7 +1,11 @@
+import asyncio
+import os
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 
+from sessions_app.runners import work
 from tests.sessions_app.runners.effects import NO_SANDBOX, POLICY, effects, stage
 from tests.support.accounts import signed_in
 from tests.support.server import Server, run_correx
@@ -66,3 +70,29 @@ def test_a_second_server_advances_nothing_until_the_first_is_gone(home):
             sessions.append(start().wait_for("completed"))
 
     assert [effects(session) for session in sessions] == [["only"]] * 6
+
+
+def test_no_error_in_a_session_ends_the_thread_that_runs_it(home):
+    def cancelled():
+        raise asyncio.CancelledError
+
+    save_workflow(home, '[stages.only]\nkind = "set"')
+
+    assert work.run(start().id, should_stop=cancelled) == work.PAUSE_AFTER_REFUSAL
+
+
+def test_a_second_signal_does_not_wait_for_the_step(home):
+    home.write("config.toml", NO_SANDBOX)
+    home.write("policy.toml", POLICY)
+    save_workflow(home, stage("slow", then="cat gate"))
+    session = start()
+    os.mkfifo(session.workspace / "gate")
+
+    with Server(home) as server:
+        wait_until(lambda: effects(session))
+        # Held open, so that closing it ends the command however the server went.
+        with (session.workspace / "gate").open("w"):
+            server.process.send_signal(signal.SIGINT)
+            wait_until(lambda: "Finishing the steps under way" in server.log)
+
+            assert server.stop(signal.SIGINT) == -signal.SIGINT
