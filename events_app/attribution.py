@@ -14,7 +14,13 @@ class Attribution(StrEnum):
 
 
 _REASONS = {
-    Attribution.AGENT: ("max_turns", "output_invalid", "repeated_failure", "budget_exhausted"),
+    Attribution.AGENT: (
+        "max_turns",
+        "output_invalid",
+        "repeated_failure",
+        "budget_exhausted",
+        "call_invalid",
+    ),
     Attribution.HARNESS: ("internal_error", "tool_crashed", "interrupted"),
     Attribution.WORKFLOW: (
         "no_transition",

@@ -7,10 +7,10 @@ from uuid import UUID, uuid4
 from events_app import canonical, store
 from events_app.actors import Actor, Principal, Role
 from events_app.envelope import SYSTEM_STREAM
-from events_app.errors import BadInput, Conflict, NotFound
+from events_app.errors import BadInput, Conflict
 from events_app.payloads.chat import MessageReceived
 from events_app.payloads.sessions import Budget, ChildFinished, SessionResumed, SessionStarted
-from sessions_app import workspaces
+from sessions_app import selectors, workspaces
 from sessions_app.bodies import MessageRequest, StartRequest
 from sessions_app.models import ACTIVE, Session, Status
 from sessions_app.orchestration import family, loading, spending
@@ -75,7 +75,7 @@ def cancel_session(principal: Principal, session_id: UUID) -> None:
     """Needs no fold, so it also stops a session that this release cannot advance."""
     principal.require(Role.OPERATOR)
     with store.writing():
-        session = _find(session_id)
+        session = selectors.find(session_id)
         if session.status == Status.CANCELLED:
             return
         if session.status not in ACTIVE:
@@ -141,15 +141,8 @@ def _reachable_from(root: Version) -> dict[str, Version]:
     return found
 
 
-def _find(session_id: UUID) -> Session:
-    try:
-        return Session.objects.get(id=session_id)
-    except Session.DoesNotExist:
-        raise NotFound(f"There is no session {session_id}.") from None
-
-
 def _find_hosted(session_id: UUID) -> Session:
-    session = _find(session_id)
+    session = selectors.find(session_id)
     if session.kind != "hosted":
         raise WrongStatus(f"Session {session_id} is guided: its own agent drives it.")
     return session

@@ -22,7 +22,8 @@ _HEADINGS = {
 }
 _SUMMARISE = (
     "You condense an agent's working history so that it can go on without it. Keep what was done, what was "
-    "learned, what failed, the names of files, and what remains. Reply with the summary alone."
+    "learned, what failed, the names of files, and what remains. Reply with the summary alone, in at most "
+    "{words} words."
 )
 _ANSWER = (
     "You answer a person's question about a running workflow session, from the state below alone. You cannot "
@@ -117,13 +118,14 @@ def _alternating(messages: Iterable[Message]) -> tuple[Message, ...]:
 
 
 def _single_message(purpose: Purpose, material: str, closing: str, window: Window, *, entries: int) -> Packed:
-    system = _SUMMARISE if purpose == "summary" else _ANSWER
+    system = _SUMMARISE.format(words=window.max_output_tokens // 3) if purpose == "summary" else _ANSWER
     parts = {"system": tokens.MESSAGE_OVERHEAD + tokens.of_text(system)}
     free = window.budget - parts["system"] - tokens.MESSAGE_OVERHEAD
     closing = tokens.clip(f"\n\n{closing}", free // 3)
     material = tokens.clip(material, free - tokens.of_text(closing))
     parts |= {"task": tokens.MESSAGE_OVERHEAD + tokens.of_text(closing), "history": tokens.of_text(material)}
-    request = ModelRequest(system, (Message("user", material + closing),), (), window.max_output_tokens)
+    asking = (Message("user", material + closing),)
+    request = ModelRequest(system, asking, (), window.max_output_tokens, takes_cut_text=True)
     return _packed(purpose, request, window, parts, entries)
 
 

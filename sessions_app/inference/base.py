@@ -50,6 +50,8 @@ class ModelRequest:
     # Each has `name`, `description` and `parameters`.
     tools: tuple[JsonObject, ...]
     max_output_tokens: int
+    # Whether text that the token limit cut short is better than none, as a summary is.
+    takes_cut_text: bool = False
 
 
 @dataclass(frozen=True)

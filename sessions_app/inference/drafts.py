@@ -73,7 +73,10 @@ class Draft(ABC):
         """A cut reply gives nothing, not even the calls that look whole: the rest might have changed them."""
         if self.refusal:
             raise ProviderError("provider_rejected", f"The model refused: {self.refusal[:500]}")
-        if ending := _BAD_ENDINGS.get(self.finish_reason.lower()):
+        ending = _BAD_ENDINGS.get(self.finish_reason.lower())
+        if ending == _CUT and self.request.takes_cut_text and self.pieces:
+            return Reply(_joined(self.pieces), (), self.finish_reason, self.usage)
+        if ending:
             raise ProviderError(*ending)
         calls = self._whole_calls()
         # Some servers report `tool_calls` for a call that the limit cut.

@@ -101,6 +101,9 @@ def _perform(step: steps.Step, writer: Writer, workflow: Workflow, is_cancelled:
 
 
 def _soonest(wait: steps.Wait, writer: Writer) -> datetime | None:
+    if wait.waiting_for == "children":
+        # They share the session's deadline, and wake it as they end.
+        return None
     return min(filter(None, (wait.until, writer.state.deadline)), default=None)
 
 

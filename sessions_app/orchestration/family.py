@@ -68,7 +68,7 @@ def end(writer: Writer, step: End) -> None:
     ending = SessionFailed(failure=step.failure) if step.failure else SessionCompleted()
     writer.record(*step.first, *withdrawals, ending)
     ancestry = before.origin.ancestry
-    running = [child for child in (before.run.children.values() if before.run else ()) if not child.finished]
+    running = before.run.live_children if before.run else []
     if not (ancestry or running):
         writer.commit()
         return

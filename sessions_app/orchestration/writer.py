@@ -13,7 +13,7 @@ from events_app import store
 from events_app.actors import SYSTEM
 from events_app.encoding import Encoded, encode
 from events_app.payloads import Payload
-from events_app.payloads.sessions import FailureTicketOpened, SessionFailed
+from events_app.payloads.sessions import Failure, FailureTicketOpened, SessionFailed
 from events_app.replay import Replay
 from sessions_app.orchestration.rules.evolve import evolve
 from sessions_app.orchestration.rules.state import SessionState
@@ -46,7 +46,7 @@ class Writer:
 
     def record(self, *payloads: Payload) -> None:
         setback = self.state.setback
-        if setback and not any(isinstance(payload, SessionFailed) for payload in payloads):
+        if setback and not any(_ends_with(setback, payload) for payload in payloads):
             payloads = (FailureTicketOpened(stage=self.state.stage or "", failure=setback), *payloads)
         self._add([encode(payload) for payload in payloads])
 
@@ -124,6 +124,11 @@ class Writer:
                 caused_by=self.committed.last_event_id,
             )
         return replay.after(appended), is_late
+
+
+def _ends_with(setback: Failure, payload: Payload) -> bool:
+    """A call is `cancelled` in a live session only by the time budget, which is then the one cause."""
+    return isinstance(payload, SessionFailed) and setback.reason in (payload.failure.reason, "cancelled")
 
 
 def _as_late(events: Sequence[Encoded]) -> tuple[Encoded, ...]:

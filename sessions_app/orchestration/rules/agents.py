@@ -14,7 +14,7 @@ from sessions_app.orchestration.rules import calls, stages
 from sessions_app.orchestration.rules.state import Call, SessionState
 from sessions_app.orchestration.rules.steps import Step, TakeTurn, fail, record
 from workflows_app.definition import AgentStage
-from workflows_app.expressions import holds
+from workflows_app.expressions import ExpressionFailed, holds
 from workflows_app.schemas import violations
 
 MOST_REPEATS = 4
@@ -70,7 +70,12 @@ def _judge_answer(state: SessionState, stage: AgentStage, text: str) -> Step:
             reasons = violations(stage.output, output["data"])
     if not reasons:
         scope = state.scope | {"data": None} | output
-        failing = [check for check in stage.checks if not holds(check.that, scope)]
+        try:
+            failing = [check for check in stage.checks if not holds(check.that, scope)]
+        except ExpressionFailed as error:
+            # Refused as well, or a resume would only judge the same answer again.
+            refused = OutputRefused(stage=name, reasons=(f"It could not be checked: {error}",))
+            return fail(error.code, f"Stage {name}: {error}", refused)
         reasons = [check.message or f"This must be true: {check.that}" for check in failing]
     if reasons:
         return record(OutputRefused(stage=name, reasons=tuple(reasons[:MOST_REASONS])))

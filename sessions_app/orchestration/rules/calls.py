@@ -54,8 +54,7 @@ def judge(
         return AskPeople(
             "question", terms_for_message(proposed.arguments["question"], expires_at=expires_at), call.id
         )
-    is_approved = request and request.resolution and request.resolution.status == "approved"
-    if request and is_approved and still_covers(request.terms, assessment):
+    if request and request.status == "approved" and still_covers(request.terms, assessment):
         return _started(call, proposed, "approval", approval_id=request.approval_id)
     if verdict.action == "allow":
         if verdict.grant_id:

@@ -10,7 +10,7 @@ from workflows_app.definition import WorkflowStage
 def decide(state: SessionState, stage: WorkflowStage) -> Step:
     run = state.current
     finished = [child.finished for _, child in sorted(run.children.items()) if child.finished]
-    running = len(run.children) - len(finished)
+    running = len(run.live_children)
     # After a failure no child starts, but those under way finish: a resume must not repeat their effects.
     if unsuccessful := next((child for child in finished if child.status != "completed"), None):
         return Wait("children") if running else End(_failure_of(unsuccessful))

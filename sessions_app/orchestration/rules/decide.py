@@ -35,6 +35,9 @@ def decide(state: SessionState, workflow: Workflow, now: datetime) -> Step:
     if running := next((call for call in (state.run.calls if state.run else ()) if call.is_running), None):
         return record(ToolInterrupted(call_id=running.id, tool=running.tool))
     if state.deadline and now >= state.deadline:
+        # Children share the deadline, so they fail by themselves. Cancelled, they could not be resumed.
+        if state.run and state.run.live_children:
+            return Wait("children")
         return fail("budget_exhausted", "The time budget ran out.")
     if state.questions:
         return AnswerQuestion()

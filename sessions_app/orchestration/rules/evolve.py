@@ -41,6 +41,8 @@ from sessions_app.orchestration.rules.status import REOPENING, status_after
 
 MOST_TICKETS = 200
 
+_UNDECIDED = ("expired", "withdrawn")
+
 Changes = dict[str, Any]
 
 
@@ -64,21 +66,38 @@ def _session_resumed(state: SessionState, event: SessionResumed) -> Changes:
     run = state.run
     if run is None:
         return changes
-    # Work that is done stays done, so that resuming repeats no effect but the one that failed.
-    if run.started.kind in ("agent", "workflow") or run.open_calls:
+    if _holds_work(run):
         return changes | {"run": _reopened(run)}
     return changes | {"run": None, "next_stage": run.started.stage}
 
 
+def _holds_work(run: StageRun) -> bool:
+    """Work that is done stays done, so that resuming repeats no effect but the one that failed.
+
+    The time can run out between a call's result, or a person's approval, and the end of its stage.
+    """
+    return (
+        run.started.kind in ("agent", "workflow")
+        or any(not isinstance(call.outcome, Failure) for call in run.calls)
+        or (run.request is not None and run.request.status == "approved")
+    )
+
+
 def _reopened(run: StageRun) -> StageRun:
-    agent = replace(run.agent, turns=0, refusals=0, repeats={}, failed_attempts=(), not_before={})
+    agent = replace(
+        run.agent, turns=0, refusals=0, repeats={}, failed_attempts=(), not_before={}, overflowed_at={}
+    )
     children = {
         index: child if child.finished.status == "completed" else Child(child.child_id)
         for index, child in run.children.items()
         if child.finished and child.finished.status != "cancelled"
     }
-    calls = tuple(call if call.outcome is not None else replace(call, request=None) for call in run.calls)
-    return StageRun(run.started, calls, agent=agent, children=children)
+    # What people decided stands, and what nobody decided is asked again.
+    calls = tuple(
+        replace(call, request=None) if call.request and call.request.status in _UNDECIDED else call
+        for call in run.calls
+    )
+    return StageRun(run.started, calls, request=run.request, agent=agent, children=children)
 
 
 def _stage_started(state: SessionState, event: StageStarted) -> Changes:

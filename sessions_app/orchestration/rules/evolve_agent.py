@@ -34,7 +34,11 @@ def inference_completed(state: SessionState, event: InferenceCompleted) -> Chang
     if event.purpose == "answer":
         return _CALL_ENDED
     if event.purpose == "summary":
-        return _CALL_ENDED | _agent(state, latest_summary=event.text, failed_attempts=())
+        agent = state.current.agent
+        # The turn that needed the room is still to be taken, so its attempts still count.
+        of_turn = tuple(failed for failed in agent.failed_attempts if failed.purpose == "turn")
+        summary = event.text.strip() or agent.journal.summary
+        return _CALL_ENDED | _agent(state, latest_summary=summary, failed_attempts=of_turn)
     run = state.current
     agent = replace(run.agent, turns=run.agent.turns + 1, failed_attempts=(), must_compact=False)
     if event.calls:

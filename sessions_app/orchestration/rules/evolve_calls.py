@@ -21,6 +21,8 @@ from sessions_app.orchestration.rules.state import Call, Request, SessionState, 
 
 Changes = dict[str, Any]
 
+_MISTAKES = ("unknown_tool", "invalid_arguments")
+
 
 def approval_requested(state: SessionState, event: ApprovalRequested) -> Changes:
     if state.run is None:
@@ -50,10 +52,12 @@ def tool_started(state: SessionState, event: ToolStarted) -> Changes:
 
 def tool_interrupted(state: SessionState, event: ToolInterrupted) -> Changes:
     def interrupt(call: Call) -> Call:
+        started, request = call.started, call.request
+        assert started is not None
         # An approval covers one execution, so it is spent unless running again can do no more.
-        is_harmless = call.started is not None and call.started.idempotent
-        request = call.request if is_harmless and call.request and call.request.kind == "tool" else None
-        return replace(call, is_running=False, is_interrupted=True, request=request)
+        ran_under = request and request.kind == "tool" and request.approval_id == started.approval_id
+        kept = request if ran_under and started.idempotent else None
+        return replace(call, is_running=False, is_interrupted=True, request=kept)
 
     run = state.current
     calls = tuple(interrupt(call) if call.id == event.call_id else call for call in run.calls)
@@ -66,7 +70,9 @@ def tool_completed(state: SessionState, event: ToolCompleted) -> Changes:
 
 
 def tool_failed(state: SessionState, event: ToolFailed | ToolRefused) -> Changes:
-    failure = Failure.of(event.reason, event.message)
+    # The same mistake in a `tool` stage is the workflow's.
+    is_models = state.current.agent.remark is not None and event.reason in _MISTAKES
+    failure = Failure.of("call_invalid" if is_models else event.reason, event.message)
     return _settling(state, event.call_id, failure) | {"setback": failure}
 
 

@@ -56,7 +56,8 @@ def complete(state: SessionState, stage: Stage, output: JsonObject, *first: Payl
     if transition.to is None:
         return End(first=payloads)
     # Any other stage has committed on its way, so only a run of these could go on unrecorded.
-    return Record(payloads, commit=isinstance(stage, SetStage))
+    is_empty = isinstance(stage, WorkflowStage) and not state.current.children
+    return Record(payloads, commit=isinstance(stage, SetStage) or is_empty)
 
 
 def divert(state: SessionState, output: JsonObject, to: str) -> Step:

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Literal
 from uuid import UUID
 
-from events_app.payloads.approvals import ApprovalKind, ApprovalResolved, Terms
+from events_app.payloads.approvals import ApprovalKind, ApprovalResolved, Outcome, Terms
 from events_app.payloads.calls import Assessment, RequestedCall
 from events_app.payloads.chat import MessageReceived
 from events_app.payloads.inference import InferenceFailed, InferenceStarted
@@ -27,6 +28,10 @@ class Request:
     kind: ApprovalKind
     terms: Terms
     resolution: ApprovalResolved | None = None
+
+    @property
+    def status(self) -> Outcome | Literal["pending"]:
+        return self.resolution.status if self.resolution else "pending"
 
 
 @dataclass(frozen=True)
@@ -102,6 +107,10 @@ class StageRun:
     @property
     def open_calls(self) -> list[Call]:
         return [call for call in self.calls if call.outcome is None]
+
+    @property
+    def live_children(self) -> list[Child]:
+        return [child for child in self.children.values() if not child.finished]
 
 
 @dataclass(frozen=True)

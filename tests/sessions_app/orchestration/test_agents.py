@@ -72,7 +72,7 @@ def test_a_tool_that_the_stage_does_not_list_never_runs(agent, model):
 
     assert not session.events("tool.assessed", "tool.started")
     assert "There is no tool 'shell' here" in told(model.requests[1])[-1]
-    assert [ticket.reason for ticket in session.state.tickets] == ["unknown_tool"]
+    assert [ticket.reason for ticket in session.state.tickets] == ["call_invalid"]
 
 
 def test_a_rejection_is_told_to_the_agent_which_goes_on(agent, model):
@@ -286,3 +286,22 @@ def test_a_budget_in_money_holds_and_needs_a_price(agent, model, home):
     session.resume().run()
 
     assert (session.state.failure.reason, session.row.cost) == ("budget_exhausted", 3)
+
+
+def test_a_check_that_cannot_be_evaluated_fails_the_workflow_and_a_resume_gets_a_new_answer(agent, model):
+    model.script(say("{}"), say('{"score": 7}'))
+    session = agent(SCORE.replace('required = ["score"], ', "")).run()
+    assert session.state.failure.reason == "expression_failed"
+
+    session.resume().run()
+
+    assert session.state.outputs["work"]["data"] == {"score": 7}
+
+
+def test_a_models_bad_call_is_a_ticket_against_the_agent_even_on_its_last_turn(agent, model):
+    model.script(call("read_file", file="notes.txt"))
+
+    state = agent("max_turns = 1").run().state
+
+    assert state.failure.reason == "max_turns"
+    assert [(ticket.reason, ticket.attribution) for ticket in state.tickets] == [("call_invalid", "agent")]

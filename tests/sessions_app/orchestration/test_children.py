@@ -1,7 +1,10 @@
+import itertools
+
 import pytest
 
 from events_app.errors import Conflict
 from sessions_app.models import Session
+from sessions_app.orchestration.advance import advance
 from sessions_app.orchestration.rules.stages import DEEPEST_CHILD
 from tests.support.model import call
 from tests.support.sessions import save_workflow, start
@@ -57,6 +60,22 @@ def test_children_run_within_their_limit_and_give_outputs_in_the_order_of_the_it
 
 def test_no_items_give_no_children(doubling):
     assert doubled(start(items=[]).run()) == []
+
+
+def test_a_loop_that_starts_no_children_is_recorded_as_it_goes_and_so_can_be_cancelled(home, doubling):
+    save_workflow(home, f'{EACH}max_visits = 1_000_000\nnext = "each"', top=ITEMS)
+    session = start(items=[])
+    steps = itertools.count()
+
+    def cancelling_on_the_way():
+        if (step := next(steps)) == 10:
+            session.cancel()
+        assert step < 20
+        return False
+
+    advance(session.id, should_stop=cancelling_on_the_way)
+
+    assert (session.row.status, len(session.events("stage.completed"))) == ("cancelled", 5)
 
 
 def test_one_bad_item_starts_no_child(doubling):

@@ -106,6 +106,33 @@ def test_a_providers_own_overflow_error_compacts_and_retries(session, model):
     assert [ticket.reason for ticket in session.state.tickets] == ["context_overflow"]
 
 
+def test_a_summary_that_is_cut_short_still_serves_and_an_empty_one_loses_no_earlier_one(session, model):
+    summaries = [say("The notes were re").but(ending="length")]
+
+    def respond(request):
+        if not is_turn(request):
+            return summaries.pop() if summaries else say("")
+        is_done = sum(not is_turn(earlier) for earlier in model.requests) == 2
+        return say("Done.") if is_done else calls(call("read_file", path="notes.txt"), text="Hm. " * 500)
+
+    model.respond_with(respond)
+
+    session.run()
+
+    assert (session.state.status, session.state.tickets) == ("completed", ())
+    assert "The notes were re" in model.requests[-1]["messages"][0]["content"]
+
+
+def test_a_turn_that_overflows_and_is_summarised_counts_once(session, model):
+    wordy = calls(call("read_file", path="missing.txt"), text="Hm. " * 300)
+    model.script(wordy, wordy, fail(413), say("It was missing."), say("Done."))
+
+    session.run()
+
+    assert [compacted.method for compacted in session.payloads("context.compacted")] == ["summary"]
+    assert (session.state.status, session.row.turns) == ("completed", 3)
+
+
 def test_a_prompt_that_cannot_fit_is_the_workflows_fault_and_is_never_sent(home, model):
     home.write("config.toml", model.config(context_tokens=CONTEXT, max_output_tokens=OUTPUT))
     save_workflow(home, AGENT.replace(TASK, "word " * 3000))
