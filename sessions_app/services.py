@@ -1,20 +1,23 @@
 """What people can do to a session."""
 
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import NamedTuple
 from uuid import UUID, uuid4
 
 from events_app import canonical, store
-from events_app.actors import Actor, Principal, Role
+from events_app.actors import Principal, Role
 from events_app.envelope import SYSTEM_STREAM
 from events_app.errors import BadInput, Conflict
 from events_app.payloads.chat import MessageReceived
 from events_app.payloads.sessions import Budget, ChildFinished, SessionResumed, SessionStarted
+from events_app.replay import Replay
 from sessions_app import selectors, workspaces
 from sessions_app.bodies import MessageRequest, StartRequest
 from sessions_app.models import ACTIVE, Session, Status
 from sessions_app.orchestration import family, loading, spending
 from sessions_app.orchestration.rules import budgets, chat
+from sessions_app.orchestration.rules.state import SessionState
 from workflows_app import registry, versions
 from workflows_app.definition import WorkflowStage
 from workflows_app.inputs import complete_inputs
@@ -90,8 +93,11 @@ def resume_session(principal: Principal, session_id: UUID) -> None:
     session = _find_hosted(session_id)
     if session.parent_id and session.status == Status.FAILED:
         raise WrongStatus(f"Session {session_id} is a child. Resume {session.root_id}, which resumes it too.")
+    # Folding long sessions must not hold the log's lock. Of two resumes, the fence refuses the second.
+    resumptions = list(_resumptions(session_id, inherited=()))
     with store.writing():
-        _resume(session_id, principal.actor, inherited=())
+        for replay, resumed in resumptions:
+            store.append(replay.session_id, [resumed], actor=principal.actor, after=replay.sequence)
 
 
 def send_message(principal: Principal, session_id: UUID, request: MessageRequest) -> MessageReceived:
@@ -108,7 +114,9 @@ def send_message(principal: Principal, session_id: UUID, request: MessageRequest
     return message
 
 
-def _resume(session_id: UUID, actor: Actor, *, inherited: tuple[Budget, ...]) -> None:
+def _resumptions(
+    session_id: UUID, *, inherited: tuple[Budget, ...]
+) -> Iterator[tuple[Replay[SessionState], SessionResumed]]:
     replay = loading.load(session_id)
     state = replay.state
     if state.status != Status.FAILED:
@@ -116,10 +124,10 @@ def _resume(session_id: UUID, actor: Actor, *, inherited: tuple[Budget, ...]) ->
     limits = versions.load(state.origin.workflow_hash).budget
     spent = spending.spent_by(session_id, root_id=loading.root_of(session_id, state))
     granted = inherited + budgets.open_budget(session_id, limits, datetime.now(UTC), spent)
-    store.append(session_id, [SessionResumed(budgets=granted)], actor=actor, after=replay.sequence)
+    yield replay, SessionResumed(budgets=granted)
     for child in state.run.children.values() if state.run else ():
         if child.finished and child.finished.status == "failed":
-            _resume(child.child_id, actor, inherited=granted)
+            yield from _resumptions(child.child_id, inherited=granted)
 
 
 def _was_started(session_id: UUID, digest: str) -> bool:

@@ -65,6 +65,8 @@ def take_turn(writer: Writer, workflow: Workflow, is_cancelled: Callable[[], boo
 
 def answer_question(writer: Writer, workflow: Workflow, is_cancelled: Callable[[], bool]) -> None:
     """Each provider gets one attempt, and no failure here touches the session."""
+    # The request shows the tickets. One that is due must come first, or the request could not be rebuilt.
+    writer.record()
     state = writer.state
     stage = workflow.stages[state.stage or workflow.start]
     try:

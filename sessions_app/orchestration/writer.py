@@ -45,6 +45,7 @@ class Writer:
         return self.committed.session_id
 
     def record(self, *payloads: Payload) -> None:
+        """Decisions, after the ticket for a setback that the session now outlives."""
         setback = self.state.setback
         if setback and not any(_ends_with(setback, payload) for payload in payloads):
             payloads = (FailureTicketOpened(stage=self.state.stage or "", failure=setback), *payloads)

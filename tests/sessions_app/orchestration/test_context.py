@@ -8,6 +8,7 @@ from sessions_app.context import compaction, tokens
 from sessions_app.context.journal import Entry, Journal
 from sessions_app.context.rebuild import request_of
 from sessions_app.inference.base import Message, ModelCall
+from sessions_app.orchestration.advance import advance
 from tests.support.model import call, calls, fail, say
 from tests.support.sessions import save_workflow, start
 
@@ -92,6 +93,16 @@ def test_every_past_request_is_rebuilt_exactly_from_the_log(session, model, home
         texts = [message.get("content") or "" for message in sent["messages"] if message["role"] != "system"]
         assert [message.text for message in rebuilt.messages] == texts
         assert list(rebuilt.tools) == [tool["function"] for tool in sent.get("tools", [])]
+
+
+def test_a_question_that_comes_just_after_a_failure_is_rebuilt_too(session, model):
+    model.script(fail(500), say("It is being retried."))
+    advance(session.id, should_stop=lambda: bool(model.requests))
+    session.say("What went wrong?")
+
+    advance(session.id, should_stop=lambda: len(model.requests) == 2)
+
+    assert "provider_error" in request_of(session.events("inference.started")[-1].id).messages[0].text
 
 
 def test_a_providers_own_overflow_error_compacts_and_retries(session, model):

@@ -1,9 +1,9 @@
 """Between any two steps of the loop, something else happens: a death, a takeover, or a person's act."""
 
+import importlib
 import json
 import random
 import re
-import sys
 from collections import Counter
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -94,8 +94,9 @@ def ran(home, model, tmp_path, monkeypatch):
     home.write("config.toml", model.config())
     save_workflow(home, CHILD, id="child", top='inputs.name = { type = "string" }')
     save_workflow(home, PARENT, top=BUDGET)
-    __import__("counting").ran.clear()
-    return sys.modules["counting"].ran
+    effects = importlib.import_module("counting").ran
+    effects.clear()
+    return effects
 
 
 def family_of(root):
