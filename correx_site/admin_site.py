@@ -1,3 +1,5 @@
+from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 from django.contrib import admin
@@ -27,13 +29,23 @@ class RoleAdminSite(admin.AdminSite):
 
         return request.user.is_active and principal_of(request).has(Role.AUDITOR)
 
+    def admin_view(self, view: Callable[..., Any], cacheable: bool = False) -> Any:
+        """Every view is also a `page`, with its audit line and rate limit."""
+        from events_app.web.pages import page
+
+        stock = super().admin_view(view, cacheable)
+
+        @wraps(stock)
+        def for_auditors(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+            if not self.has_permission(request):
+                raise Forbidden("The admin needs the auditor role.")
+            return stock(request, *args, **kwargs)
+
+        return page(for_auditors)
+
     def login(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
         from django.contrib.auth.views import redirect_to_login
 
-        from events_app.web.pages import error_page
-
-        if request.user.is_authenticated and not self.has_permission(request):
-            return error_page(request, Forbidden("The admin needs the auditor role."))
         return redirect_to_login(request.GET.get("next", "/admin/"))
 
     def password_change(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> Any:

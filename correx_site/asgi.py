@@ -11,7 +11,4 @@ from correx_site.routing import route  # noqa: E402
 from sessions_app.guided.http import application as mcp_application  # noqa: E402
 from sessions_app.streams.routing import websocket_urlpatterns  # noqa: E402
 
-application = route(
-    sockets=websocket_urlpatterns,
-    mcp=mcp_application,
-)
+application = route(sockets=websocket_urlpatterns, mcp=mcp_application)

@@ -13,19 +13,19 @@ from events_app.errors import NotFound
 from events_app.web.bodies import MAX_BYTES, TooLarge
 
 
-def route(*, sockets: Sequence[Any], mcp: Application | None) -> Application:
+def route(*, sockets: Sequence[Any], mcp: Application) -> Application:
     """Sockets and `/mcp` go through the gateway; static files and everything else go to Django."""
     pages = Handler()
     static_files = _static_files(otherwise=pages)
     socket_gateway = authenticated(URLRouter([*sockets, re_path("", _no_such_socket)]))  # type: ignore[arg-type,list-item]
-    mcp_gateway = mcp and authenticated(mcp)
+    mcp_gateway = authenticated(mcp)
 
     async def application(scope: Scope, receive: Any, send: Any) -> None:
         if scope["type"] == "websocket":
             await socket_gateway(scope, receive, send)
         elif int(headers_of(scope).get("content-length", 0)) > MAX_BYTES:
             await refuse(scope, send, TooLarge())
-        elif mcp_gateway and scope["path"] == "/mcp":
+        elif scope["path"] == "/mcp":
             await mcp_gateway(scope, receive, send)
         elif scope["path"].startswith(settings.STATIC_URL):
             await static_files(scope, receive, send)

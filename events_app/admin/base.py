@@ -18,8 +18,6 @@ from events_app.admin.lists import KeysetList, as_id
 from events_app.admin.paging import Narrowing
 from events_app.errors import BadInput, NotFound
 from events_app.visible_text import reveal
-from events_app.web.audit import audited
-from events_app.web.principals import principal_of
 
 MOST_SELECTED = 200
 
@@ -72,29 +70,24 @@ class RecordAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     def get_actions(self, request: HttpRequest) -> Any:
         return super().get_actions(request) if self.stream else {}
 
-    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
-        with audited("admin", request.get_full_path(), principal_of(request).actor):
-            return super().changelist_view(request, extra_context)
-
     def change_view(
         self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
     ) -> HttpResponse:
-        with audited("admin", request.get_full_path(), principal_of(request).actor):
-            if request.method not in ("GET", "HEAD") or not self.has_view_permission(request):
-                raise PermissionDenied
-            row = self.get_object(request, unquote(object_id))
-            if row is None:
-                raise NotFound(f"There is no such {self.opts.verbose_name}.")
-            sections, fault = [], ""
-            try:
-                for section in self.sections(request, row):
-                    sections.append(section)
-            except store.TamperedLog as error:
-                fault = error.message
-            heading = reveal(self.heading(row))
-            page = {"title": heading[0].upper() + heading[1:], "sections": sections, "fault": fault}
-            context = self.admin_site.each_context(request) | page | {"opts": self.opts}
-            return TemplateResponse(request, "admin/record.html", context)
+        if request.method not in ("GET", "HEAD") or not self.has_view_permission(request):
+            raise PermissionDenied
+        row = self.get_object(request, unquote(object_id))
+        if row is None:
+            raise NotFound(f"There is no such {self.opts.verbose_name}.")
+        sections, fault = [], ""
+        try:
+            for section in self.sections(request, row):
+                sections.append(section)
+        except store.TamperedLog as error:
+            fault = error.message
+        heading = reveal(self.heading(row))
+        page = {"title": heading[0].upper() + heading[1:], "sections": sections, "fault": fault}
+        context = self.admin_site.each_context(request) | page | {"opts": self.opts}
+        return TemplateResponse(request, "admin/record.html", context)
 
     def response_action(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
         try:

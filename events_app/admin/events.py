@@ -35,8 +35,6 @@ from events_app.errors import NotFound
 from events_app.models import StoredEvent
 from events_app.payloads import PAYLOAD_TYPES
 from events_app.visible_text import reveal
-from events_app.web.audit import audited
-from events_app.web.principals import principal_of
 
 _BY_CORREX = ("actor_kind", SYSTEM.kind)
 
@@ -150,7 +148,7 @@ class EventAdmin(RecordAdmin):
 
         return [
             path("export.<str:file_format>", guarded(_export_log), name="export_log"),
-            path("verify", guarded(_verify_log), name="verify_log"),
+            path("verify", guarded(downloads.verification), name="verify_log"),
             *super().get_urls(),
         ]
 
@@ -185,12 +183,6 @@ def _envelope(event: StoredEvent) -> SafeString:
 
 
 def _export_log(request: HttpRequest, file_format: str) -> HttpResponseBase:
-    with audited("admin", request.path, principal_of(request).actor):
-        if file_format not in downloads.MEDIA_TYPES:
-            raise NotFound("An export is jsonl or csv.")
-        return downloads.export(request, file_format, None)
-
-
-def _verify_log(request: HttpRequest) -> HttpResponseBase:
-    with audited("admin", request.path, principal_of(request).actor):
-        return downloads.verification(request)
+    if file_format not in downloads.MEDIA_TYPES:
+        raise NotFound("An export is jsonl or csv.")
+    return downloads.export(request, file_format, None)

@@ -21,7 +21,7 @@ def page(view: View) -> View:
     @wraps(view)
     def guarded(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
         response: HttpResponseBase
-        with audited("page", f"{request.method} {request.path}", None) as call:
+        with audited("page", f"{request.method} {request.get_full_path()}", None) as call:
             try:
                 principal = principal_of(request)
                 call.actor = principal.actor

@@ -99,6 +99,23 @@ def test_pages_and_errors_all_carry_the_strict_policy(home):
         assert "unsafe" not in policy
 
 
+@pytest.mark.parametrize(
+    ("role", "outcome", "status"), [("auditor", "ok", 200), ("operator", "forbidden", 403)]
+)
+def test_each_admin_page_writes_one_audit_line_refused_or_not(home, caplog, role, outcome, status):
+    browser = accounts.signed_in("visitor", role)
+    paths = ["/admin/", "/admin/correx_site/token/", "/admin/events_app/storedevent/?q=tool"]
+    caplog.set_level("INFO", "correx.audit")
+
+    for path in paths:
+        browser.get(path)
+
+    lines = [record.fields for record in caplog.records if record.name == "correx.audit"]
+    assert [(line["name"], line["actor"], line["outcome"], line["status"]) for line in lines] == [
+        (f"GET {path}", "visitor", outcome, status) for path in paths
+    ]
+
+
 def test_one_users_rate_limit_does_not_touch_another(home, settings):
     settings.CORREX_REQUESTS_PER_MINUTE = 3
     busy, quiet = accounts.api(f"busy-{uuid4()}", "operator"), accounts.api(f"quiet-{uuid4()}", "operator")

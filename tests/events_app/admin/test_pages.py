@@ -46,12 +46,11 @@ def actions_of(session):
 
 
 def test_only_auditors_and_admins_enter(history):
-    others = [Client(), accounts.signed_in("staff", "operator", "approver")]
-    for client in others:
+    for client, status in ((Client(), 302), (accounts.signed_in("staff", "operator", "approver"), 403)):
         for _, address in records():
-            assert client.get(address).status_code == 302
-        assert client.post(f"{EVENTS}export.jsonl").status_code == 302
-        assert client.post(f"{EVENTS}verify").status_code == 302
+            assert client.get(address).status_code == status
+        assert client.post(f"{EVENTS}export.jsonl").status_code == status
+        assert client.post(f"{EVENTS}verify").status_code == status
     assert accounts.signed_in("root", "admin").get(EVENTS).status_code == 200
 
 
