@@ -41,6 +41,13 @@ class AllowList:
         return [name for name, only_port in map(_entry, self.hosts) if only_port in (None, port)]
 
 
+def entry_for(host: str, port: int) -> str:
+    """What an approval adds to the list. A bare address or `localhost` would open all its private ports."""
+    if port in (80, 443) and not literal(host) and host != "localhost":
+        return host
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
 def literal(host: str) -> Address | None:
     try:
         return ip_address(host)

@@ -69,7 +69,8 @@ class HttpFetch(TypedTool[FetchArguments]):
         # A name is not looked up before the call is allowed: the lookup itself would carry data out.
         if address := egress.literal("127.0.0.1" if target.host == "localhost" else target.host):
             _permitted([address], target, allowed)
-        unlisted = f"{target.host} is not on this session's list of hosts; approving adds it."
+        entry = egress.entry_for(target.host, target.port)
+        unlisted = f"{entry} is not on this session's list of hosts; approving adds it."
         return {
             "intent": Intent(hosts=(target.host,)),
             "summary": f"Fetch from {target.host}",
@@ -96,8 +97,8 @@ class HttpFetch(TypedTool[FetchArguments]):
         }
         if end < len(text):
             output["next_offset"] = end
-        added = () if allowed.lists(first.host, first.port) else (HostAllowed(host=first.host),)
-        return ToolResult(output, events=added)
+        added = HostAllowed(host=egress.entry_for(first.host, first.port))
+        return ToolResult(output, events=() if allowed.lists(first.host, first.port) else (added,))
 
     def _judge_redirect(self, url: str, first: Target, context: ToolContext) -> Target:
         """Follow it to the host that was allowed, or to a listed one that no rule restricts."""

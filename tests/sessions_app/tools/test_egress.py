@@ -10,7 +10,7 @@ import pytest
 
 from events_app.payloads.workspaces import HostAllowed
 from sessions_app.tools import fetch
-from sessions_app.tools.egress import AllowList, is_public
+from sessions_app.tools.egress import AllowList, entry_for, is_public
 from tests.support.sessions import save_workflow, start
 
 
@@ -74,6 +74,15 @@ def test_a_private_address_must_itself_be_listed(allowed, address, expected):
 )
 def test_a_host_is_listed_by_name_or_wildcard(entry, host, expected):
     assert AllowList({entry}).lists(host, 443) is expected
+
+
+@pytest.mark.parametrize("host", ["localhost", "127.0.0.1", "::1", "example.com"])
+@pytest.mark.parametrize("port", [80, 8000])
+def test_an_approved_host_is_listed_and_opens_no_other_private_port(host, port):
+    allowed = AllowList({entry_for(host, port)})
+
+    assert allowed.lists(host, port)
+    assert not any(allowed.may_connect(ip_address(own), 5432) for own in ("127.0.0.1", "::1"))
 
 
 class Pages(BaseHTTPRequestHandler):
@@ -211,6 +220,6 @@ def test_an_unlisted_host_asks_once_despite_an_allow_rule_and_only_for_that_sess
     session = start().run()
     assert site.seen == []
     assert session.decide().run().row.status == "completed"
-    assert session.payloads("egress.host_allowed") == [HostAllowed(host="127.0.0.1")]
+    assert session.payloads("egress.host_allowed") == [HostAllowed(host=site.host)]
     assert start().run().row.status == "waiting"
     assert start("declaring").run().row.status == "completed"
