@@ -1,11 +1,16 @@
 import random
+from contextlib import closing
 
 import pytest
 
 from events_app import cleaning, store
 from events_app.models import Artifact
 from sessions_app.tools.output import Capture
+from tests.approvals_app.receiver import Receiver
+from tests.sessions_app.streams.sockets import opened
 from tests.support.model import call, say
+from tests.support.server import Server, run_correx
+from tests.support.services import wait_until
 from tests.support.sessions import save_workflow, start
 from workflows_app.sources import config
 
@@ -24,8 +29,8 @@ def secretive(bench, monkeypatch):
     return bench
 
 
-def pieces_of(text):
-    return [SECRET[at : at + 5] for at in range(len(SECRET) - 4) if SECRET[at : at + 5] in text]
+def pieces_of(text, secret=SECRET):
+    return [secret[at : at + 5] for at in range(len(secret) - 4) if secret[at : at + 5] in text]
 
 
 def test_however_output_is_chunked_and_cut_no_part_of_a_secret_is_left(secretive):
@@ -91,24 +96,47 @@ def test_a_named_secret_too_short_to_mask_is_a_fault_and_a_short_provider_key_is
     assert "SHORT is too short to mask" in fault.message
 
 
-def test_a_secret_reaches_neither_the_model_nor_the_log(home, model, monkeypatch):
-    """M4, for a provider's key, which a command prints in two writes."""
-    key = "sk-0123456789abcdef"
-    monkeypatch.setenv("LOCAL_KEY", key)
-    home.write("config.toml", model.config(api_key_env="LOCAL_KEY"))
-    save_workflow(home, '[stages.work]\nkind = "agent"\nprompt = "Look."\ntools = ["shell"]')
-    model.script(call("shell", command="head -c 9 key; sleep 0.1; tail -c +10 key"), say("Done."))
-    session = start()
-    (session.workspace / "key").write_text(key)
+def test_a_secret_cannot_be_rebuilt_from_anything_that_leaves_the_server(home, model):
+    """M4, for a provider's key: printed in two writes, said letter by letter, and put in a command."""
+    key = "sk-Zq7xWv3pLm9tRk2hJy"
+    model.script(
+        call("shell", command="head -c 9 key; sleep 0.1; tail -c +10 key"),
+        call("shell", command=f"echo {key}"),
+        say("It is ", *key),
+    )
+    work = '[stages.work]\nkind = "agent"\nprompt = "Look."\ntools = ["shell"]\nnext = "tell"'
+    save_workflow(home, f'{work}\n[stages.tell]\nkind = "approval"\nmessage = "{{{{ stages.work.text }}}}"')
+    env = {"LOCAL_KEY": key, "HOOK_SECRET": "whsec_" + "a" * 32}
+    with closing(Receiver()) as receiver:
+        targets = f"""
+            [notifications.team]
+            url = "json://{receiver.address}/team"
+            [webhooks.hook]
+            url = "http://{receiver.address}/hook"
+            secret_env = "HOOK_SECRET"
+        """
+        home.write("config.toml", model.config(api_key_env="LOCAL_KEY") + targets)
+        with Server(home, env=env) as server:
+            session, frames = start(), []
+            (session.workspace / "key").write_text(key)
+            with opened(
+                server, f"/sessions/{session.id}/stream", server.token("reader", "auditor")
+            ) as client:
+                for count in (1, 2, 3):
+                    frames += client.until_type("approval.requested")
+                    wait_until(lambda count=count: len(receiver.taken("/team")) == count)
+                    session.decide()
+                frames += client.until_type("session.completed")
+            wait_until(lambda: "session.completed" in str(receiver.taken("/hook")))
 
-    assert session.run().decide().run().row.status == "completed"
-
-    stored = str([event.payload for event in store.read_everything()])
-    stored += str([bytes(content) for content in Artifact.objects.values_list("content", flat=True)])
-    for text in (str(model.requests), stored):
-        assert "[secret:LOCAL_KEY]" in text
-        assert key[:9] not in text
-        assert key[9:] not in text
+    said = "".join(frame["text"] for frame in frames if frame["type"] == "delta")
+    assert said == "It is [secret:LOCAL_KEY]"
+    export = run_correx(home, "export").stdout
+    artifacts = [bytes(content) for content in Artifact.objects.values_list("content", flat=True)]
+    for place in (frames, export, artifacts, model.requests):
+        assert "[secret:LOCAL_KEY]" in str(place)
+        assert not pieces_of(str(place), key)
+    assert not pieces_of(f"{receiver.posts}{server.log}", key)
 
 
 def test_odd_bytes_in_output_and_file_names_are_stored_and_the_log_still_loads(any_home, model):
