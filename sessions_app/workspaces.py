@@ -73,6 +73,13 @@ def require_usable(workspace: Workspace) -> None:
     _check(Path(workspace.path))
 
 
+def is_open_to_agents(path: Path) -> bool:
+    """Whether some session can write there."""
+    in_place = [table.path for table in WORKSPACES.current().values() if not table.worktree]
+    folders = {session_folders(), *in_place, *(Path(os.path.realpath(folder)) for folder in in_place)}
+    return any(place.is_relative_to(top) for place in (path, Path(os.path.realpath(path))) for top in folders)
+
+
 def branch_for(session_id: UUID) -> str:
     return f"correx/{session_id}"
 

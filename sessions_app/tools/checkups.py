@@ -24,6 +24,9 @@ def check_sandbox() -> Iterator[Finding]:
     }[status.mode]
     detail = "active (bubblewrap)" if status.active else f"not active: {status.problem}, so {outcome}"
     yield Finding("sandbox", status.active or status.mode != "required", detail)
+    if status.active and (hidden := sandbox.hidden_on_path()):
+        folders = ", ".join(map(str, hidden))
+        yield Finding("sandbox", True, f"on PATH, but hidden unless listed in `read_only`: {folders}")
     for path in TOOLS.current().read_only:
         if not path.exists():
             yield Finding("sandbox", False, f"{path}, listed in `read_only`, does not exist")

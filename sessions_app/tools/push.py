@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote
@@ -15,14 +16,25 @@ from events_app.values import JsonObject
 from sessions_app import workspaces
 from sessions_app.tools import git as gits
 from sessions_app.tools import processes
-from sessions_app.tools.base import InvalidArguments, Outdated, ToolContext, ToolError, ToolResult
+from sessions_app.tools.base import (
+    InvalidArguments,
+    Outdated,
+    ToolCancelled,
+    ToolContext,
+    ToolError,
+    ToolResult,
+    ToolTimedOut,
+)
 from sessions_app.tools.config import TOOLS
-from sessions_app.tools.git import Git
+from sessions_app.tools.git import Git, GitFailed
 from sessions_app.tools.typed import Arguments, TypedTool
 
 LONGEST_PREVIEW = 2**20
+ASKING_SECONDS = 30
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 
+_UP_TO_DATE = re.compile(r"^=\t", re.MULTILINE)
+_MAY_ARRIVE = "The push may still reach the remote; look there before repeating it."
 _HOST = r"(?P<host>[A-Za-z0-9][A-Za-z0-9._-]*|\[[0-9A-Fa-f:]+\])"
 _URL = re.compile(rf"(?:https?|ssh)://(?P<login>[^/@\s\\?#]+@)?{_HOST}(?::\d+)?/\S*")
 _SCP_STYLE = re.compile(rf"(?:\w[\w.-]*@)?{_HOST}:(?!:|//)\S+")
@@ -95,14 +107,31 @@ class GitPush(TypedTool[PushArguments]):
             push = _plan(given, git, context)
             if push.bound != call.bound:
                 raise Outdated("The commit or the remote's URL")
-            replace(git, env=_push_environment(git, context))(
-                *("push", "--no-verify", "--no-follow-tags", "--recurse-submodules=no", "--"),
-                *(push.remote.url, f"{push.head}:refs/heads/{push.branch}"),
-            )
+            _send(push, replace(git, env=_push_environment(git, context)))
         pushed = BranchPushed(
             remote=given.remote, url=push.remote.shown, branch=push.branch, base=push.base, head=push.head
         )
         return ToolResult(pushed.model_dump(), exit_status=0, events=(pushed,))
+
+
+def _send(push: Push, git: Git) -> None:
+    """A remote can take the commit and never say so, so after a failure it is asked what it has."""
+    command = ("push", "--no-verify", "--no-follow-tags", "--recurse-submodules=no")
+    target = ("--", push.remote.url, f"{push.head}:refs/heads/{push.branch}")
+    try:
+        git(*command, *target)
+    except (GitFailed, ToolTimedOut) as error:
+        report = ""
+        with suppress(ToolError):
+            asking = replace(git, deadline=processes.Deadline(ASKING_SECONDS, git.deadline.is_cancelled))
+            report = asking.ask(*command, "--dry-run", "--porcelain", *target) or ""
+        if _UP_TO_DATE.search(report):
+            return
+        if isinstance(error, ToolTimedOut):
+            raise ToolTimedOut(f"{error} {_MAY_ARRIVE}") from error
+        raise
+    except ToolCancelled as error:
+        raise ToolCancelled(f"{error} {_MAY_ARRIVE}") from error
 
 
 def parse_remote(url: str, relative_to: Path) -> Remote:
@@ -158,14 +187,9 @@ def _require_out_of_reach(repository: Path, context: ToolContext) -> None:
     """A push runs the hooks of a local remote, here, so it must be one that no agent can write."""
     if not os.path.isdir(repository):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
         raise ToolError(f"The remote's folder {repository} does not exist.")
-    in_place = [
-        table.path.resolve() for table in workspaces.WORKSPACES.current().values() if not table.worktree
-    ]
-    for writable in (context.root, workspaces.session_folders(), *in_place):
-        if repository.is_relative_to(writable) or (repository / ".git").is_relative_to(writable):
-            raise ToolError(
-                f"The remote {repository} lies in a workspace, where an agent can write its hooks."
-            )
+    own = repository / ".git"
+    if own.is_relative_to(context.root) or any(map(workspaces.is_open_to_agents, (repository, own))):
+        raise ToolError(f"The remote {repository} lies in a workspace, where an agent can write its hooks.")
 
 
 def _push_environment(git: Git, context: ToolContext) -> dict[str, str]:

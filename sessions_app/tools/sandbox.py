@@ -9,6 +9,7 @@ from pathlib import Path
 from django.conf import settings
 
 from events_app.payloads.workspaces import Workspace
+from sessions_app.tools import toolchains
 from sessions_app.tools.base import ToolUnavailable
 from sessions_app.tools.config import TOOLS
 from sessions_app.tools.processes import Launch, bare_environment, supervised, system_program
@@ -22,6 +23,14 @@ _FROM_ETC = (
     *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "ca-certificates", "pki/tls/certs", "pki/ca-trust"),
 )
 _NON_INTERACTIVE = {"TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_TERMINAL_PROMPT": "0"}
+
+# A cached module would be committed with the fix, or outlive an edit made in the same second.
+_NO_BYTECODE = {"PYTHONDONTWRITEBYTECODE": "1"}
+
+HIDDEN_PROGRAM = (
+    "The sandbox shows only the system's programs and the Python on the server's PATH. To show another "
+    "toolchain, list its folder under `read_only` in the [tools] table of Correx's config.toml."
+)
 
 _working: set[str] = set()
 
@@ -77,12 +86,15 @@ def launch(
         for role in ("AUTHOR", "COMMITTER")
         for part, value in (("NAME", config.git_name), ("EMAIL", config.git_email))
     }
-    env = bare_environment() | _NON_INTERACTIVE | identity
+    env = bare_environment("PYENV_VERSION") | _NON_INTERACTIVE | _NO_BYTECODE | identity
     if not sandboxed:
         return Launch(supervised(argv), root, env | config.env)
+    env |= {"HOME": "/tmp", "TMPDIR": "/tmp"}
+    # Git refuses another user's repository, and the global config that would permit it is hidden.
+    env |= {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "safe.directory", "GIT_CONFIG_VALUE_0": str(root)}
     options = [*_ISOLATION, *(["--share-net"] if network else []), *_system_mounts()]
-    visible = [*config.read_only, *also_visible]
-    visible += [Path(workspace.borrowed_objects)] if workspace.borrowed_objects else []
+    borrowed = [Path(workspace.borrowed_objects)] if workspace.borrowed_objects else []
+    visible = _visible(*also_visible, *borrowed)
     for path in visible:
         options += ["--ro-bind-try", str(path), str(path)]
     hidden = _own_folders_under([*map(Path, _SYSTEM), *visible])
@@ -95,19 +107,29 @@ def launch(
         options += ["--remount-ro", str(path)]
     # Through sh, so that a missing program is exit status 127, as it is with no sandbox.
     command = ["/bin/sh", "-c", 'exec "$@"', "sh", *argv]
+    program = system_program(config.bubblewrap) or config.bubblewrap
+    descriptors = tuple(mount.descriptor for mount in mounts)
     return Launch(
-        [
-            system_program(config.bubblewrap) or config.bubblewrap,
-            *options,
-            "--chdir",
-            str(root),
-            "--",
-            *command,
-        ],
-        Path("/"),
-        env | {"HOME": "/tmp", "TMPDIR": "/tmp"} | config.env,
-        tuple(mount.descriptor for mount in mounts),
+        [program, *options, "--chdir", str(root), "--", *command], Path("/"), env | config.env, descriptors
     )
+
+
+def hidden_on_path() -> list[Path]:
+    """The folders of PATH whose programs a sandboxed command cannot run."""
+    shown = [*map(Path, _SYSTEM), *_visible()]
+    folders = filter(os.path.isdir, toolchains.folders_of(_search_path()))
+    return [folder for folder in folders if not any(map(folder.is_relative_to, shown))]
+
+
+def _search_path() -> str:
+    return (bare_environment() | TOOLS.current().env)["PATH"]
+
+
+def _visible(*more: Path) -> list[Path]:
+    """What to mount besides the system. One inside another is there already, and may be a link."""
+    wanted = {*TOOLS.current().read_only, *toolchains.needed_by(_search_path()), *more}
+    system = set(map(Path, _SYSTEM))
+    return sorted(path for path in wanted - system if (wanted | system).isdisjoint(path.parents))
 
 
 def _system_mounts() -> list[str]:
@@ -140,19 +162,10 @@ def _try(program: str) -> str:
     if program in _working:
         return ""
     root = os.open("/usr", os.O_RDONLY)
+    options = [*_ISOLATION, *_system_mounts(), "--ro-bind-fd", str(root), "/usr"]
     try:
         trial = subprocess.run(
-            [
-                program,
-                *_ISOLATION,
-                *_system_mounts(),
-                "--ro-bind-fd",
-                str(root),
-                "/usr",
-                "/bin/sh",
-                "-c",
-                ":",
-            ],
+            [program, *options, "/bin/sh", "-c", ":"],
             env=bare_environment(),
             stdin=subprocess.DEVNULL,
             capture_output=True,
@@ -165,6 +178,15 @@ def _try(program: str) -> str:
     finally:
         os.close(root)
     if trial.returncode:
-        return f"bubblewrap does not work here ({trial.stderr.strip()[:300]})"
+        return _explain(trial.stderr.strip()[:300])
     _working.add(program)
     return ""
+
+
+def _explain(complaint: str) -> str:
+    if "Unknown option" in complaint:
+        return "bubblewrap is too old (it needs --bind-fd: install 0.10 or your system's security updates)"
+    return (
+        f"bubblewrap does not work here ({complaint or 'it gave no reason'}; it needs user namespaces, "
+        "which a container or AppArmor may forbid)"
+    )

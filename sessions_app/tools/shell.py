@@ -17,6 +17,7 @@ from sessions_app.tools.typed import Arguments, TypedTool
 
 # Linux takes at most 128 KiB in one argument.
 LONGEST_COMMAND = 120_000
+NOT_FOUND = 127
 
 
 class ShellArguments(Arguments):
@@ -98,6 +99,9 @@ class Shell(TypedTool[ShellArguments]):
             error.changed, error.changes_complete = made.paths, made.complete
             raise
         output: JsonObject = {"exit_code": done.exit_code, "stdout": done.stdout, "stderr": done.stderr}
+        if sandboxed and done.exit_code == NOT_FOUND:
+            # In `stderr`, as that is what a person is shown, and what a workflow passes on.
+            output["stderr"] += f"[{sandbox.HIDDEN_PROGRAM}]\n"
         if guard.undone:
             output["undone"] = capped(f"The policy guards these paths: {', '.join(guard.undone)}", 2000)
         made = snapshot.changes()

@@ -1,8 +1,11 @@
 import base64
 import os
+import re
+import shlex
 import subprocess
 import threading
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -13,12 +16,22 @@ from events_app.errors import CorrexError
 from events_app.payloads.pushes import BranchPushed
 from sessions_app import services, workspaces
 from sessions_app.bodies import StartRequest
+from sessions_app.models import Session
 from sessions_app.tools.base import ToolError
 from sessions_app.tools.push import parse_remote
 from tests.support.model import call, say
+from tests.support.server import CHECKOUT, run_correx
+from tests.support.services import wait_until
 from tests.support.sessions import Hosted, operator
 
 COMMIT = "git add --all && git commit -qm Change"
+FAILING_TEST = """
+import sums, unittest
+
+class Sums(unittest.TestCase):
+    def test_add(self):
+        assert sums.add(2, 2) == 4, "add(2, 2) is not 4"
+"""
 
 
 def git(folder, *arguments):
@@ -35,7 +48,7 @@ def remote(bench, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path / "user"))
     git(tmp_path, "init", "--bare", "remote.git")
     bench.write("sums.py", "def add(a, b):\n    return a - b\n")
-    bench.write("test.sh", "grep -q 'a + b' sums.py || { echo 'add(2, 2) is not 4'; exit 1; }\n")
+    bench.write("test_sums.py", FAILING_TEST)
     git(bench.root, "init", "-b", "main")
     git(bench.root, "add", ".")
     git(bench.root, "commit", "-m", "Start")
@@ -62,7 +75,7 @@ def test_each_session_gets_its_own_branch_and_leaves_the_source_alone(sandboxed,
     assert workspaces.prepare("site", first.session_id) == first.workspace
     assert first.workspace.base == base
     sandboxed.begin()
-    assert sandboxed.result("list_dir")["entries"] == [".git/", "sums.py", "test.sh"]
+    assert sandboxed.result("list_dir")["entries"] == [".git/", "sums.py", "test_sums.py"]
     assert branches(sandboxed.root) == [f"main {base}"]
 
 
@@ -141,6 +154,32 @@ def test_a_rejected_push_records_no_push_and_is_never_forced(bench, remote):
 
     assert "rejected" in failed.message
     assert branches(remote) == before
+
+
+@pytest.mark.parametrize(
+    ("hook", "script", "arrives"),
+    [
+        ("post-receive", "sleep 60", True),
+        ("post-receive", "kill -9 $PPID", True),
+        ("pre-receive", "sleep 60", False),
+    ],
+)
+def test_a_push_with_no_answer_is_recorded_only_if_the_remote_has_it(bench, remote, hook, script, arrives):
+    program = remote / "hooks" / hook
+    program.write_text(f"#!/bin/sh\n{script}\n")
+    program.chmod(0o755)
+    shown = bench.inspect("git_push", branch="fix")
+    bench.configure('[tools]\ntimeout = "5s"')
+
+    first, *_ = bench.execute(shown)
+
+    assert bool(branches(remote)) is arrives
+    assert isinstance(first, BranchPushed) if arrives else "may still reach the remote" in first.message
+
+
+def test_git_works_in_a_repository_that_another_user_owns(sandboxed, remote):
+    owned_by_another = "GIT_TEST_ASSUME_DIFFERENT_OWNER=1 git status"
+    assert sandboxed.result("shell", command=owned_by_another)["exit_code"] == 0
 
 
 def test_the_servers_git_runs_nothing_from_a_repositorys_hooks_or_config(bench, remote, tmp_path):
@@ -246,9 +285,13 @@ def test_an_unusable_workspace_is_a_clear_400(bench, table, expected):
     assert raised.value.status == 400
 
 
-def start_example(home, test_command):
+def save_example(home):
     example = Path(workflows_app.__file__).with_name("examples") / "fix-tests.toml"
     home.write("workflows/fix-tests.toml", example.read_text())
+
+
+def start_example(home, test_command):
+    save_example(home)
     request = StartRequest(workflow_id="fix-tests", workspace="site", inputs={"test_command": test_command})
     return Hosted(services.start_session(operator(), request).session_id)
 
@@ -262,21 +305,37 @@ def test_the_fix_tests_example_calls_no_model_when_no_test_fails(bench, model, c
     assert model.requests == []
 
 
-def test_the_fix_tests_example_takes_a_failing_test_to_a_pushed_branch(sandboxed, remote, model):
+def test_the_fix_tests_example_pushes_in_place_though_the_agent_has_committed(sandboxed, remote, model):
+    sandboxed.configure(model.config())
+    model.script(call("shell", command=f"sed -i s/-/+/ sums.py && {COMMIT}"), say("Fixed."))
+    session = start_example(sandboxed.home, "python3 -m unittest")
+
+    while session.run().requests():
+        session.decide()
+
+    assert branches(remote) == [f"correx/{session.id} {git(sandboxed.root, 'rev-parse', 'HEAD')}"]
+
+
+def test_the_manuals_command_takes_a_failing_test_to_a_pushed_branch(sandboxed, remote, model):
     use_worktrees(sandboxed, model.config())
+    save_example(sandboxed.home)
     model.script(
         call("read_file", path="sums.py"),
         call("edit_file", path="sums.py", old="a - b", new="a + b"),
         say("Fixed the sign."),
     )
-    session, asked = start_example(sandboxed.home, "sh test.sh"), []
+    [line] = re.findall(r"^correx (run fix-tests .*)", (CHECKOUT / "docs/tools.md").read_text(), re.MULTILINE)
+    asked = []
 
-    while session.run().requests():
-        assert branches(remote) == []
-        asked.append(session.requests()[0].terms.call.tool)
-        session.decide()
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(run_correx, sandboxed.home, *shlex.split(line), timeout=300)
+        session = Hosted(wait_until(Session.objects.first, timeout=90).id)
+        while wait_until(lambda: running.done() or session.requests(), timeout=90) is not True:
+            assert branches(remote) == []
+            asked.append(session.requests()[0].terms.call.tool)
+            session.decide()
 
-    assert session.row.status == "completed"
+    assert running.result().returncode == 0
     assert asked == ["shell", "edit_file", "shell", "shell", "shell", "git_push"]
     assert "add(2, 2) is not 4" in str(model.requests[0])
     assert "sums.py: Defines add" in str(model.requests[0])

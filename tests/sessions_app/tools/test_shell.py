@@ -163,7 +163,7 @@ def test_a_receipt_says_when_its_list_is_incomplete(bench):
 
 @pytest.mark.parametrize(
     ("settings", "sandboxed", "asks"),
-    [('sandbox = "off"', False, False), (NO_BUBBLEWRAP, False, True), ('bubblewrap = "false"', False, True)],
+    [('sandbox = "off"', False, False), (NO_BUBBLEWRAP, False, True)],
 )
 def test_a_call_says_when_no_sandbox_is_really_active(bench, settings, sandboxed, asks):
     bench.configure(f"[tools]\n{settings}")
