@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from events_app import canonical
 from events_app.payloads.chat import MessagesDelivered
 from events_app.payloads.stages import OutputAccepted, OutputRefused
 from events_app.payloads.tools import ToolFailed
@@ -20,7 +21,7 @@ from workflows_app.schemas import violations
 MOST_REPEATS = 4
 MOST_REASONS = 10
 
-_FENCED = re.compile(r"^```(?:json)?[ \t]*\r?\n(.*?)^```[ \t]*\r?$", re.DOTALL | re.MULTILINE)
+_FENCED = re.compile(r"^```(?:json)?[ \t]*\r?\n(.*?)^```[ \t]*\r?$", re.DOTALL | re.MULTILINE | re.IGNORECASE)
 
 
 def decide(state: SessionState, stage: AgentStage, now: datetime) -> Step:
@@ -85,4 +86,7 @@ def _judge_answer(state: SessionState, stage: AgentStage, text: str) -> Step:
 def _parse(text: str) -> Any:
     """Models put JSON in a code fence however they are asked."""
     fenced = _FENCED.findall(text)
-    return from_json(fenced[0] if len(fenced) == 1 else text, allow_inf_nan=False)
+    data = from_json(fenced[0] if len(fenced) == 1 else text)
+    # Raises for NaN and for 1e999, which would pass as numbers and then be stored as text.
+    canonical.dumps(data)
+    return data

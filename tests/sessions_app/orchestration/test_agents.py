@@ -87,7 +87,7 @@ def test_a_rejection_is_told_to_the_agent_which_goes_on(agent, model):
 
 
 def test_an_answer_that_breaks_the_schema_or_a_check_goes_back_with_the_reasons(agent, model):
-    model.script(say("Seven."), say('{"score": 70}'), say('Here:\n```json\n{"score": 7}\n```'))
+    model.script(say("Seven."), say('{"score": 70}'), say('Here:\n```JSON\n{"score": 7}\n```'))
 
     session = agent(SCORE).run()
 
@@ -105,6 +105,13 @@ def test_an_answer_that_breaks_the_schema_or_a_check_goes_back_with_the_reasons(
     ("keys", "reply", "reason", "requests"),
     [
         (SCORE, say("{}"), "output_invalid", 3),
+        ('output = { type = "number" }', say("1e999"), "output_invalid", 3),
+        (
+            'output = { items = { "$ref" = "#" }, type = "array" }',
+            say("[" * 190 + "1" + "]" * 190),
+            "output_invalid",
+            3,
+        ),
         ("max_turns = 5", call("list_dir", path="."), "max_turns", 5),
         ("", call("read_file", path="missing.txt"), "repeated_failure", 4),
     ],
