@@ -198,14 +198,16 @@ class _Script:
         words = tuple(word_of(self._text(child)) for child in spelled)
         redirects = [child for child in children if child.type in _REDIRECTS]
         obstacle = self._redirect_obstacle(redirects)
+        # On a line that tree-sitter took for arguments, it has seen no keyword and no assignment.
+        is_misread = bool(words) and (words[0].text in KEYWORDS or "=" in words[0].text)
         if any(child.type in _ASSIGNMENTS for child in children):
             obstacle = "sets a variable"
         elif any(word.kind == "unknown" for word in words):
             obstacle = SUBSTITUTES
-        elif not words or words[0].kind != "literal" or words[0].text in KEYWORDS or "=" in words[0].text:
+        elif not words or words[0].kind != "literal" or is_misread:
             obstacle = obstacle or NOT_UNDERSTOOD
         text = self.source[children[0].start_byte : children[-1].end_byte].decode(errors="replace")
-        if not self._is_one_line(children):
+        if is_misread or not self._is_one_line(children):
             self.reading.give_up(text)
         part = Part(text, words, obstacle, self._files(redirects), fed_by)
         self._add(part)

@@ -5,7 +5,7 @@ import re
 from approvals_app.shell.parts import Word
 
 KEYWORDS = {"if", "then", "elif", "else", "fi", "for", "while", "until", "do", "done", "case", "esac", "in",
-            "select", "function", "!", "{", "}", "]]"}  # fmt: skip
+            "select", "function", "!", "{", "}", "[[", "]]"}  # fmt: skip
 
 _PIECE = re.compile(
     r"""
@@ -22,6 +22,8 @@ _ESCAPE_IN_QUOTES = re.compile(r'\\(?:\n|([$`"\\]))')
 
 
 def word_of(text: str) -> Word:
+    if text in ("[", "[["):
+        return Word(text)
     value, position, is_pattern, braces = [], 0, False, 0
     while position < len(text):
         piece = _PIECE.match(text, position)

@@ -45,7 +45,7 @@ def obstacle(part: Part) -> str:
 
 
 def wrapped(part: Part) -> Iterator[tuple[Word, ...] | str]:
-    """What a wrapper may run, as words or as a script. Guessing too much is safe: none of it can allow."""
+    """What a wrapper may run, as words or as a script. None of these guesses can allow a call."""
     if not is_wrapper(part):
         return
     words = part.words
@@ -57,6 +57,9 @@ def wrapped(part: Part) -> Iterator[tuple[Word, ...] | str]:
     for index, word in enumerate(words[1 : _LOOK_AHEAD + 1], start=1):
         if word.kind != "unknown" and re.search(r"[\s;|&]", word.text):
             yield word.text
+        elif word.kind == "pattern" and not word.text.startswith("-"):
+            # `tests/*` could name any program. That is enough for a quorum to apply, but not to refuse.
+            yield (Word(word.text, "unknown"),)
         elif not word.text.startswith("-") and "=" not in word.text:
             yield words[index:] + from_input
             # That one is looked into in its turn; going on here too would double the work at each level.

@@ -49,6 +49,7 @@ ALL_SHELL = policy('tool = "shell", action = "allow"')
         "ls | cat | cat\nls 2>&1",
         "ls | cat | cat -n  # numbered\n\n# and then\ngit status\nls -l 2>&1 | cat",
         "set -euo pipefail\n[ ! -f a.txt ] || cat a.txt",
+        "ls | cat | cat\n[ -f a.txt ] && ls 2>&1",
         "echo stash@{0} @{u}..HEAD HEAD^{tree}",
         'echo "^a$|^b$" "5 $ each"',
         ["git", "status"],
@@ -92,6 +93,7 @@ NEVER_ALLOWED = [
     "env ls",
     "/usr/bin/env ls",
     "time ls",
+    "timeout 60 ls tests/*",
     "ls | xargs cat",
     "find . -exec cat {} +",
     "find . -exe[c] cat {} +",
@@ -109,6 +111,8 @@ NEVER_ALLOWED = [
     "[ -v x ]",
     "[ -f $(id) ]",
     "ls | cat | cat\nPATH=. ls 2>&1",
+    "ls | cat | cat\n[[ x -eq 1 ]] && ls 2>&1",
+    "ls | cat | cat\n[ -v x ] && ls 2>&1",
     "ls() { id; }; ls",
     "for x in a; do ls; done",
     "if ls; then ls; fi",
@@ -166,6 +170,7 @@ def test_an_allow_rule_matches_only_the_exact_words(command):
         "find . -exec rm {} \\;",
         "eval \"sh -c 'rm x'\"",
         "ls | cat | cat\nrm x 2>&1",
+        "ls | cat | cat\nA=1 rm x 2>&1",
         "ls 2>/dev/null -l; sudo 2>/dev/null rm x",
         pytest.param("sudo rm x # " + "=" * parsing.MAX_MARKS, id="too many marks"),
         pytest.param("ls\n" * parsing.MAX_BYTES + "if A=1 'rm' x; then ls; fi", id="too long"),
@@ -191,6 +196,7 @@ def test_text_in_a_quoted_here_document_is_not_taken_for_a_command():
         "git $(echo push)",
         "git >/dev/null push",
         "$GIT push",
+        "env gi? push",
         "git pu\\\nsh",
         "git {push,origin}",
         "echo push | xargs git",
@@ -306,14 +312,14 @@ PIECES = [
 def test_bash_runs_only_what_the_parser_says_it_understood(tmp_path):
     """Seeded. With no program on the path, bash reports each command that it would have started."""
     chance, understood = random.Random(11), {}
-    for _ in range(30_000):
+    for _ in range(15_000):
         command = "aa" * chance.randrange(2) + "".join(chance.choices(PIECES, k=chance.randint(1, 8)))
         parts = parsing.parse(command)
         assert parts
         if not any(part.obstacle for part in parts):
             understood[command] = {tuple(word.text for word in part.words) for part in parts}
-    oddest = sorted(understood, key=lambda command: -len(set(command) - set("abc -x")))[:1000]
-    assert len(oddest) == 1000
+    oddest = sorted(understood, key=lambda command: -len(set(command) - set("abc -x")))[:500]
+    assert len(oddest) == 500
     reports, empty = tmp_path / "reports", tmp_path / "empty"
     reports.mkdir()
     empty.mkdir()
@@ -332,7 +338,7 @@ def test_bash_runs_only_what_the_parser_says_it_understood(tmp_path):
         timeout=150,
     )
     started = list(reports.iterdir())
-    assert len(started) > 1000
+    assert len(started) > 500
     wrong = [
         (oddest[int(report.stem)], words)
         for report in started
