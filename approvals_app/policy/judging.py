@@ -38,14 +38,17 @@ def judge(
         return _by_rule(policy, call, denial)
     if asks := [hit for hit in hits if hit.rule.action == "ask"]:
         strictest = max(asks, key=lambda hit: (hit.rule.approvals, not hit.rule.self_approval))
-        return _by_rule(policy, call, strictest).model_copy(
+        verdict = _by_rule(policy, call, strictest)
+        return verdict.model_copy(
             update={
+                "reason": f"{verdict.reason} {call.must_ask}".strip(),
                 "approvals": strictest.rule.approvals,
                 "self_approval": all(hit.rule.self_approval for hit in asks),
                 "timeout_seconds": min(hit.rule.timeout or timeout for hit in asks).total_seconds(),
             }
         )
-    if why := _why_it_asks(call, parts, hits):
+    # The tool's own reason is always given, as it can say what else approving does.
+    if why := f"{_why_it_asks(call, parts, hits)} {call.must_ask}".strip():
         return _verdict(policy, "ask", why).model_copy(update={"timeout_seconds": timeout.total_seconds()})
     if not hits:
         return _verdict(policy, "allow", f"No rule matches, and a {call.tier} call is allowed by default.")
@@ -69,9 +72,7 @@ def _why_it_asks(call: ProposedCall, parts: tuple[Part | None, ...], allows: lis
         return f"{quoted(blocked.text)} {blocked.obstacle}, so no rule can allow it."
     if left and call.tier not in _HARMLESS:
         return f"No rule allows {_subject(call, left[0])}, and a {call.tier} call asks by default."
-    if call.must_ask:
-        return call.must_ask
-    if call.sandboxed and Capability.USES_NETWORK in call.capabilities:
+    if not call.must_ask and call.sandboxed and Capability.USES_NETWORK in call.capabilities:
         return "The command asks for the network, which only a person can open."
     return ""
 

@@ -116,6 +116,12 @@ def test_no_rule_allows_a_command_that_has_no_sandbox_or_wants_the_network(field
     assert [verdict(rules, shell(text, **fields)).action for text in ("ls", "rm x")] == ["ask", "deny"]
 
 
+@pytest.mark.parametrize("rules", [(), ('action = "allow"',), ('action = "ask"',)])
+def test_the_approver_reads_the_tools_own_reason_whatever_else_stops_the_call(rules):
+    found = verdict(policy(*rules), shell("ls", must_ask="There is no sandbox."))
+    assert found.reason.endswith("There is no sandbox.")
+
+
 def test_the_sandbox_protects_paths_under_a_deny_or_quorum_rule():
     rules = policy(
         'path = "a", action = "deny"',
