@@ -1,6 +1,7 @@
 from typing import Any
 from uuid import UUID
 
+from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.template.response import TemplateResponse
 from django.utils.safestring import SafeString
@@ -24,6 +25,8 @@ from workflows_app import drawing, graph, versions
 from workflows_app.guided import pinning
 
 MOST_LISTED = 20
+# More would push the timeline off a phone's screen.
+MOST_BANNERS = 3
 
 
 def _steer(request: HttpRequest, principal: Principal, session_id: UUID) -> str:
@@ -46,6 +49,7 @@ def session(request: HttpRequest, session_id: UUID) -> TemplateResponse:
     page = history.window(session_id, cursor(request, "until"))
     is_active = row.status in ACTIVE
     children = Session.objects.filter(parent_id=session_id, root_id=row.root_id).order_by("started_event_id")
+    waiting = _waiting_requests(row) if is_active else Approval.objects.none()
     started = history.event_at(session_id, 1).payload
     context = {
         "session": row,
@@ -54,7 +58,8 @@ def session(request: HttpRequest, session_id: UUID) -> TemplateResponse:
         "window": page,
         "entries": timeline.entries(page.events, everything=bool(request.GET.get("all"))),
         "is_writing": is_active and page.is_latest and timeline.awaits_model(page.events),
-        "requests": describe_rows(_waiting_requests(row)) if is_active else [],
+        "requests": describe_rows(list(waiting[:MOST_BANNERS])),
+        "more_requests": max(waiting.count() - MOST_BANNERS, 0),
         "graph": _drawing(row),
         "tasks": [task for _, listed in history.latest(session_id, TasksUpdated) for task in listed.tasks],
         "children": children[:MOST_LISTED],
@@ -80,7 +85,7 @@ def _find(session_id: UUID) -> Session:
     return row
 
 
-def _waiting_requests(row: Session) -> list[Approval]:
+def _waiting_requests(row: Session) -> QuerySet[Approval]:
     """Its own and its descendants', as it waits for those too."""
     family = Approval.objects.filter(status=ApprovalStatus.PENDING, root_id=row.root_id)
     if row.parent_id is not None:
@@ -90,7 +95,7 @@ def _waiting_requests(row: Session) -> list[Approval]:
             line |= generation
             generation = {child for child, parent in parents.items() if parent in generation}
         family = family.filter(session_id__in=line)
-    return list(family.order_by("requested_event_id")[:MOST_LISTED])
+    return family.order_by("requested_event_id")
 
 
 def _drawing(row: Session) -> SafeString | None:

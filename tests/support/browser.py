@@ -37,16 +37,18 @@ def aside(work):
         return thread.submit(on_own_connection).result()
 
 
-def serious_findings(page):
+def serious_findings(page, rules=None):
     """What axe-core rates serious or critical, as the rule and the elements that break it."""
     from axe_playwright_python.sync_playwright import Axe
 
-    page.evaluate(Axe().axe_script)
+    if not page.evaluate("'axe' in window"):
+        page.evaluate(Axe().axe_script)
     # Narrowed in the page: carrying the whole report over takes longer than making it.
-    return page.evaluate("""async () => (await axe.run({ resultTypes: ["violations"], preload: false }))
-        .violations
+    narrowed = """async (options) => (await axe.run(options)).violations
         .filter(({ impact }) => ["serious", "critical"].includes(impact))
-        .map(({ id, nodes }) => [id, nodes.map(({ html }) => html.slice(0, 200))])""")
+        .map(({ id, nodes }) => [id, nodes.map(({ html }) => html.slice(0, 200))])"""
+    options = {"resultTypes": ["violations"], "preload": False} | ({"runOnly": rules} if rules else {})
+    return page.evaluate(narrowed, options)
 
 
 def overflows(page):
@@ -86,7 +88,8 @@ class Windows:
 
 
 @pytest.fixture(scope="module")
-def chromium():
+def chromium(sqlite_template):
+    """After the template, which cannot be made once this thread has an event loop."""
     from playwright.sync_api import expect, sync_playwright
 
     if (program := shutil.which("chromium")) is None:

@@ -210,6 +210,7 @@ def test_an_unknown_outcome_shows_the_call_and_offers_the_three_ways_on(approver
     page = approver.get(address(session.run()))
     assert "Run it againTreat it as doneFail the session" in text_of(page)
     assert "echo paid" in text_of(page)
+    assert "Why it was stopped" not in text_of(page)
     press(page, "Go on as chosen", {"option": "done"})
 
     assert session.run().row.status == "completed"

@@ -1,6 +1,8 @@
 """The console in a real browser, against a real server."""
 
+import os
 import re
+import signal
 import threading
 
 import pytest
@@ -15,6 +17,8 @@ from tests.support.services import wait_until
 from tests.support.sessions import save_workflow
 
 DISCONNECTED = ("WebSocket connection to", "Failed to load resource: net::")
+# The rules of axe-core that a theme, or what a narrow screen hides or scrolls, can break.
+RULES_ON_LOOKS = ["color-contrast", "link-in-text-block", "link-name", "scrollable-region-focusable"]
 
 
 @pytest.fixture(scope="module")
@@ -115,19 +119,19 @@ def test_from_the_printed_password_to_a_written_file_and_every_step_in_the_admin
 
 
 @pytest.mark.timeout(400)
-@pytest.mark.parametrize(("device", "theme"), [(DESKTOP, "light"), (PHONE, "dark")], ids=["desktop", "phone"])
-def test_every_page_fits_its_screen_and_has_no_serious_accessibility_finding(
-    windows, site, pages, device, theme
-):
-    page = windows.open(site, "admin", "admin", device=device, color_scheme=theme)
+def test_every_page_fits_a_desktop_and_a_phone_and_has_no_serious_accessibility_finding(windows, site, pages):
+    page = windows.open(site, "admin", "admin", reduced_motion="reduce")
 
     faults = {}
     for name, path in pages.items():
         visit(page, path).evaluate(
             "document.querySelectorAll('main details').forEach((fold) => fold.open = true)"
         )
-        if found := serious_findings(page) or overflows(page):
-            faults[name] = found
+        for device, theme, rules in [(DESKTOP, "light", None), (PHONE, "dark", RULES_ON_LOOKS)]:
+            page.set_viewport_size(device["viewport"])
+            page.emulate_media(color_scheme=theme)
+            if found := serious_findings(page, rules) or overflows(page):
+                faults[name, theme] = found
 
     assert faults == {}
 
@@ -240,6 +244,7 @@ def test_ones_own_edit_stays_on_screen_while_the_page_refreshes_and_is_what_runs
     request = pending_request(site, scripted, call("shell", command="echo one\necho two"))
     page = visit(windows.open(site, "approver-1", "approver"), f"/ui/inbox/{request['id']}")
 
+    page.get_by_label("Comment").fill("Not two.")
     page.get_by_text("Edit before approving").click()
     page.get_by_label("command", exact=True).fill("echo one\necho three")
     expect(button(page, "Approve and run")).to_be_hidden()
@@ -251,6 +256,7 @@ def test_ones_own_edit_stays_on_screen_while_the_page_refreshes_and_is_what_runs
     expect(page.locator("#preview")).to_contain_text("echo three")
     button(page, "Approve and run").dblclick()
 
+    expect(page.locator("#settled")).to_contain_text("Not two.")
     page.get_by_role("link", name="See the result").click()
     assert page.locator(".timeline pre").text_content() == "one\nthree\n"
 
@@ -260,15 +266,43 @@ def test_a_grant_is_previewed_before_the_button_that_saves_it_appears(windows, s
     request = pending_request(site, scripted, call("shell", command="uname"))
     page = visit(windows.open(site, "approver-1", "approver", device=PHONE), f"/ui/inbox/{request['id']}")
 
+    page.get_by_label("Comment").fill("It only reads.")
     page.get_by_text("Always allow this exact call").tap()
     page.get_by_label("For how long").select_option("8 hours")
     expect(button(page, "Approve and run")).to_be_hidden()
     button(page, "Preview the grant").tap()
     expect(page.locator("#grant")).to_contain_text(f"in session {request['session_id']}")
-    button(page, "Approve and save the grant").tap()
+    button(live(page), "Approve and save the grant").tap()
+
+    expect(page.locator("#settled")).to_contain_text(re.compile(r"It worked\..*It only reads\.", re.DOTALL))
+    expect(visit(page, "/ui/grants").get_by_role("link", name="uname")).to_contain_text("7 h left")
+
+
+def test_an_open_request_follows_the_call_that_someone_else_approved(windows, site, scripted, tmp_path):
+    os.mkfifo(gate := tmp_path / "gate")
+    request = pending_request(site, scripted, call("shell", command=f"cat {gate}"))
+    page = windows.open(site, "auditor", "auditor")
+    # With no poll, only an event can bring the page up to date.
+    page.add_init_script("window.setInterval = () => {}")
+    visit(page, f"/ui/inbox/{request['id']}")
+
+    decide(site, request)
+    expect(page.locator("#settled")).to_contain_text("Running.")
+    gate.write_text("Go on.")
 
     expect(page.locator("#settled")).to_contain_text("It worked.")
-    expect(visit(page, "/ui/grants").get_by_role("link", name="uname")).to_contain_text("7 h left")
+
+
+def test_a_page_whose_workflow_is_removed_says_so_and_not_that_it_is_offline(windows, site):
+    save_workflow(site.home, '[stages.only]\nkind = "set"', id="passing")
+    page = visit(windows.open(site, "operator", "operator"), "/ui/workflows/passing")
+
+    (site.home.config_dir / "workflows/passing.toml").unlink()
+    aside(scenes.ask_from_outside)
+
+    expect(page.get_by_role("alert")).to_have_text("What this page shows has been removed.")
+    expect(page.locator("#connection")).to_have_text("Live")
+    windows.expect_errors("Failed to load resource: the server responded with a status of 404")
 
 
 def test_model_text_appears_as_it_is_written_and_a_message_is_sent_in_place(windows, site, scripted):
@@ -306,6 +340,22 @@ def test_the_chosen_theme_lasts_and_an_ended_sign_in_is_announced(windows, site)
     aside(scenes.ask_from_outside)
 
     expect(other.get_by_text("You are signed out")).to_be_visible()
+    windows.expect_errors(*DISCONNECTED)
+
+
+def test_a_connection_that_goes_silent_without_closing_counts_as_offline(windows, site):
+    page = windows.open(site, "approver-1", "approver")
+    page.clock.install()
+    visit(page, "/ui/inbox")
+
+    site.process.send_signal(signal.SIGSTOP)
+    try:
+        page.clock.run_for(25_000)
+        assert page.locator("#connection").inner_text() == "Offline"
+    finally:
+        site.process.send_signal(signal.SIGCONT)
+
+    expect(page.locator("#connection")).to_have_text("Live")
     windows.expect_errors(*DISCONNECTED)
 
 

@@ -97,6 +97,16 @@ def test_a_guided_session_shows_its_activities_and_its_checkpoint_is_answered_in
     assert "Approved by approver-1 yes" in text_of(operator.get(page.wsgi_request.path))
 
 
+def test_a_parent_names_its_first_requests_and_counts_the_rest(operator, home):
+    stage = '[stages.a]\nkind = "workflow"\nworkflow = "release"\nfor_each = "[1, 2, 3, 4]"'
+    save_workflow(home, stage)
+
+    shown = text_of(operator.get(f"/ui/sessions/{start().run().id}"))
+
+    assert shown.count("A child waits for a decision") == 3
+    assert "And 1 more, in the inbox." in shown
+
+
 def test_a_write_that_needed_no_approval_still_shows_what_changed(operator, home, model):
     home.write("policy.toml", '[[rules]]\ntool = "write_file"\naction = "allow"\n')
     model.respond_with(lambda request: say("Done."))

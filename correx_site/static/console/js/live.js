@@ -12,7 +12,6 @@ const GIVE_UP_MS = 20000;
 const POLL_MS = 15000;
 
 const main = document.getElementById("main");
-const matters = new RegExp(main.dataset.events);
 const health = { socket: null, pages: true, signedIn: true };
 let fetching = false;
 let stale = false;
@@ -65,10 +64,20 @@ async function fetchPage() {
   const reply = await fetch(location.href, { redirect: "manual", cache: "no-store", signal });
   health.signedIn = reply.type !== "opaqueredirect" && reply.status !== 403;
   if (!health.signedIn) return true;
+  document.getElementById("gone").hidden = reply.status !== 404;
+  if (reply.status === 404) return true;
   const page = parse(await reply.text());
   if (!page.getElementById("live")) return false;
+  followWhatMattersTo(page);
   receive(page);
   return true;
+}
+
+// That can change, as when a session starts children. What passed unheeded meanwhile takes one more fetch.
+function followWhatMattersTo(page) {
+  const { events, stream } = page.getElementById("main").dataset;
+  stale ||= events !== main.dataset.events || stream !== main.dataset.stream;
+  Object.assign(main.dataset, { events, stream });
 }
 
 // What a person is about to approve is never swapped under them: they are told, and ask for the new version.
@@ -111,7 +120,8 @@ document.querySelector("#changed button").addEventListener("click", ({ target })
 follow("/stream", main.dataset.cursor, {
   isPaused: isSignedOut,
   onFrame(frame) {
-    if ("sequence" in frame && (matters.test(frame.type) || frame.session_id === main.dataset.stream)) refresh();
+    const { events, stream } = main.dataset;
+    if ("sequence" in frame && (frame.type.match(events) || frame.session_id === stream)) refresh();
   },
   onState(open) {
     // After a break the page may be behind. During one, a fetch tells an outage from an ended sign-in.
