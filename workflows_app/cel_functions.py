@@ -8,7 +8,7 @@ from workflows_app import metering
 
 BUILT_IN = {
     *("size", "contains", "startsWith", "endsWith", "matches", "timestamp", "duration", "dyn"),
-    *("bytes", "double", "int", "string", "type", "uint"),
+    *("bytes", "double", "int", "type", "uint"),
     *("getFullYear", "getMonth", "getDate", "getDayOfMonth", "getDayOfWeek", "getDayOfYear"),
     *("getHours", "getMinutes", "getSeconds", "getMilliseconds"),
 }
@@ -22,6 +22,11 @@ def loop_range(items: Any, builds_list: bool) -> Any:
     return sorted(items) if isinstance(items, dict) else items
 
 
+def size(value: Any) -> int:
+    metering.spend_on(value)
+    return len(value)
+
+
 @cache
 def extensions() -> dict[str, Callable[..., Any]]:
     from cel import stdlib
@@ -33,6 +38,12 @@ def extensions() -> dict[str, Callable[..., Any]]:
     def replace(text: str, old: str, new: str) -> str:
         metering.spend(text.count(old) * len(new))
         return stdlib.replace(text, old, new)
+
+    def string(value: Any) -> str:
+        """Reached only for what the library's own cannot convert."""
+        if not isinstance(value, bool):
+            raise TypeError("it takes no list, map or null")
+        return "true" if value else "false"
 
     def metered(function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*arguments: Any) -> Any:
@@ -52,6 +63,7 @@ def extensions() -> dict[str, Callable[..., Any]]:
         "slice": stdlib.slice_,
         "sort": stdlib.sort,
         "split": stdlib.split,
+        "string": string,
         "substring": stdlib.substring,
         "sum": stdlib.sum_,
         "trim": stdlib.trim,

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import lru_cache
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from events_app import canonical
@@ -99,15 +100,21 @@ def compile_expression(source: str) -> Compiled:
         for at in range(len(tokens) - 3)
         if tokens[at] == "." and tokens[at + 1] in _LOOPS and tokens[at + 2] == "("
     ]
+    insertions = _metering_of(found, loops)
     if loops:
-        program = cel.compile(_metered(source, found, loops))
         functions |= {"metered": cel_functions.loop_range, "paid": metering.paid}
+    if "size" in called:
+        # The library's own counts a string's bytes, and cannot be replaced under its name.
+        insertions += [(name.end(), "_") for name, then in pairwise(found) if name[0] + then[0] == "size("]
+        functions["size_"] = cel_functions.size
+    if insertions:
+        program = cel.compile(_with(insertions, source))
     paths = tuple(_paths(tokens, set(program.variables()) - _TYPES))
     bound = {tokens[at + 3] for at in loops}
     return Compiled(program, tuple(path for path in paths if path[0] not in bound), _merge(paths), functions)
 
 
-def _metered(source: str, tokens: list[re.Match[str]], loops: list[int]) -> str:
+def _metering_of(tokens: list[re.Match[str]], loops: list[int]) -> list[tuple[int, str]]:
     """The library has no cost limit, so a loop is made to pay for its range, and `map` for all it makes."""
     insertions = []
     for at in loops:
@@ -118,6 +125,10 @@ def _metered(source: str, tokens: list[re.Match[str]], loops: list[int]) -> str:
         if macro == "map":
             last_comma, closing = _last_argument(tokens, at + 2)
             insertions += [(last_comma.end(), "paid("), (closing.start(), ")")]
+    return insertions
+
+
+def _with(insertions: list[tuple[int, str]], source: str) -> str:
     for position, text in sorted(insertions, reverse=True):
         source = source[:position] + text + source[position:]
     return source

@@ -105,6 +105,9 @@ def _stage(workflow: Workflow, stage: Stage) -> Iterator[Problem]:
         case ApprovalStage():
             yield from _templates(workflow, "message", stage.message)
             yield from _repeats("options", [option.id for option in stage.options])
+            for at, option in enumerate(stage.options):
+                if not (option.id.strip() and option.label.strip()):
+                    yield f"options.{at}", "has an empty id or label", ""
         case SetStage():
             for name, source in stage.values.items():
                 yield from _expression(workflow, f"values.{name}", source)

@@ -152,7 +152,11 @@ class Sandbox(ImmutableSandboxedEnvironment):
         # A key wins over a method, so that `inputs.items` is the input.
         if isinstance(obj, dict) and attribute in obj:
             return obj[attribute]
-        return super().getattr(obj, attribute)
+        # What is missing fails when it is used, so `stages.test.stdout | default("")` works before `test`.
+        return obj if isinstance(obj, Undefined) else super().getattr(obj, attribute)
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        return obj if isinstance(obj, Undefined) else super().getitem(obj, argument)
 
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
         is_offered = attr in METHODS or isinstance(obj, LoopContext)

@@ -20,6 +20,9 @@ SCOPE = {
     [
         ("inputs.n + 1", 4),
         ("inputs.none", None),
+        ("[size(inputs.text), inputs.text.size(), size(inputs.map), size('size(')]", [3, 3, 2, 5]),
+        ("{'size': ['é']}.size.map(x,size(x))", [1]),
+        ("string(inputs.n) + string(inputs.n > 2)", "3true"),
         ("stages.test.stdout", "ok\0"),
         ("has(stages.later)", False),
         ("has(stages.empty)", True),
@@ -46,6 +49,7 @@ def test_a_map_has_its_keys_in_one_order():
     [
         ("stages.later.x", "no key 'later'"),
         ("1 +", "ends too early"),
+        ("string([1])", "no list, map or null"),
         ("1 / 0", "division by zero"),
         ("1.0 / 0.0", "JSON cannot hold"),
         ("b'x'", "JSON cannot hold"),

@@ -84,6 +84,7 @@ def test_a_good_file_has_no_faults():
         ('{ to = "fix" }', '{ to = "fix" }, { to = "ship" }', "stages.test.next.2", "never tried"),
         ("ship", "ship-it", "stages.ship-it", "not a usable stage id"),
         ('"later"', '"now"', "stages.ship.options.1", "listed twice"),
+        ('"later"', '""', "stages.ship.options.1", "empty id"),
         ("== 0", "= 0", "stages.test.next.0.when", "not valid CEL at column"),
         ('"[1, 2]"', '"{{ inputs.task }}"', "stages.each.for_each", "leave out {{ }}"),
         ("stages.test.exit", "stages.tests.exit", "stages.test.next.0.when", "did you mean 'test'?"),

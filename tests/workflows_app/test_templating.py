@@ -15,6 +15,7 @@ SCOPE = {"inputs": {"items": [1, "é"], "n": 3, "on": True, "none": None, "text"
         ("<{{ inputs.text }}>", "<{{ 7 * 7 }}; rm -rf $x\n>"),
         ("{{ 'a' if inputs.none }}", ""),
         ("{{ inputs.other | default('-') }}", "-"),
+        ("{{ inputs.other.deep[0] | default('-') }}", "-"),
         ("{% for key, value in {'a': 1}.items() %}{{ key }}={{ value }}{% endfor %}", "a=1"),
         ("{{ [{'a': 1}, {'a': 2}] | map(attribute='a') | join('+') }}", "1+2"),
         ("{{ ', '.join(inputs.text.split()[:2]) | indent(2, first=true) }}", "  {{, 7"),
@@ -49,6 +50,10 @@ def test_a_command_is_never_templated_and_each_argv_element_stays_one_string():
     ("text", "says"),
     [
         ("{{ inputs.other }}", "no key 'other'"),
+        ("{{ inputs.other.deep }}", "no key 'other'"),
+        ("{{ inputs.other.upper() }}", "no key 'other'"),
+        ("{{ inputs.other.deep | escape }}", "no key 'other'"),
+        ("{% if inputs.other.deep %}{% endif %}", "no key 'other'"),
         ("{{ [inputs.other] }}", "no key 'other'"),
         ("{{ inputs.keys }}", "not a value"),
         ("{{ inputs.n", "not valid Jinja at line 1"),
