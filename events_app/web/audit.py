@@ -19,6 +19,7 @@ class Call:
     actor: Actor | None
     outcome: str = "ok"
     status: int | None = None
+    level: int = logging.INFO
 
 
 @contextmanager
@@ -33,7 +34,7 @@ def audited(kind: str, name: str, actor: Actor | None) -> Iterator[Call]:
         call.outcome = "internal_error" if isinstance(error, Exception) else "interrupted"
         raise
     finally:
-        if logger.isEnabledFor(logging.INFO):
+        if logger.isEnabledFor(call.level):
             fields = {
                 "kind": kind,
                 "name": name[:300],
@@ -42,4 +43,4 @@ def audited(kind: str, name: str, actor: Actor | None) -> Iterator[Call]:
                 "status": call.status,
                 "duration_ms": round((time.perf_counter() - started) * 1000, 1),
             }
-            logger.info("call", extra={"fields": fields})
+            logger.log(call.level, "call", extra={"fields": fields})

@@ -1,7 +1,9 @@
 """`/stream` and `/sessions/{id}/stream`."""
 
 import asyncio
+import json
 import logging
+from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 from uuid import UUID
@@ -113,11 +115,13 @@ async def _answer(content: str | bytes, feed: Feed) -> Frame:
     access = feed.access
     request = await asyncio.to_thread(_read, content) if len(content) > LARGE_FRAME else _read(content)
     try:
-        with audited("socket", request.kind, access.principal.actor):
+        with audited("socket", request.kind, access.principal.actor) as call:
             admit(access.principal)
             if request.problem:
                 raise request.problem
             if request.kind == "ping":
+                # Every open page sends several a minute.
+                call.level = logging.DEBUG
                 return frames.reply("pong", request.id)
             principal = await access.refresh()
             run = off_loop(commands.COMMANDS[request.kind])
@@ -131,9 +135,12 @@ async def _answer(content: str | bytes, feed: Feed) -> Frame:
 
 
 def _read(content: str | bytes) -> _Request:
-    request_id = None
     try:
         fields = parse_json(content)
+    except BadInput as problem:
+        return _Request("unreadable frame", _salvaged_id(content), {}, problem)
+    request_id = None
+    try:
         if not isinstance(fields, dict):
             raise BadInput("A frame is a JSON object with a `type`.")
         request_id = _request_id(fields.pop("request_id", None))
@@ -147,11 +154,20 @@ def _read(content: str | bytes) -> _Request:
     return _Request(kind, request_id, fields)
 
 
+def _salvaged_id(content: str | bytes) -> RequestId:
+    """A frame can be refused for its size or for one value, and its sender still waits for the answer."""
+    with suppress(ValueError, RecursionError, BadInput):
+        match json.loads(content):
+            case {"request_id": given}:
+                return _request_id(parse_json(json.dumps(given)))
+    return None
+
+
 def _request_id(given: Any) -> RequestId:
-    if given is None or (type(given) in (str, int) and len(str(given)) <= MAX_REQUEST_ID):
+    if given is None or (type(given) in (str, int, float) and len(str(given)) <= MAX_REQUEST_ID):
         request_id: RequestId = given
         return request_id
-    raise BadInput(f"request_id: must be a whole number, or a string of at most {MAX_REQUEST_ID} characters")
+    raise BadInput(f"request_id: must be a number, or a string of at most {MAX_REQUEST_ID} characters")
 
 
 def _known(error: Exception) -> CorrexError:

@@ -12,7 +12,7 @@ from events_app.errors import CorrexError
 from events_app.payloads.inference import InferenceCompleted, InferenceFailed
 from sessions_app.streams.deltas import Delta
 
-RequestId = str | int | None
+RequestId = str | int | float | None
 
 _REPLY_ENDINGS = {InferenceCompleted.type_name, InferenceFailed.type_name}
 

@@ -111,6 +111,7 @@ def test_a_client_that_sends_without_reading_is_made_to_wait(shared_server, toke
         ('{"type": "cancle"}', "unknown_frame", "did you mean 'cancel'?"),
         ('{"type": "ping", "request_id": {}}', "bad_input", "request_id"),
         ('{"type": "chat", "text": "\\ud800"}', "bad_input", "lone surrogate"),
+        ('{"type": "ping", "request_id": "\\ud800"}', "bad_input", "lone surrogate"),
         ('{"type": "chat", "text": NaN}', "bad_input", "finite"),
         pytest.param("[" * 100_000, "bad_input", "nested", id="deep"),
         pytest.param(" " * (MAX_BYTES + 1), "too_large", "at most", id="large"),
@@ -126,13 +127,22 @@ def test_a_bad_frame_gets_an_error_and_the_socket_stays_open(shared_server, toke
         assert client.ask("ping")["type"] == "pong"
 
 
-def test_every_frame_leaves_an_audit_line(shared_server):
+def test_a_request_id_comes_back_even_from_a_frame_that_is_refused_unread(shared_server, token):
+    with opened(shared_server, live(), token) as client:
+        for request_id, text in [("a", "\ud83d"), (0.25, float("nan")), (7, "x" * MAX_BYTES)]:
+            client.connection.send(json.dumps({"type": "chat", "text": text, "request_id": request_id}))
+            error = client.next()
+
+            assert (error["type"], error["request_id"]) == ("error", request_id)
+
+
+def test_every_frame_but_a_ping_leaves_an_audit_line(shared_server):
     with opened(shared_server, live(), shared_server.token("audited", "operator")) as client:
         client.ask("ping")
         client.ask("nonsense")
 
     lines = [line for line in shared_server.log.splitlines() if "audited" in line]
-    assert any("ping" in line for line in lines)
+    assert not any("ping" in line for line in lines)
     assert any("unknown_frame" in line for line in lines)
 
 
