@@ -90,5 +90,5 @@ def policy_in_force() -> Policy:
 
 
 def _is_new(policy: Policy) -> bool:
-    recorded = sql.fetch("SELECT hash FROM policy_versions ORDER BY event_id DESC LIMIT 1")
+    recorded = sql.prepared("SELECT hash FROM policy_versions ORDER BY event_id DESC LIMIT 1")
     return recorded[0][0] != policy.hash if recorded else bool(policy.text or policy.faults)

@@ -51,7 +51,7 @@ def text_of(content_hash: str) -> str:
 
 
 def _pinning_event(content_hash: str) -> int | None:
-    found = sql.fetch("SELECT event_id FROM workflow_versions WHERE hash = %s", [content_hash])
+    found = sql.prepared("SELECT event_id FROM workflow_versions WHERE hash = %s", [content_hash])
     return found[0][0] if found else None
 
 

@@ -38,6 +38,7 @@ class ToolStarted(Payload, name="tool.started"):
     call_id: str
     attempt: int
     tool: str
+    summary: str = ""
     arguments: JsonObject
     tier: Tier
     capabilities: tuple[Capability, ...]

@@ -37,7 +37,7 @@ def load(session_id: UUID, *, after: int = 0, until: int | None = None) -> list[
     where, parameters = "session_id = %s AND sequence >= %s", [session_id, after]
     if until is not None:
         where, parameters = f"{where} AND sequence <= %s", [*parameters, until]
-    rows = _rows(f"{where} ORDER BY sequence", parameters)
+    rows = _rows(f"{where} ORDER BY sequence", parameters, sql.prepared)
     # The event at `after` is read only for its hash, which the next event's own seal vouches for.
     previous = rows.pop(0).hash if after and rows and rows[0].sequence == after else None
     for sequence, row in enumerate(rows, start=after + 1):
@@ -113,14 +113,14 @@ def _problem(row: Row, sequence: int, previous: bytes | None) -> str | None:
     return None
 
 
-def _rows(where: str, parameters: Sequence[Any]) -> list[Row]:
+def _rows(where: str, parameters: Sequence[Any], fetch: sql.Fetch = sql.fetch) -> list[Row]:
     return [
         Row(
             event_id, sql.as_uuid(session_id), sequence, type_name, sql.as_datetime(at),
             kind, actor_id, name, cause, sql.as_uuid(root), *sealed,
         )
         for event_id, session_id, sequence, type_name, at, kind, actor_id, name, cause, root, *sealed
-        in sql.fetch(f"{_SELECT} WHERE {where}", parameters)
+        in fetch(f"{_SELECT} WHERE {where}", parameters)
     ]  # fmt: skip
 
 

@@ -8,6 +8,8 @@ from uuid import UUID
 
 from django.db import DEFAULT_DB_ALIAS, connection, connections, models
 
+Fetch = Callable[[str, Sequence[Any]], list[tuple[Any, ...]]]
+
 # The spellings that Django's SQLite backend uses, so that the ORM reads and filters these rows.
 _FOR_SQLITE: dict[type, Callable[[Any], str]] = {
     UUID: lambda value: value.hex,
@@ -29,13 +31,14 @@ def execute(statement: str, parameters: Sequence[Any]) -> None:
 
 
 def prepared(statement: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
-    """For a statement that runs on every append: planned once, and sent straight to the driver."""
+    """For a statement that runs at every step: planned once, and sent straight to the driver."""
     database = connections[DEFAULT_DB_ALIAS]
     parameters = _adapted(parameters, database.vendor)
-    if database.queries_logged or not database.in_atomic_block:
+    if database.queries_logged:
         with database.cursor() as cursor:
             cursor.execute(statement, parameters)
             return cursor.fetchall() if cursor.description else []
+    database.ensure_connection()
     driver = database.connection
     with database.wrap_database_errors:
         if database.vendor == "sqlite":

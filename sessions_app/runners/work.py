@@ -29,7 +29,7 @@ def due() -> QuerySet[Session, UUID]:
 def run(session_id: UUID, should_stop: Callable[[], bool]) -> float | None:
     """Advance a session if it has work. If that fails, gives the seconds to wait before trying again."""
     try:
-        if sql.fetch("SELECT 1 FROM sessions WHERE id = %s AND wake_at IS NOT NULL", [session_id]):
+        if sql.prepared("SELECT 1 FROM sessions WHERE id = %s AND wake_at IS NOT NULL", [session_id]):
             advance(session_id, should_stop=should_stop)
     except DATABASE_TROUBLE as error:
         logger.warning("Session %s waits for the database: %s", session_id, error)

@@ -1,7 +1,7 @@
-"""Every measure of the runtime, one after another. `audit` and `guided` are run by themselves."""
+"""Every measure of the runtime, one after another. The other benchmarks are run by themselves."""
 
 import subprocess
 import sys
 
-for benchmark in ("peers", "fanout", "capacity"):
+for benchmark in ("peers", "fanout", "capacity", "append_lock"):
     subprocess.run([sys.executable, "-m", f"tests.benchmarks.{benchmark}"], check=True)

@@ -73,9 +73,7 @@ def main(arguments=None):
     print(f"\n{'Waiting':>8} {'MB':>6} {'Threads':>8} {'Idle CPU %':>11} {'A new session, ms':>18}")
     for count, (megabytes, threads, cpu), median in zip((100, waiting), rests, medians, strict=True):
         print(f"{count:8,} {megabytes:6.0f} {threads:8} {cpu:11.1f} {median:18.1f}")
-    print(
-        f"{rests[1][0] - rests[0][0]:+.1f} MB, and a new session takes {medians[1] / medians[0]:.2f} times as long"
-    )
+    print(f"{rests[1][0] - rests[0][0]:+.1f} MB; a new session takes {medians[1] / medians[0]:.2f} times")
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ def spread(values, digits=0):
 
 
 def interleaved(rings, rounds, job, *arguments):
-    """Each contestant's results, after a round to warm up. The order turns, so none always follows another."""
+    """Each contestant's results, after a round to warm up. The order turns with each round."""
     results = {each.name: [] for each in rings}
     for number in range(rounds + 1):
         for each in rings[number % len(rings) :] + rings[: number % len(rings)]:
@@ -78,9 +78,7 @@ def compare_turns(rings, rounds):
         print(f"  {contestant.name:10} {spread(times[75:125], 1):28} {stored / 1e6:.2f}")
     times, _ = run_agent(correx, 1025)
     early, late = statistics.mean(times[75:125]), statistics.mean(times[975:1025])
-    print(
-        f"  Correx, mean of 50 turns: {early:.1f} ms at turn 100, {late:.1f} ms at turn 1,000: {late / early:.2f}"
-    )
+    print(f"  Correx, mean ms of 50 turns near 100 and 1,000: {early:.1f}, {late:.1f}: {late / early:.2f}")
 
 
 MEASURES = {"steps": compare_steps, "approvals": compare_approvals, "turns": compare_turns}

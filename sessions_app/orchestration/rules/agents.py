@@ -29,7 +29,7 @@ def decide(state: SessionState, stage: AgentStage, now: datetime) -> Step:
     agent = run.agent
     if open_calls := run.open_calls:
         unusable = _unusable(open_calls, agent.offered) if agent.remark is not None else None
-        return record(unusable) if unusable else calls.decide(open_calls, now)
+        return record(unusable) if unusable else calls.decide(state, now)
     if state.steering and agent.turns < stage.max_turns:
         return record(MessagesDelivered(count=len(state.steering)))
     if agent.answer is not None:

@@ -1,6 +1,5 @@
 """How a tool call gets from being asked for to having an outcome. Calls run one at a time, in order."""
 
-from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Literal
 
@@ -9,7 +8,7 @@ from events_app.payloads.approvals import ApprovalResolved, Option
 from events_app.payloads.calls import Assessment, ProposedCall
 from events_app.payloads.tools import ToolCompleted, ToolFailed, ToolRefused, ToolStarted
 from events_app.values import JsonObject
-from sessions_app.orchestration.rules.state import Call
+from sessions_app.orchestration.rules.state import Call, SessionState
 from sessions_app.orchestration.rules.steps import AskPeople, GateCall, Step, Wait, fail, record
 
 QUESTION_TOOL = "ask_human"
@@ -24,16 +23,16 @@ _UNKNOWN_OUTCOME_OPTIONS = (
 _UNKNOWN_OUTCOME_TIMEOUT = timedelta(hours=24)
 
 
-def decide(calls: Sequence[Call], now: datetime) -> Step:
+def decide(state: SessionState, now: datetime) -> Step:
     """The next step for a batch in which some call has no outcome yet."""
-    head, *behind = open_calls = [call for call in calls if call.outcome is None]
+    head, *behind = open_calls = state.current.open_calls
     for call in open_calls:
         if step := _settled_by_people(call):
             return step
     if head.is_interrupted and not _may_run_again(head):
         if head.request and head.request.kind == "unknown_outcome":
             return Wait("approval")
-        return _ask_about_unknown_outcome(head, now)
+        return _ask_about_unknown_outcome(head, state.origin.workspace.path, now)
     if head.request and head.request.resolution is None:
         return Wait("approval")
     if head.not_before and now < head.not_before:
@@ -79,7 +78,7 @@ def _started(
     allowed_by: Literal["default", "rule", "grant", "approval"],
     **source: object,
 ) -> ToolStarted:
-    described = ("tool", "arguments", "tier", "capabilities", "intent", "idempotent", "sandboxed")
+    described = ("tool", "summary", "arguments", "tier", "capabilities", "intent", "idempotent", "sandboxed")
     return ToolStarted.model_validate(
         {name: getattr(proposed, name) for name in described}
         | {"call_id": call.id, "attempt": call.started.attempt + 1 if call.started else 1}
@@ -109,11 +108,13 @@ def _may_run_again(call: Call) -> bool:
     return call.started.idempotent and call.started.attempt < MOST_AUTOMATIC_ATTEMPTS
 
 
-def _ask_about_unknown_outcome(call: Call, now: datetime) -> AskPeople:
+def _ask_about_unknown_outcome(call: Call, workspace: str, now: datetime) -> AskPeople:
     assert call.started is not None
     assert call.assessment is not None
-    message = f"The worker stopped while {call.tool} was running. It may or may not have taken effect."
-    ran = ProposedCall.model_validate(call.started.model_dump() | {"summary": message})
+    message = f"Interrupted, and may or may not have taken effect: {call.started.summary or call.tool}"
+    ran = ProposedCall.model_validate(
+        call.started.model_dump() | {"summary": message, "workspace": workspace}
+    )
     # With the call's own digest and quorum, "run it again" is as strong an approval as the first one.
     terms = terms_for_call(ran, call.assessment, now).model_copy(
         update={"options": _UNKNOWN_OUTCOME_OPTIONS, "expires_at": now + _UNKNOWN_OUTCOME_TIMEOUT}

@@ -70,7 +70,7 @@ def _in_tool_stage(state: SessionState, stage: ToolStage, now: datetime) -> Step
     run = state.current
     [call] = run.calls
     if call.outcome is None:
-        return calls.decide(run.calls, now)
+        return calls.decide(state, now)
     if not isinstance(call.outcome, Failure):
         return stages.complete(state, stage, call.outcome)
     if call.outcome.reason not in _RETRIED_TOOL_FAILURES or run.retries + 1 >= stage.retry.attempts:

@@ -14,6 +14,7 @@ from procrastinate.contrib.django.utils import connector_params
 from procrastinate.exceptions import ConnectorException, UniqueViolation
 from procrastinate.jobs import Job, Status
 from procrastinate.manager import JobManager
+from psycopg_pool import AsyncConnectionPool
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +29,7 @@ class PatientConnector(PsycopgConnector):
     def __init__(self) -> None:
         super().__init__(
             kwargs=connector_params(),
+            pool_factory=_unchecked_pool,
             configure=_configure,
             min_size=1,
             max_size=CONNECTIONS,
@@ -70,6 +72,11 @@ async def _patiently(query: Callable[[], Awaitable[Result]]) -> Result:
                 raise
             logger.debug("The job queue waits for the database: %s", error.__cause__)
             await asyncio.sleep(0.5)
+
+
+def _unchecked_pool(**options: Any) -> AsyncConnectionPool[Any]:
+    """A broken connection is tried again anyway, so testing each one first would only double the queries."""
+    return AsyncConnectionPool(**options | {"check": None})
 
 
 async def _configure(connection: psycopg.AsyncConnection[Any]) -> None:

@@ -56,7 +56,7 @@ class Contestant:
     def _on_commit(self, events):
         for event in events:
             if event.type in WATCHED:
-                self.commits[event.session_id].put((event, time.perf_counter()))
+                self.commits[event.session_id].put((event, time.time()))
 
     def _start(self, workflow_id, **options):
         from events_app.store import sql
@@ -79,6 +79,7 @@ class Contestant:
 
     def approval(self):
         from approvals_app import bodies, services
+        from events_app import store
 
         session_id = self._start("ask")
         request = self._next(session_id, "approval.requested")[0].payload
@@ -90,8 +91,9 @@ class Contestant:
             bodies.Decision(decision="approve", digest=request.terms.digest),
         )
         _, approved_at = self._next(session_id, "approval.resolved")
-        # The next step is only seen here when it is committed, so this also counts its work and its commit.
-        return self._next(session_id, "session.completed")[1] - approved_at
+        self._next(session_id, "session.completed")
+        # An event is stamped once it holds the log's lock, by when this step's own work is done too.
+        return store.load(session_id)[-3].at.timestamp() - approved_at
 
     def turns(self, count, model_config):
         """Seconds for each turn, less the time inside model calls. Summaries count towards their turn."""
