@@ -73,6 +73,7 @@ def verify_export(
     *,
     attestation_path: Path | None = None,
     public_key: str | None = None,
+    may_be_partial: bool = False,
     progress: Progress = unwatched,
 ) -> Report:
     attestation = attestations.read(attestation_path, public_key=public_key) if attestation_path else None
@@ -84,6 +85,9 @@ def verify_export(
     except OSError as error:
         raise BadExport(f"Cannot read {path}: {error.strerror}.") from error
     checker.finish()
+    # Nothing vouches for the header, so whoever removes a session can also call the rest a selection.
+    if public_key and checker.sessions is not None and not may_be_partial:
+        checker.problems.add("The export holds only chosen sessions. If you asked for that, pass --partial.")
     return report(
         checker, checked="hashes and artifacts", has_key=False, is_key_pinned=public_key is not None
     )
@@ -111,6 +115,8 @@ def _scope(path: Path, first_line: bytes) -> frozenset[UUID] | None:
 
 def _check_records(checker: Checker, lines: Iterator[tuple[int, bytes]]) -> None:
     intact, has_ended = set[bytes](), False
+    # Only an event that refers to an artifact vouches for it.
+    unclaimed = set[bytes]()
     for number, line in lines:
         members: dict[str, Any] = {}
         try:
@@ -120,15 +126,20 @@ def _check_records(checker: Checker, lines: Iterator[tuple[int, bytes]]) -> None
             if members == {"record": "end"}:
                 has_ended = True
             elif members.get("record") == "artifact":
-                intact.add(_address(shaped(_Artifact, members)))
+                if (address := _address(shaped(_Artifact, members))) not in intact:
+                    intact.add(address)
+                    unclaimed.add(address)
             else:
                 row = shaped(_Event, members).as_row()
-                faulty = [address for address in references_of(row) if bytes.fromhex(address) not in intact]
-                checker.take(row, faulty_artifacts=faulty)
+                wanted = [bytes.fromhex(reference) for reference in references_of(row)]
+                unclaimed.difference_update(wanted)
+                checker.take(row, faulty_artifacts=[each.hex() for each in wanted if each not in intact])
         except ValueError as error:
             _report_line(checker, members, f"{number} is not valid: {error}")
     if not has_ended:
         checker.problems.add("The export has no end line: the file is cut short.")
+    for address in sorted(unclaimed):
+        checker.problems.add(f"No event refers to artifact {address.hex()}, so nothing vouches for it.")
 
 
 def _address(artifact: _Artifact) -> bytes:

@@ -20,6 +20,8 @@ def counted(number: int, noun: str) -> str:
 
 def report(checker: Checker, *, checked: str, has_key: bool, is_key_pinned: bool) -> Report:
     extent = f"{counted(checker.events, 'event')} in {counted(len(checker.heads), 'stream')}"
+    if checker.sessions is not None:
+        extent += " (not the whole log)"
     attestation, problems = checker.attestation, checker.problems
     if problems.count:
         lines = [f"FAILED: {counted(problems.count, 'problem')} in {extent}.", *problems.lines()]

@@ -28,6 +28,9 @@ class Command(CorrexCommand):
         parser.add_argument(
             "--public-key", type=public_key, metavar="KEY", help="the key that must have signed it"
         )
+        parser.add_argument(
+            "--partial", action="store_true", help="with --public-key, accept an export of chosen sessions"
+        )
 
     def needs_database(self, options: dict[str, Any]) -> bool:
         return options["file"] is None
@@ -40,7 +43,13 @@ class Command(CorrexCommand):
             if file is None:
                 report = database.verify(attestation_path=attestation, pinned_key=key, progress=progress)
             else:
-                report = verify_export(file, attestation_path=attestation, public_key=key, progress=progress)
+                report = verify_export(
+                    file,
+                    attestation_path=attestation,
+                    public_key=key,
+                    may_be_partial=options["partial"],
+                    progress=progress,
+                )
         self.stdout.write(str(report))
         if not report.passed:
             raise CommandError("Verification failed.")

@@ -57,7 +57,7 @@ def verify(export_path, attestation_path, public_key):
     sessions = header.pop("sessions")
     require(header == {"record": "header", "format": "correx.export", "version": 1}, "no header")
     require(end == {"record": "end"}, "no end")
-    artifacts, heads, covered, count = set(), {}, {}, 0
+    artifacts, used, heads, covered, count = set(), set(), {}, {}, 0
     for record in records:
         if record["record"] == "artifact":
             require(record.keys() == {"record", "sha256", "text"}, "an artifact's keys")
@@ -73,11 +73,13 @@ def verify(export_path, attestation_path, public_key):
         require(sessions or record["id"] == count, f"the id of {place}")
         require(record["sequence"] == sequence + 1, f"the sequence of {place}")
         require(hashlib.sha256(hashed_text(record, previous)).hexdigest() == record["hash"], f"{place}")
-        require(set(references(parse(record["payload"]))) <= artifacts, f"an artifact of {place}")
+        used |= set(references(parse(record["payload"])))
+        require(used <= artifacts, f"an artifact of {place}")
         heads[stream] = (record["sequence"], record["hash"])
         if record["id"] <= attestation["last_id"]:
             covered[stream] = heads[stream]
 
+    require(used == artifacts, "an artifact that no event refers to")
     require(not sessions or heads.keys() == set(sessions), "other sessions than the header's")
     attested = {key: (at, last) for key, at, last in attestation["heads"] if not sessions or key in sessions}
     require(covered == attested, "the heads are not the attested ones")

@@ -1,11 +1,13 @@
-"""The commands as docs/audit.md gives them, each in a process of its own."""
+"""The commands as docs/audit.md gives them."""
 
 import json
 import re
 import shlex
 from pathlib import Path
 
-from tests.events_app.audit.history import make_history
+import pytest
+from django.core.management import CommandError, call_command
+
 from tests.support.homes import Home, tampering
 from tests.support.server import run_correx
 
@@ -26,8 +28,8 @@ def run_line(home, line, folder, **words):
     return done.stdout
 
 
-def test_an_auditor_verifies_an_export_with_no_installation_and_none_is_made(home, tmp_path):
-    history, desk = make_history(home), tmp_path / "desk"
+def test_an_auditor_verifies_an_export_with_no_installation_and_none_is_made(home, streams, tmp_path):
+    stream, desk = streams()[0], tmp_path / "desk"
     desk.mkdir()
     *on_the_server, anywhere = documented("Verifying without the server")
     key, *_ = (run_line(home, line, desk).strip() for line in on_the_server)
@@ -38,22 +40,22 @@ def test_an_auditor_verifies_an_export_with_no_installation_and_none_is_made(hom
     assert sorted(desk.iterdir()) == files
 
     export = desk / "log.jsonl"
-    export.write_text(export.read_text().replace("Not now.", "Go ahead."))
+    export.write_text(export.read_text().replace("first", "forged", 1))
     failed = run_correx(nowhere, "verify", export)
-    vote = history.rejected.events("approval.voted")[0]
-    assert failed.returncode == 1
-    assert f"Session {vote.session_id}, sequence {vote.sequence}: " in failed.stdout
+    assert (failed.returncode, failed.stderr) == (1, "CommandError: Verification failed.\n")
+    assert f"Session {stream}, sequence 1: " in failed.stdout
 
 
-def test_the_database_commands_print_their_result_and_fail_with_the_place(home, streams):
+def test_the_database_commands_print_their_result_and_fail_with_the_place(home, streams, capsys):
     stream = streams()[0]
-    assert run_correx(home, "rebuild").stdout == "Rebuilt the projections from 9 events; 0 rows corrected.\n"
-    lines = run_correx(home, "export", "--session", stream, "--format", "csv").stdout.splitlines()
+    call_command("export", f"--session={stream}", "--format=csv")
+    lines = capsys.readouterr().out.splitlines()
     assert [json.loads(line.split(",")[0]) for line in lines] == ["id", "1", "2", "3"]
+    assert call_command("rebuild") == "Rebuilt the projections from 9 events; 0 rows corrected."
     with tampering() as cursor:
         cursor.execute("UPDATE events SET type = 'x' WHERE id = 3")
 
-    failed = run_correx(home, "verify")
+    with pytest.raises(CommandError, match="Verification failed"):
+        call_command("verify")
 
-    assert (failed.returncode, failed.stderr) == (1, "CommandError: Verification failed.\n")
-    assert f"Session {stream}, sequence 3: " in failed.stdout
+    assert f"Session {stream}, sequence 3: " in capsys.readouterr().out

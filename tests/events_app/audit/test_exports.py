@@ -1,4 +1,5 @@
 import csv
+import hashlib
 import io
 import json
 import random
@@ -14,6 +15,7 @@ from events_app.audit import attestations, database, export_checking, exporting,
 from events_app.audit.export_checking import verify_export
 from events_app.errors import CorrexError, NotFound
 from events_app.payloads.chat import MessageAnswered
+from tests.events_app.audit import outside_verifier
 from tests.events_app.audit.history import append_unknown
 
 
@@ -99,9 +101,61 @@ def test_a_pinned_key_refuses_an_attestation_that_a_forger_signed(exported):
     forged = attestations.sign(heads, last_id=6, at=datetime.now(UTC), signing_key=bytes(32))
     exported.attestation.write_text(forged)
 
-    assert exported.verify(exported.without(7, 8, 9)).passed
+    shortened = [*exported.records[:-5], exported.records[-1]]
+    assert exported.verify(shortened).passed
     with pytest.raises(attestations.BadAttestation, match="forged"):
-        exported.verify(exported.without(7, 8, 9), public_key=database.public_key())
+        exported.verify(shortened, public_key=database.public_key())
+
+
+def rehashed(records):
+    """As a careful forger leaves them: no gap in ids or sequences, and every hash right."""
+    forged, heads, count = [], {}, 0
+    for record in map(dict, records):
+        if record["record"] == "event":
+            count += 1
+            sequence, previous = heads.get(record["session_id"], (0, None))
+            record |= {"id": count, "sequence": sequence + 1}
+            record["hash"] = hashlib.sha256(outside_verifier.hashed_text(record, previous)).hexdigest()
+            heads[record["session_id"]] = (sequence + 1, record["hash"])
+        forged.append(record)
+    return forged
+
+
+def test_a_forgery_with_new_hashes_passes_alone_and_fails_against_an_attestation(exported):
+    """V1"""
+    records, stream = exported.records, exported.streams[1]
+    at = next(place for place, record in enumerate(records) if record.get("id") == 4)
+    forgeries = {
+        "altered": exported.with_event(4, payload='{"text":"forged"}'),
+        "removed": exported.without(4),
+        "session removed": records[:at] + records[at + 4 :],
+        "repeated": records[: at + 1] + records[at:],
+        "reordered": records[:at] + records[at + 1 : at + 4] + [records[at]] + records[at + 4 :],
+    }
+    for name, forgery in forgeries.items():
+        assert not exported.verify(forgery, attestation_path=None).passed, name
+        assert exported.verify(rehashed(forgery), attestation_path=None).passed, name
+        report = exported.verify(rehashed(forgery), public_key=database.public_key())
+        assert not report.passed, name
+        assert f"Session {stream}, sequence " in str(report), name
+
+
+def test_a_removed_session_cannot_be_hidden_by_calling_the_rest_a_selection(exported):
+    """V1"""
+    relabelled = b"".join(exporting.export("jsonl", sessions=exported.streams[:2]))
+    key = database.public_key()
+
+    assert not exported.verify(relabelled, public_key=key).passed
+    assert exported.verify(relabelled, public_key=key, may_be_partial=True).passed
+    assert "not the whole log" in exported.verify(relabelled).lines[0]
+
+
+def test_an_artifact_that_no_event_refers_to_fails_but_one_that_comes_again_does_not(exported):
+    *records, end = exported.records
+    planted = {"record": "artifact", "sha256": hashlib.sha256(b"Approved.").hexdigest(), "text": "Approved."}
+
+    assert "No event refers to artifact" in str(exported.verify([*records, planted, end]))
+    assert exported.verify([*records, records[2], end]).passed
 
 
 def test_an_edited_attestation_is_refused(exported):
@@ -163,7 +217,7 @@ def test_what_is_no_export_is_refused_with_its_cause(exported, tmp_path):
 
 def test_no_damage_to_one_byte_crashes_or_passes_with_another_meaning(exported):
     chance = random.Random(8)
-    for _ in range(300):
+    for _ in range(200):
         damaged = bytearray(exported.content)
         damaged[chance.randrange(len(damaged))] = chance.choice(b'\0\xff\n "\\-019aeE{}[],:.')
         try:

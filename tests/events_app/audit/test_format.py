@@ -70,7 +70,7 @@ def test_a_verifier_written_from_the_format_page_agrees_with_correx(home, tmp_pa
         content = b"".join(exporting.export("jsonl", sessions=sessions))
         export.write_bytes(content)
         assert outside_verifier.verify(export, attestation, key) == content.count(b'{"record":"event"') > 30
-        assert verify_export(export, attestation_path=attestation, public_key=key).passed
+        assert verify_export(export, attestation_path=attestation, public_key=key, may_be_partial=True).passed
 
         export.write_bytes(content.replace(b"replicas = 5\\", b"replicas = 6\\"))
         with pytest.raises(SystemExit, match=str(history.release.id)):
