@@ -5,7 +5,7 @@ class Outcome(models.TextChoices):
     RUNNING = "running"
     SUCCEEDED = "succeeded"
     FAILED = "failed"
-    # The worker stopped while it ran. Only a late result changes this; a person's answer does not.
+    # Its worker or its session stopped while it ran. Only a late result changes this, not a person's answer.
     UNKNOWN = "unknown"
 
 

@@ -8,6 +8,7 @@ from uuid import UUID
 from events_app.cleaning import column_text
 from events_app.envelope import Event
 from events_app.payloads.calls import Assessment
+from events_app.payloads.sessions import SessionCancelled, SessionFailed
 from events_app.payloads.tools import ToolAssessed, ToolCompleted, ToolFailed, ToolInterrupted, ToolStarted
 from events_app.projections import projection
 from events_app.store import sql
@@ -15,7 +16,18 @@ from sessions_app.actions.finding import latest_about
 from sessions_app.actions.models import Action, Outcome
 
 
-@projection(Action, on=[ToolAssessed, ToolStarted, ToolCompleted, ToolFailed, ToolInterrupted])
+@projection(
+    Action,
+    on=[
+        ToolAssessed,
+        ToolStarted,
+        ToolCompleted,
+        ToolFailed,
+        ToolInterrupted,
+        SessionCancelled,
+        SessionFailed,
+    ],
+)
 def project_actions(events: Sequence[Event]) -> None:
     assessments: dict[str, Assessment] = {}
     for event in events:
@@ -31,6 +43,13 @@ def project_actions(events: Sequence[Event]) -> None:
                 _ended(event, payload.call_id, Outcome.FAILED, late=payload.late)
             case ToolInterrupted():
                 _ended(event, payload.call_id, Outcome.UNKNOWN, late=False)
+            case SessionCancelled() | SessionFailed():
+                # If its worker has died too, no event will ever end the call. If not, its result comes late.
+                sql.execute(
+                    "UPDATE actions SET outcome = 'unknown', outcome_event_id = %s "
+                    "WHERE session_id = %s AND outcome = 'running'",
+                    [event.id, event.session_id],
+                )
 
 
 def _started(event: Event, call: ToolStarted, assessment: Assessment | None) -> None:

@@ -125,6 +125,8 @@ def _ending(event: Event) -> SafeString:
             ending |= failure | _receipt(payload.receipt, payload.late)
         case ToolInterrupted():
             ending["Result"] = "None: the worker stopped while it ran. It may have had its effect."
+        case _:
+            ending["Result"] = "None: the session ended while it ran. It may have had its effect."
     return facts(ending)
 
 

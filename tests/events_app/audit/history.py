@@ -64,7 +64,7 @@ def make_history(home):
     save_workflow(home, WRITE, id="report")
     grant = GrantRequest(scope="workflow", duration="1h")
     made.rejected = start("report").run().decide("reject", comment="Not now.").run()
-    made.interrupted = _interrupted()
+    made.interrupted = abandoned().run()
     made.granting = start("report").run().decide(grant=grant).run()
     made.granted = start("report").run()
 
@@ -107,7 +107,7 @@ def _release(home):
     return session
 
 
-def _interrupted():
+def abandoned():
     """Its worker committed the intent to run an approved call, and died."""
     session = start("report").run()
     [request] = session.payloads("approval.requested")
@@ -118,4 +118,4 @@ def _interrupted():
     store.append(
         session.decide().id, [started.model_copy(update={"idempotent": False})], actor=SYSTEM, after=None
     )
-    return session.run()
+    return session

@@ -9,13 +9,16 @@ from django.db import connection
 
 from approvals_app.models import Approval, Vote
 from events_app import chain, keys, store
+from events_app.actors import SYSTEM
 from events_app.audit import database, drafts, walking
 from events_app.audit.attestations import BadAttestation
 from events_app.errors import CorrexError
 from events_app.models import StoredEvent
+from events_app.payloads.chat import MessageAnswered
+from events_app.payloads.tools import ToolFailed
 from sessions_app.actions.models import Action
 from sessions_app.models import Session
-from tests.events_app.audit.history import WRITE, make_history
+from tests.events_app.audit.history import WRITE, abandoned, make_history
 from tests.support.homes import tampering
 from tests.support.sessions import operator, save_workflow, start
 
@@ -161,6 +164,19 @@ def test_rebuilding_gives_identical_rows_and_repairs_those_that_verifying_report
     assert history.waiting.decide().run().row.status == "completed"
 
 
+def test_a_call_whose_session_is_cancelled_under_it_is_unknown_until_its_result_comes(any_home):
+    save_workflow(any_home, WRITE, id="report")
+    session = abandoned().cancel()
+    action = Action.objects.get()
+    assert action.outcome == "unknown"
+
+    killed = ToolFailed(call_id=action.call_id, tool=action.tool, reason="cancelled", message="", late=True)
+    store.append(session.id, [killed], actor=SYSTEM, after=None)
+
+    assert Action.objects.get().outcome == "failed"
+    assert database.verify().passed
+
+
 def test_a_rebuild_that_meets_altered_history_changes_nothing(any_home):
     save_workflow(any_home, WRITE)
     start().run().decide("reject").run()
@@ -209,9 +225,6 @@ def test_writers_go_on_while_the_log_is_verified_and_rebuilt_and_their_log_passe
 
 
 def test_a_batch_holds_a_bounded_amount_of_artifacts():
-    from events_app.actors import SYSTEM
-    from events_app.payloads.chat import MessageAnswered
-
     large = [MessageAnswered(text=str(number) * (walking.BATCH_BYTES // 2)) for number in range(5)]
     store.append(uuid4(), large, actor=SYSTEM, after=0)
 
