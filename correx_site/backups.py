@@ -38,7 +38,7 @@ def back_up(folder: Path, say: Callable[[str], None]) -> None:
             draft = Path(scratch, "backup")
             draft.mkdir(mode=0o700)
             say("Copying the database.")
-            _dump(draft / DATABASE_FILES[connection.vendor])
+            _dump(copy := draft / DATABASE_FILES[connection.vendor])
             _copy_privately(keys.key_path(), draft / "secret")
             shutil.copytree(
                 settings.CORREX_CONFIG_DIR,
@@ -46,8 +46,13 @@ def back_up(folder: Path, say: Callable[[str], None]) -> None:
                 ignore=_not_config,
                 ignore_dangling_symlinks=True,
             )
-            made = {"database": connection.vendor, "at": canonical.timestamp(datetime.now(UTC))}
-            (draft / MANIFEST).write_text(json.dumps(made | {"key": keys.fingerprint()}, indent=2) + "\n")
+            made = {
+                "database": connection.vendor,
+                "bytes": copy.stat().st_size,
+                "at": canonical.timestamp(datetime.now(UTC)),
+                "key": keys.fingerprint(),
+            }
+            (draft / MANIFEST).write_text(json.dumps(made, indent=2) + "\n")
             for path in (*draft.rglob("*"), draft):
                 _flush(path)
             draft.replace(folder)
@@ -64,7 +69,9 @@ def restore(folder: Path, say: Callable[[str], None]) -> None:
         _load(folder / DATABASE_FILES[connection.vendor])
         if not keys.key_path().exists():
             _copy_privately(folder / "secret", keys.key_path())
-        if any(settings.CORREX_CONFIG_DIR.glob("*.toml")):
+        if any(settings.CORREX_CONFIG_DIR.glob("*.toml")) or any(
+            settings.CORREX_CONFIG_DIR.glob("workflows/*")
+        ):
             say(f"Kept the config in {settings.CORREX_CONFIG_DIR}. The backup's is in {folder / 'config'}.")
         else:
             shutil.copytree(folder / "config", settings.CORREX_CONFIG_DIR, dirs_exist_ok=True)
@@ -74,7 +81,9 @@ def _check_fits(folder: Path) -> None:
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         vendor, key = manifest["database"], bytes.fromhex((folder / "secret").read_text())
-        is_whole = (folder / DATABASE_FILES[vendor]).is_file() and (folder / "config").is_dir()
+        # SQLite would take an empty file, left by a copy that failed, for a new database.
+        is_whole = (folder / DATABASE_FILES[vendor]).stat().st_size == manifest["bytes"]
+        is_whole &= (folder / "config").is_dir()
         is_whole &= keys.derive_from(key, "fingerprint").hex() == manifest["key"]
     except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
         is_whole = False

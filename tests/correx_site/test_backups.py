@@ -3,17 +3,23 @@
 import stat
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import quote
 
 import pytest
+from django.contrib.auth.models import User
+from django.core.management import call_command
 from django.db import IntegrityError, connection
+from filelock import FileLock
 
-from correx_site import backups
-from events_app import store
+from correx_site import backups, moving
+from events_app import installation, store
 from events_app.audit import database, exporting
+from events_app.audit.progress import unwatched
+from events_app.errors import CorrexError
 from tests.events_app.audit.history import WRITE, append_unknown, make_history
 from tests.support import accounts
 from tests.support.homes import Home
-from tests.support.server import PASSWORD, Server, run_correx
+from tests.support.server import Server, run_correx
 from tests.support.sessions import save_workflow, start
 
 
@@ -21,6 +27,10 @@ def succeeds(home, *arguments):
     done = run_correx(home, *arguments)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def bearer(token):
+    return accounts.JsonClient(headers={"Authorization": f"Bearer {token}"})
 
 
 def elsewhere(home, request):
@@ -54,12 +64,11 @@ def test_a_running_correx_is_backed_up_and_goes_on_elsewhere(any_home, tmp_path,
     private = [backup, backup / "secret", other.data_dir / "secret", *backup.glob("correx.*")]
     assert not any(stat.S_IMODE(path.stat().st_mode) & 0o077 for path in private)
     assert (other.config_dir / "workflows" / "job.toml").exists()
-    with other.in_use(), Server(other) as server:
-        client, [pending] = server.client(), waiting.requests()
+    with other.in_use():
+        client, [pending] = bearer(token), waiting.requests()
         decision = {"decision": "approve", "digest": pending.terms.digest}
-        client.headers["Authorization"] = f"Bearer {token}"
         assert client.post(f"/approvals/{pending.approval_id}/decision", json=decision).status_code == 200
-        waiting.wait_for("completed")
+        assert waiting.run().row.status == "completed"
         assert database.verify(attestation_path=tmp_path / "attestation.json").passed
         with pytest.raises(IntegrityError, match="append-only"), connection.cursor() as cursor:
             cursor.execute("DELETE FROM events")
@@ -72,10 +81,12 @@ def test_a_restore_can_cancel_what_would_otherwise_run_again(home, tmp_path, req
     approved, other = start().run().decide(), elsewhere(home, request)
     backups.back_up(tmp_path / "backup", print)
 
-    said = succeeds(other, "restore", tmp_path / "backup", "--unfinished", "cancel")
-
-    assert "1 unfinished session cancelled" in said
     with other.in_use():
+        other.write("workflows/job.toml", "# Mine.")
+        said = call_command("restore", tmp_path / "backup", "--unfinished=cancel")
+
+        assert "1 unfinished session cancelled" in said
+        assert (other.config_dir / "workflows" / "job.toml").read_text() == "# Mine."
         assert approved.run().row.status == "cancelled"
         assert not approved.events("tool.started")
 
@@ -100,14 +111,46 @@ def test_backup_and_restore_overwrite_nothing_and_name_the_cause(home, tmp_path,
         with pytest.raises(backups.BackupFailed, match="another installation's key"):
             backups.restore(backup, print)
         assert [path.name for path in other.data_dir.iterdir()] == ["secret"]
+        (backup / "correx.sqlite3").write_bytes(b"")
+        with pytest.raises(backups.BackupFailed, match="not a whole folder"):
+            backups.restore(backup, print)
+
+
+def test_postgresql_is_restored_and_backed_up_by_an_ordinary_role_with_a_password(
+    postgres_home, postgres, tmp_path
+):
+    password, name, rules = (
+        "p@ss w/é'rd",
+        postgres.create_database(),
+        postgres.folder / "data" / "pg_hba.conf",
+    )
+    rules.write_text(f"host {name} guarded 127.0.0.1/32 scram-sha-256\n{rules.read_text()}")
+    with connection.cursor() as cursor:
+        cursor.execute(f"CREATE ROLE guarded LOGIN PASSWORD $${password}$$")
+        cursor.execute(f"ALTER DATABASE {name} OWNER TO guarded")
+        cursor.execute("SELECT pg_reload_conf()")
+    accounts.user("operator", "operator")
+    backups.back_up(tmp_path / "first", print)
+    url = postgres.url(name).replace("correx@", f"guarded:{quote(password, safe='')}@")
+
+    with Home(tmp_path / "guarded", url).in_use():
+        backups.restore(tmp_path / "first", print)
+        assert "OK: 1 event" in str(database.verify())
+        backups.back_up(tmp_path / "second", print)
+    with (
+        Home(tmp_path / "guarded", postgres.url(name).replace("correx@", "guarded@")).in_use(),
+        pytest.raises(backups.BackupFailed, match=r"pg_dump failed.*password"),
+    ):
+        backups.back_up(tmp_path / "third", print)
 
 
 def test_moving_to_postgresql_keeps_every_hash_user_and_token(home, postgres, tmp_path):
     history, moved = make_history(home), Home(home.root, postgres.url(postgres.create_database()))
-    with Server(home) as server:
-        token = server.token("approver-1")
-        server.password("approver-1")
-        assert "Stop it first" in run_correx(moved, "move-database").stderr
+    token = accounts.token("approver-1")
+    User.objects.update(password="md5$salt$digest")
+    file, running = home.data_dir / "correx.sqlite3", FileLock(home.data_dir / "runner.lock")
+    with moved.in_use(), running, pytest.raises(moving.MoveRefused, match="Stop it first"):
+        moving.move(file, print, unwatched)
     (tmp_path / "attestation.json").write_text(database.attest())
     before = b"".join(exporting.export("jsonl"))
 
@@ -115,18 +158,15 @@ def test_moving_to_postgresql_keeps_every_hash_user_and_token(home, postgres, tm
 
     with pytest.raises(IntegrityError, match="moved to PostgreSQL"):
         append_unknown(history.release.id)
-    assert "Set DATABASE_URL" in run_correx(home, "attest").stderr
-    assert "has been moved already" in run_correx(moved, "move-database").stderr
+    with pytest.raises(CorrexError, match="Set DATABASE_URL"):
+        installation.prepare(print)
     with moved.in_use():
+        with pytest.raises(moving.MoveRefused, match="has been moved already"):
+            moving.move(file, print, unwatched)
         assert b"".join(exporting.export("jsonl")) == before
-        assert accounts.user("approver-1").check_password(PASSWORD)
+        assert accounts.user("approver-1").password == "md5$salt$digest"
         assert accounts.user("newcomer", "auditor").id > accounts.user("approver-2").id
-        assert (
-            accounts.JsonClient(headers={"Authorization": f"Bearer {token}"}).get("/approvals").status_code
-            == 200
-        )
-        history.waiting.decide()
-        with Server(moved):
-            history.waiting.wait_for("completed")
+        assert bearer(token).get("/approvals").status_code == 200
+        assert history.waiting.decide().run().row.status == "completed"
         assert database.verify(attestation_path=tmp_path / "attestation.json").passed
         assert store.load(history.release.id)[-1].type == "session.completed"
