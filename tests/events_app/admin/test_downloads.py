@@ -1,4 +1,4 @@
-"""An export from the admin of a real server, which speaks ASGI."""
+"""The log leaving a real server, which speaks ASGI."""
 
 from uuid import uuid4
 
@@ -9,13 +9,16 @@ from events_app.actors import SYSTEM
 from events_app.audit.export_checking import verify_export
 from events_app.payloads.chat import MessageAnswered
 from tests.events_app.admin.reading import EVENTS
+from tests.events_app.audit.history import append_unknown
+from tests.sessions_app.streams.sockets import note, opened
 from tests.support import accounts
 from tests.support.services import wait_until
 
 MEGABYTE = 2**20
 
 
-def test_an_export_waits_for_a_slow_reader_instead_of_filling_the_servers_memory(server, tmp_path):
+def test_an_export_waits_for_a_slow_reader_instead_of_filling_the_servers_memory(shared_server, tmp_path):
+    server = shared_server
     large = [MessageAnswered(text=f"{number:04}" * (MEGABYTE // 4)) for number in range(120)]
     store.append(uuid4(), large, actor=SYSTEM, after=0)
     client, process = server.client(), psutil.Process(server.process.pid)
@@ -40,5 +43,15 @@ def test_an_export_waits_for_a_slow_reader_instead_of_filling_the_servers_memory
     with client.stream("POST", f"{EVENTS}export.jsonl", data=form) as abandoned:
         next(abandoned.iter_bytes())
     assert "\nOK: " in client.post(f"{EVENTS}verify", data=form).text
-    assert server.stop() == 0
     assert "Traceback" not in server.log
+
+
+def test_an_event_of_an_unknown_type_is_streamed_raw_and_the_stream_goes_on(shared_server):
+    """D4"""
+    token, stream = shared_server.token("operator", "operator"), uuid4()
+    with opened(shared_server, f"/stream?lastEventId={note(stream)}", token) as client:
+        append_unknown(stream)
+        unknown, following = client.through(note(stream))
+
+    assert (unknown["type"], unknown["payload"]) == ("teleport.finished", {"distance": 3, "where": "<far>"})
+    assert (unknown["known"], following["sequence"]) == (False, 3)

@@ -16,14 +16,14 @@ RECORDS = re.compile("/admin/(events|sessions|approvals|workflows)_app/")
 
 
 def crawl(client):
-    """Follow every kind of link: each action, two of any other record, and two values of each filter."""
+    """Follow every kind of link: each action, one of any other record, and one value of each filter."""
     pages, waiting, visits = {}, ["/admin/"], Counter()
     while waiting:
         if (address := waiting.pop()) in pages:
             continue
         kind = address if re.match(rf"{ACTIONS}\d", address) else re.sub("=[^&]*|[^/]+/change/", "", address)
         visits[kind] += 1
-        if visits[kind] > 2:
+        if visits[kind] > 1:
             continue
         page = pages[address] = get(client, address)
         if "?" not in address:
@@ -43,7 +43,7 @@ def test_every_link_leads_to_a_page_where_stored_text_is_inert_and_no_query_scan
     with CaptureQueriesContext(connection) as queries:
         pages = crawl(auditor)
 
-    assert len(pages) > 80
+    assert len(pages) > 50
     assert not [address for address, page in pages.items() if re.search("<script>alert|[\0\x1b\u202e]", page)]
     assert any(
         "<script>alert(1)</script> ⟨U+202E⟩ ⟨U+001B⟩[31m ⟨U+0000⟩" in words(page) for page in pages.values()

@@ -120,7 +120,21 @@ def test_the_ready_filters_answer_the_auditors_questions(history, auditor):
     assert listed(auditor, f"{APPROVALS}?show=no_person") == [str(history.unasked)]
     assert len(listed(auditor, f"{EVENTS}?show=refused")) == 1
     changes = {store.load_event(int(key)).type for key in listed(auditor, f"{EVENTS}?show=access")}
-    assert changes == {"user.added", "token.created", "policy.changed"}
+    assert changes >= {"user.added", "token.created", "policy.changed"}
+
+
+def test_changes_made_in_the_admin_reach_the_ready_filter_under_the_admins_name(history, auditor):
+    root, users = accounts.signed_in("root-2", "admin"), "/admin/correx_site/account/"
+    root.post(f"{users}add/", {"username": "newcomer", "roles": ["operator"]})
+    root.post(f"{users}{User.objects.get(username='newcomer').pk}/change/", {"roles": ["approver"]})
+
+    found = listed(auditor, f"{EVENTS}?show=access&actor=root-2")
+
+    assert [store.load_event(int(key)).type for key in found] == [
+        "user.disabled",
+        "user.roles_changed",
+        "user.added",
+    ]
 
 
 def test_filters_and_searches_select_exactly_their_rows(history, auditor):

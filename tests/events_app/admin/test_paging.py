@@ -1,5 +1,7 @@
+import time
 from uuid import uuid4
 
+from django.db import connection
 from django.db.models import Q
 
 from events_app import store
@@ -9,7 +11,7 @@ from events_app.admin.paging import Narrowing
 from events_app.models import Artifact, StoredEvent
 from events_app.payloads.chat import MessageAnswered, MessagesDelivered
 from events_app.payloads.stages import OutputRefused
-from tests.events_app.admin.reading import EVENTS, listed
+from tests.events_app.admin.reading import EVENTS, get, listed, rows_in
 from tests.support import accounts
 
 
@@ -58,5 +60,17 @@ def test_a_list_goes_on_through_its_links_without_losing_a_match(home):
     needles = StoredEvent.objects.filter(payload__contains="needle").order_by("-id")
     auditor = accounts.signed_in("auditor", "auditor")
 
-    for more in ("", "&further=1&actor=operator"):
-        assert listed(auditor, f"{EVENTS}?q=needle{more}") == [str(event.id) for event in needles]
+    def slow_disk(execute, statement, *arguments):
+        if f"LIMIT {paging.WINDOW}" in statement:
+            time.sleep(paging.SEARCH_SECONDS)
+        return execute(statement, *arguments)
+
+    with connection.execute_wrapper(slow_disk):
+        hurried, patient = (get(auditor, f"{EVENTS}?q=needle{more}") for more in ("", "&further=1"))
+        for more in ("", "&actor=operator"):
+            assert listed(auditor, f"{EVENTS}?q=needle{more}") == [str(event.id) for event in needles]
+
+    assert (len(rows_in(hurried)), len(rows_in(patient))) == (3, 50)
+    assert "there may be older matches" in hurried
+    assert 'further=1&amp;q=needle">Search further<' in hurried
+    assert ">Older<" in patient
