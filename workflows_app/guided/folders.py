@@ -1,13 +1,13 @@
 """Reading one workflow folder from disk, again only where it has changed."""
 
 import os
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from workflows_app.guided.library import MANIFESTS, File, Folder
 from workflows_app.sources.faults import Fault, FaultyFile
+from workflows_app.sources.stamps import Stamp, stamp_of
 from workflows_app.sources.toml_files import read_text
 
 MAX_FILE_BYTES = 1_000_000
@@ -15,15 +15,10 @@ MAX_FOLDER_BYTES = 32_000_000
 MAX_ENTRIES = 5_000
 MAX_DEPTH = 8
 
-# Two saves within one tick of the file system's clock leave the same time stamp.
-_CLOCK_TICK_NS = 2_000_000_000
-
-Stamp = tuple[int, ...] | None
-
 
 class _Seen(NamedTuple):
     folder: Folder
-    stamps: dict[str, Stamp]
+    stamps: dict[str, Stamp | None]
 
 
 _seen: dict[Path, _Seen] = {}
@@ -37,15 +32,13 @@ def is_guided(path: Path) -> bool:
 def read_folder(path: Path) -> Folder:
     """The same object for as long as the content is the same."""
     before = _seen.get(path, _Seen(Folder(path.name, {}), {}))
-    files, stamps, size = {}, dict[str, Stamp](), 0
+    files, stamps, size = {}, dict[str, Stamp | None](), 0
     try:
         for name, entry in _definition_files(path):
-            status = entry.stat()
-            is_settled = time.time_ns() - status.st_ctime_ns > _CLOCK_TICK_NS
-            stamps[name] = (status.st_ino, status.st_size, status.st_ctime_ns) if is_settled else None
+            stamps[name], status = stamp_of(entry.path), entry.stat()
             if (size := size + min(status.st_size, MAX_FILE_BYTES)) > MAX_FOLDER_BYTES:
                 raise _too_much(path, f"{MAX_FOLDER_BYTES:,} bytes of definitions")
-            is_unchanged = is_settled and stamps[name] == before.stamps.get(name)
+            is_unchanged = stamps[name] is not None and stamps[name] == before.stamps.get(name)
             files[name] = before.folder.files[name] if is_unchanged else _read(entry, status, path)
     except OSError as error:
         raise FaultyFile([Fault(str(error.filename), "", f"cannot be read: {error.strerror}")]) from error

@@ -16,6 +16,7 @@ from workflows_app.guided.settings import GUIDED, configured_path
 from workflows_app.registry import Entry, UnknownWorkflow
 from workflows_app.sources.config import config_path
 from workflows_app.sources.faults import Fault, FaultyFile, suggest
+from workflows_app.sources.stamps import ABSENT, Stamp, stamp_of
 
 
 @dataclass(frozen=True)
@@ -45,9 +46,9 @@ def installed_version(workflow_id: str) -> str | None:
     """The `version` in a workflow's manifest. It is asked on every step, so it looks at that file alone."""
     for root in filter(None, [_elsewhere(), registry.folder()]):
         for name in MANIFESTS:
-            with suppress(OSError):
-                status = (path := root / workflow_id / name).stat()
-                return _version_in(path, (status.st_ino, status.st_size, status.st_ctime_ns))
+            path = root / workflow_id / name
+            if (stamp := stamp_of(str(path))) != ABSENT:
+                return _remembered_version(path, stamp) if stamp else _version_in(path)
     return None
 
 
@@ -68,7 +69,11 @@ def entry_at(path: Path) -> GuidedEntry:
 
 
 @lru_cache(maxsize=256)
-def _version_in(manifest: Path, stamp: tuple[int, ...]) -> str | None:
+def _remembered_version(manifest: Path, stamp: Stamp) -> str | None:
+    return _version_in(manifest)
+
+
+def _version_in(manifest: Path) -> str | None:
     try:
         return read_folder(manifest.parent).manifest.version
     except FaultyFile:
