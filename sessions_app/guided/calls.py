@@ -52,6 +52,8 @@ class Reply:
     events: Sequence[Payload] = ()
     warnings: Sequence[str] = ()
     meta: JsonObject = field(default_factory=dict)
+    # Children that complete in the same transaction.
+    ended: Sequence[State] = ()
 
 
 def as_text(data: Any) -> str:

@@ -5,7 +5,7 @@ import logging
 import re
 import time
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from uuid import UUID
@@ -155,17 +155,18 @@ def _act(attempt: _Attempt, tool: SessionTool, state: State, asked: OnSession) -
         reply = replace(reply, warnings=[*_version_warnings(state), *reply.warnings])
     reply = replace(reply, warnings=reply.warnings[:MAX_WARNINGS])
     events = [*reply.events, attempt.traced(warnings=reply.warnings)]
-    has_returned = bool(state.ancestry) and any(isinstance(event, SessionCompleted) for event in events)
-    with store.writing() if has_returned else nullcontext():
+    is_ending = any(isinstance(event, SessionCompleted) for event in events)
+    actor = principal.actor
+    with store.writing():
         store.append(
-            state.session_id,
-            events,
-            actor=principal.actor,
-            after=None if tool.is_exclusive else state.sequence,
+            state.session_id, events, actor=actor, after=None if tool.is_exclusive else state.sequence
         )
-        if has_returned:
-            returned = ChildReturned(child_id=state.session_id, index=state.index)
-            store.append(state.ancestry[-1].session_id, [returned], actor=principal.actor, after=None)
+        for child in reply.ended:
+            store.append(child.session_id, [SessionCompleted()], actor=actor, after=child.sequence)
+        for ended in [*reply.ended, *[state] * is_ending]:
+            if ended.ancestry:
+                returned = ChildReturned(child_id=ended.session_id, index=ended.index)
+                store.append(ended.ancestry[-1].session_id, [returned], actor=actor, after=None)
     return reply
 
 

@@ -19,12 +19,14 @@ from sessions_app.guided.state import State
 REMEMBERED = 1024
 RECHECK_SECONDS = 300
 
-# Changing history means lifting its triggers first, which changes what these give.
-_TRIGGER_STAMP = {
-    "sqlite": "PRAGMA schema_version",
-    "postgresql": "SELECT oid, xmin::text FROM pg_trigger "
-    "WHERE tgrelid IN ('events'::regclass, 'artifacts'::regclass) ORDER BY oid",
+# A row for each trigger in force. Changing history means lifting one first, which changes the rows.
+_TRIGGERS = {
+    "sqlite": "SELECT name, schema_version FROM sqlite_master, pragma_schema_version "
+    "WHERE type = 'trigger' AND name GLOB '*_no_*' AND tbl_name IN ('events', 'artifacts')",
+    "postgresql": "SELECT oid, xmin::text FROM pg_trigger WHERE NOT tgisinternal AND tgenabled IN ('O', 'A') "
+    "AND tgrelid IN ('events'::regclass, 'artifacts'::regclass) ORDER BY oid",
 }
+_TRIGGER_COUNT = {"sqlite": 4, "postgresql": 2}
 
 
 class UnknownSession(NotFound):
@@ -60,9 +62,10 @@ def by_slug(slug: str) -> State | None:
 
 
 def by_id(session_id: UUID) -> State:
-    stamp, now = sql.fetch(_TRIGGER_STAMP[connection.vendor]), time.monotonic()
+    stamp, now = sql.fetch(_TRIGGERS[connection.vendor]), time.monotonic()
+    is_guarded = len(stamp) >= _TRIGGER_COUNT[connection.vendor]
     known = _remembered.get(session_id)
-    if known and known.stamp == stamp and now < known.until:
+    if is_guarded and known and known.stamp == stamp and now < known.until:
         known = known._replace(state=caught_up(known.state))
     else:
         known = _Checked(from_start(session_id), stamp, now + RECHECK_SECONDS)

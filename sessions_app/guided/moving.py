@@ -1,4 +1,4 @@
-"""The rules of `next_activity`."""
+"""The rules of `next_activity`, and of when a session is over."""
 
 from events_app import canonical
 from events_app.errors import BadInput, NotFound
@@ -11,7 +11,7 @@ from sessions_app.guided.arguments import MAX_ITEMS, NextActivity
 from sessions_app.guided.calls import Call, Refused, Reply, as_text
 from sessions_app.guided.delivery import batch_of
 from sessions_app.guided.state import Reader, State
-from workflows_app.guided.definition import TERMINAL
+from workflows_app.guided.definition import TERMINAL, Definition, Placed
 from workflows_app.guided.shapes import CheckpointStep
 from workflows_app.sources.faults import suggest
 
@@ -33,8 +33,8 @@ def next_activity(call: Call, move: NextActivity) -> Reply:
         )
     name = placed.activity.name if placed else "Workflow Complete"
     body = {"activity_id": target, "name": name, "session_index": state.index}
-    if placed and not placed.exits and target not in _FINAL:
-        body["note"] = f"No transition leads on. When the workflow's work is done, enter {TERMINAL}."
+    if placed and not placed.activity.transitions and target not in _FINAL:
+        body["note"] = f"This activity has no transitions. If the workflow ends with it, enter {TERMINAL}."
     meta = {}
     if move.agent_id and move.context_tokens:
         meta["batch"] = batch_of(state.readers.get(move.agent_id, Reader()), move.context_tokens)
@@ -43,7 +43,7 @@ def next_activity(call: Call, move: NextActivity) -> Reply:
         return Reply(as_text(body), meta=meta)
 
     _check_limits(state, move)
-    passed_over = _passed_over(call, target)
+    passed_over = _passed_over(state, call.current, target)
     owed = [*state.visit.unanswered, *(passed_over if call.needs_approver else ())]
     if owed and target != state.activity:
         raise Refused(
@@ -61,11 +61,32 @@ def next_activity(call: Call, move: NextActivity) -> Reply:
     return Reply(as_text(body), events, warnings, meta)
 
 
-def _passed_over(call: Call, target: str) -> list[str]:
+def is_closing(definition: Definition, target: str) -> bool:
+    return target in _FINAL or target in definition.last_activities
+
+
+def can_end(state: State, definition: Definition) -> bool:
+    """Whether it has worked in its last activity, and has nothing open, owed or leading on.
+
+    Most workflows end there, and their agents never enter the sentinel.
+    """
+    visit = state.visit
+    return (
+        state.status == "running"
+        and state.unknown_type is None
+        and state.activity in definition.last_activities
+        and visit.request_digest is None
+        and not (state.gate or visit.unanswered)
+        and not _passed_over(state, definition.activities[state.activity], TERMINAL)
+        and not any("transitionTo" in answer.effect for answer in visit.answers.values())
+    )
+
+
+def _passed_over(state: State, placed: Placed | None, target: str) -> list[str]:
     """The current activity's unconditional blocking checkpoints that have no answer in this visit."""
-    answers = call.state.visit.answers.values()
+    answers = state.visit.answers.values()
     lacking = []
-    for step in call.current.activity.steps if call.current else ():
+    for step in placed.activity.steps if placed else ():
         if not isinstance(step, CheckpointStep):
             continue
         own = [answer for answer in answers if answer.gate.raised.checkpoint.id == step.id]

@@ -99,7 +99,8 @@ def activity(definition: Definition, placed: Placed) -> PackedActivity:
         *placed.activity.techniques,
         *_fixed(definition, _FOR_WORKER),
     ]
-    bundle = definition.composer.bundle(refs, definition.id)
+    homes = dict.fromkeys(placed.activity.techniques, placed.home)
+    bundle = definition.composer.bundle(refs, definition.id, homes=homes)
     artifacts: dict[str, JsonObject] = {}
     links, warnings = list[str](), list[str]()
     for step in placed.technique_steps:

@@ -6,6 +6,7 @@ from uuid import uuid4
 from approvals_app import services as approvals
 from events_app import keys, store
 from events_app.payloads.guided import ActivityEntered, CheckpointDismissed
+from events_app.payloads.sessions import SessionCompleted
 from sessions_app.guided import (
     advice,
     arguments,
@@ -16,10 +17,11 @@ from sessions_app.guided import (
     planning,
     reports,
     traces,
+    usage,
 )
 from sessions_app.guided.calls import Call, Refused, Reply, as_text
-from sessions_app.guided.state import DISMISSED
-from workflows_app.guided import shelf
+from sessions_app.guided.state import DISMISSED, State
+from workflows_app.guided import pinning, shelf
 from workflows_app.guided.folders import read_folder
 from workflows_app.guided.resources import Resources, workflow_of
 from workflows_app.guided.settings import GUIDED
@@ -36,7 +38,17 @@ def next_activity(call: Call, move: arguments.NextActivity) -> Reply:
         warnings += advice.on_artifacts(state.planning.folder, files, entered.artifacts, every)
     if token := traces.token(state, move.activity_id, call.now, keys.derive("trace-token")):
         meta["trace_token"] = token
-    return replace(reply, warnings=warnings, meta=meta)
+    is_closing = reply.events and moving.is_closing(call.definition, move.activity_id)
+    ended = _children_that_can_end(state) if is_closing else []
+    return replace(reply, warnings=warnings, meta=meta, ended=ended)
+
+
+def record_usage(call: Call, asked: arguments.RecordUsage) -> Reply:
+    """An activity's cost is the last thing that an agent reports of it."""
+    reply = usage.record_usage(call, asked)
+    if asked.activity == call.state.activity and moving.can_end(call.state, call.definition):
+        return replace(reply, events=[*reply.events, SessionCompleted()])
+    return reply
 
 
 def get_resource(call: Call, asked: arguments.GetResource) -> Reply:
@@ -83,3 +95,8 @@ def inspect_session(call: Call, asked: arguments.InspectSession) -> Reply:
 
 def get_trace(call: Call, asked: arguments.GetTrace) -> Reply:
     return Reply(as_text(traces.report(call.state, asked, keys.derive("trace-token"))))
+
+
+def _children_that_can_end(parent: State) -> list[State]:
+    children = map(loading.by_id, dict.fromkeys(child.link.child_id for child in parent.children))
+    return [child for child in children if moving.can_end(child, pinning.load(child.workflow_hash))]

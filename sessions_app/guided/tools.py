@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from sessions_app.guided import arguments, bootstrap, checkpoints, delivery, opening, services, usage
+from sessions_app.guided import arguments, bootstrap, checkpoints, delivery, opening, services
 from sessions_app.guided.calls import Call, Reply
 
 
@@ -131,7 +131,11 @@ TOOLS: dict[str, Tool] = {
         only_reads=True,
     ),
     "record_usage": SessionTool(
-        "Record the tokens that an activity used.", arguments.RecordUsage, usage.record_usage, is_gated=False
+        "Record the tokens that an activity used, once it is done.",
+        arguments.RecordUsage,
+        services.record_usage,
+        is_gated=False,
+        exports=True,
     ),
     "get_trace": SessionTool(
         "The calls made on a session, with their times, errors and warnings.",

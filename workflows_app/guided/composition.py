@@ -1,6 +1,6 @@
 """Finding the technique that a ref names, merging in what it inherits, and bundling several."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -78,18 +78,20 @@ class Composer:
         }
         return {key: value for key, value in composed.items() if value}
 
-    def bundle(self, refs: Iterable[str], scope: str) -> Bundle:
+    def bundle(self, refs: Iterable[str], scope: str, *, homes: Mapping[str, str] | None = None) -> Bundle:
+        """`homes` has the refs of a borrowed activity, which are looked up in its own workflow."""
         bundle, touched = Bundle(), []
         rules: list[tuple[str, str]] = []
         for ref in dict.fromkeys(refs):
             owner_ref, _, rule = ref.rpartition("::")
-            if found := self.find(ref, scope):
+            home = (homes or {}).get(ref, scope)
+            if found := self.find(ref, home):
                 body = self.compose(found)
                 kept = {key: value for key, value in body.items() if key not in ("id", "version", "rules")}
                 bundle.techniques[self._key(ref, found)] = kept
                 touched.append(found)
                 continue
-            owner = self.find(owner_ref, scope) if owner_ref else None
+            owner = self.find(owner_ref, home) if owner_ref else None
             offered = owner.technique.rules if owner else {}
             if owner and rule in offered:
                 rules.append((rule, offered[rule]))

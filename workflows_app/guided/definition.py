@@ -129,6 +129,16 @@ class Definition:
         return {variable.name: variable.type for variable in self.manifest.variables}
 
     @cached_property
+    def last_activities(self) -> frozenset[str]:
+        """Those that the workflow leads to, and that only a checkpoint's answer can lead out of."""
+        entered = {way.to for placed in self.activities.values() for way in placed.exits}
+        return frozenset(
+            name
+            for name, placed in self.activities.items()
+            if name in entered and not placed.activity.transitions and not placed.activity.decisions
+        )
+
+    @cached_property
     def graph(self) -> Graph:
         labels: dict[tuple[str, str], list[str]] = {}
         for name, placed in self.activities.items():

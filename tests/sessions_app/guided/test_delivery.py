@@ -147,3 +147,16 @@ def test_a_secret_in_a_workflow_is_masked_in_what_is_pinned(agent, home, monkeyp
     home.write("config.toml", '[secrets]\nenv = ["DEPLOY_KEY"]\n')
     home.write("workflows/job/resources/guide.md", "Use very-private-value.")
     assert agent.start("job").get_resource(resource_id="guide").text.endswith("Use [secret:DEPLOY_KEY].")
+
+
+def test_a_borrowed_activity_brings_its_own_workflows_techniques(agent, home):
+    save_guided(
+        home, "lender", {"lent": {"techniques": ["own"]}}, {"techniques/own.md": technique_text("Lent.")}
+    )
+    folder = save_guided(home, "borrower", {})
+    with (folder / "workflow.yaml").open("a") as manifest:
+        manifest.write("activities: [lender/01-lent.yaml]\n")
+    session = agent.start("borrower")
+    session.go("lent")
+
+    assert session.get_activity(context_tokens=1000).bundle["techniques"]["own"]["capability"] == "Lent."

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from uuid import UUID
 
 import jsonschema
 import pytest
@@ -17,6 +18,7 @@ import yaml
 from mcp import MCPError
 
 from correx_site.first_start import EXAMPLES
+from tests.sessions_app.streams.sockets import logged, opened
 from tests.support import accounts
 from tests.support.guided import at_once, in_process, over_http, over_stdio
 from tests.support.homes import tampering
@@ -68,6 +70,27 @@ def test_the_bundled_workflow_works_out_of_the_box_over_http(shared_server, toke
         session_id = walk_the_example(agent).status["session_id"]
     events = shared_server.client("operator").get(f"/sessions/{session_id}/events").json()["results"]
     assert (events[0]["type"], events[0]["actor"]["name"]) == ("session.started", "operator")
+
+
+def test_a_guided_session_is_followed_and_answered_on_the_stream(remote, shared_server):
+    session = remote.start("review-change")
+    session_id = session.status["session_id"]
+    approver = shared_server.token("approver-1", "approver")
+    session.go("review")
+    session.yield_checkpoint(checkpoint_id="fix-or-stop")
+
+    with opened(shared_server, "/stream", approver) as everything:
+        snapshot = everything.next()
+    assert session_id in [listed["id"] for listed in snapshot["sessions"]]
+    [request] = [request for request in snapshot["approvals"] if request["session_id"] == session_id]
+    with opened(shared_server, f"/sessions/{session_id}/stream", approver) as client:
+        decision = {"decision": "approve", "digest": request["digest"], "option": "stop"}
+        assert client.ask("approval_response", approval_id=request["id"], **decision)["type"] == "ack"
+        assert session.respond_checkpoint(option_id="fix").json["resolved_option"] == "stop"
+        session.go("complete")
+        frames = client.passed + client.until_type("session.completed")
+
+    assert frames == logged(session_id=UUID(session_id))[: len(frames)]
 
 
 def test_all_tools_and_schemas_are_offered(remote):
@@ -299,12 +322,11 @@ def test_a_walk_from_meta_through_a_child_survives_a_restart(corpus, home):
                 activity = do_activity(child, activity["transitions"][0]["to"])
                 pass_checkpoints(child, activity)
                 child.record_usage(activity=activity["id"], usage={"total_tokens": 5}, basis="delta")
-            child.go("__terminal__")
             pass_checkpoints(meta, do_activity(meta, "end-workflow"))
-            meta.go("__terminal__")
+            meta.record_usage(activity="end-workflow", usage={"total_tokens": 5})
 
             [summary] = meta.view("children")
-            assert (summary["status"], summary["completed"][-1]) == ("completed", activity["id"])
+            assert (summary["status"], summary["currentActivity"]) == ("completed", activity["id"])
             listed = server.client("operator").get("/sessions").json()["results"]
             assert [session["status"] for session in listed] == ["completed"] * 2
             copy = json.loads(Path(dispatched["planning_folder_path"], "session.json").read_text())

@@ -14,12 +14,12 @@ from django.test.utils import CaptureQueriesContext
 
 from events_app import store
 from sessions_app import services
-from sessions_app.guided import schemas, state_as_json
+from sessions_app.guided import loading, schemas, state_as_json
 from sessions_app.guided.tools import TOOLS
 from sessions_app.models import Session
 from tests.sessions_app.guided.conftest import save_job
 from tests.support import accounts
-from tests.support.guided import at_once, in_process, save_guided
+from tests.support.guided import at_once, checkpoint_step, in_process, save_guided
 from tests.support.homes import tampering
 
 DONE = [{"step_id": "draft", "output": "Drafted."}, {"step_id": "confirm", "output": "Asked."}]
@@ -146,6 +146,52 @@ def test_a_finished_session_reports_completed(job, last):
     assert Session.objects.get().status == state_as_json(id_of(job))["status"] == "completed"
     assert job.attempt("get_activity", context_tokens=1000).is_error == (last == "__terminal__")
     assert state_as_json(id_of(job), until=3)["currentActivity"] == ""
+
+
+def save_open_ended(home, id, *steps):
+    """Like most real workflows, it ends at an activity with no transition."""
+    save_guided(home, id, {"first": {"transitions": [{"to": "last"}]}, "last": {"steps": list(steps)}})
+
+
+@pytest.mark.parametrize(("option", "status"), [("close", "completed"), ("back", "active")])
+def test_the_usage_of_the_last_activity_completes_a_session_that_owes_nothing(agent, home, option, status):
+    back = {"id": "back", "label": "Back", "effect": {"transitionTo": "first"}}
+    save_open_ended(home, "line", checkpoint_step("end", options=[{"id": "close", "label": "Close"}, back]))
+    line = agent.start("line")
+
+    def after_usage(activity="last"):
+        line.record_usage(activity=activity, usage={})
+        return line.status["status"]
+
+    assert "__terminal__" in line.go("last").json["note"]
+    line.get_activity(context_tokens=1000)
+    assert after_usage() == "active"
+    line.yield_checkpoint(checkpoint_id="end")
+    assert after_usage() == "blocked"
+    line.respond_checkpoint(option_id=option)
+    assert after_usage("first") == "active"
+
+    assert after_usage() == after_usage() == status
+    is_completed = status == "completed"
+    assert (saved(line)["status"] == Session.objects.get().status == "completed") == is_completed
+    assert line.view("history")["byType"].get("workflow_completed", 0) == is_completed
+
+
+def test_a_parent_that_closes_completes_the_children_that_did_their_last_activity(agent, home):
+    save_open_ended(home, "line")
+    parent = agent.start("line")
+    done, arrived, midway = (parent.child("line") for _ in range(3))
+    for child, activity in [(done, "last"), (arrived, "last"), (midway, "first")]:
+        child.go(activity)
+    for child in (done, midway):
+        child.get_activity(context_tokens=1000)
+    parent.go("first")
+    assert done.status["status"] == "active"
+
+    parent.go("last")
+
+    assert [child["status"] for child in parent.view("children")] == ["completed", "running", "running"]
+    assert parent.view("history")["byType"]["workflow_returned"] == 1
 
 
 def test_a_repeated_move_is_a_retry_until_work_is_done(job):
@@ -341,6 +387,26 @@ def test_a_tampered_session_is_refused_even_by_a_process_that_has_it_in_memory(a
     assert "fails its check" in job.refused("get_workflow_status")
     assert store.last_id() == before
     other.go("plan")
+
+
+def test_a_session_is_refused_at_once_when_the_triggers_were_lifted_earlier(any_home):
+    save_job(any_home)
+    job = in_process(accounts.principal("operator", "operator")).start("job", user_request="Be careful")
+
+    with tampering() as cursor:
+        job.go("plan")
+        cursor.execute("UPDATE events SET payload = REPLACE(payload, 'Be careful', 'Be reckless')")
+
+        assert "fails its check" in job.refused("next_activity", activity_id="build")
+
+
+def test_a_session_in_memory_is_not_read_again(any_home, monkeypatch):
+    save_job(any_home)
+    job = in_process(accounts.principal("operator", "operator")).start("job")
+    job.go("plan")
+    monkeypatch.delattr(loading, "from_start")
+
+    assert job.go("build").json["activity_id"] == "build"
 
 
 def test_the_copy_in_the_planning_folder_is_never_read(job):
