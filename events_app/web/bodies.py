@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections import Counter
+from itertools import chain
 from typing import Any, TypeVar
 
 from django.conf import settings
@@ -13,6 +14,8 @@ from events_app.errors import BadInput
 
 MAX_BYTES: int = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
 MAX_DEPTH = 64
+# What is accepted gets stored, and then costs every reader by the value, far more than by the byte.
+MAX_VALUES = 50_000
 _PROBLEMS_SHOWN = 5
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -57,7 +60,7 @@ def parse_json(given: str | bytes) -> Any:
         raise BadInput(f"This is not valid JSON: {error}.") from error
     except ValueError as error:
         raise BadInput("The JSON holds a number with too many digits.") from error
-    _check(data, depth=1)
+    _check(data)
     return data
 
 
@@ -91,12 +94,16 @@ def _finite(text: str) -> float:
     return number
 
 
-def _check(value: Any, *, depth: int) -> None:
-    if isinstance(value, str):
-        if not value.isascii() and _SURROGATE.search(value):
+def _check(data: Any) -> None:
+    level, count = [data], 1
+    for _ in range(MAX_DEPTH + 1):
+        holders = [value for value in level if isinstance(value, dict | list)]
+        keys = (key for holder in holders if isinstance(holder, dict) for key in holder)
+        if any(isinstance(text, str) and _SURROGATE.search(text) for text in chain(level, keys)):
             raise BadInput("The JSON holds a lone surrogate (\\ud800 to \\udfff), which is not a character.")
-    elif isinstance(value, dict | list):
-        if depth > MAX_DEPTH:
-            raise _TooDeep
-        for item in (*value, *value.values()) if isinstance(value, dict) else value:
-            _check(item, depth=depth + 1)
+        if not holders:
+            return
+        if (count := count + sum(map(len, holders))) > MAX_VALUES:
+            raise BadInput(f"JSON may hold at most {MAX_VALUES:,} values.")
+        level = [item for held in holders for item in (held.values() if isinstance(held, dict) else held)]
+    raise _TooDeep

@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from events_app.errors import BadInput
-from events_app.web.bodies import MAX_BYTES, MAX_DEPTH, Body, TooLarge, parse_json, validated
+from events_app.web.bodies import MAX_BYTES, MAX_DEPTH, MAX_VALUES, Body, TooLarge, parse_json, validated
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),
@@ -49,6 +49,7 @@ def test_a_file_from_a_windows_editor_reads_the_same():
         pytest.param("9" * 5000, "digits", id="long-number"),
         pytest.param("[" * (MAX_DEPTH + 1) + "]" * (MAX_DEPTH + 1), "nested", id="deep"),
         pytest.param("[" * 500_000, "nested", id="very-deep"),
+        pytest.param(json.dumps({"a": [[]] * (MAX_VALUES - 1)}), "50,000 values", id="wide"),
     ],
 )
 def test_a_refusal_names_its_cause(given, cause):
@@ -59,6 +60,7 @@ def test_a_refusal_names_its_cause(given, cause):
 
 def test_the_limits_are_exact_and_count_bytes():
     assert parse_json("[" * MAX_DEPTH + "]" * MAX_DEPTH)
+    assert parse_json(json.dumps({"a": [[]] * (MAX_VALUES - 2)}))
     assert parse_json("1".ljust(MAX_BYTES)) == 1
     with pytest.raises(TooLarge):
         parse_json(json.dumps("é" * (MAX_BYTES // 2), ensure_ascii=False))
