@@ -4,24 +4,13 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 from posixpath import normpath
-from typing import Any
 
 from events_app.payloads.guided import ArtifactReport
-from events_app.values import JsonObject
 from sessions_app.guided.arguments import NextActivity
 from sessions_app.guided.calls import Call
+from workflows_app.guided.checks import mistyped_variables
 from workflows_app.guided.definition import TERMINAL, Definition, Exit, Placed
 from workflows_app.guided.shapes import walk
-
-_PLACEHOLDER = re.compile(r"\{[^{}]+\}")
-_JSON_TYPES: dict[type[Any], str] = {
-    str: "string",
-    bool: "boolean",
-    int: "number",
-    float: "number",
-    list: "array",
-    dict: "object",
-}
 
 
 def on_move(call: Call, move: NextActivity) -> Iterator[str]:
@@ -32,14 +21,7 @@ def on_move(call: Call, move: NextActivity) -> Iterator[str]:
         yield from _on_route(left, move)
         yield from _on_steps(call, left, move)
     yield from _on_outcomes(call.definition, move)
-    yield from on_variables(call.definition, move.variables_changed or {})
-
-
-def on_variables(definition: Definition, variables: JsonObject) -> Iterator[str]:
-    for name, value in variables.items():
-        declared, actual = definition.variable_types.get(name), _JSON_TYPES.get(type(value), "null")
-        if declared not in (None, actual) and not (isinstance(value, str) and _PLACEHOLDER.fullmatch(value)):
-            yield f"The variable {name!r} is declared as {declared}, but its value is of type {actual}."
+    yield from mistyped_variables(call.definition, move.variables_changed or {})
 
 
 def on_artifacts(

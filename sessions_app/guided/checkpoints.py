@@ -17,10 +17,10 @@ from events_app.payloads.guided import (
     CheckpointReplayed,
 )
 from events_app.values import JsonObject
-from sessions_app.guided import advice
 from sessions_app.guided.arguments import OnSession, RespondCheckpoint, YieldCheckpoint
 from sessions_app.guided.calls import Call, Refused, Reply, as_text, given
 from sessions_app.guided.state import DISMISSED, Answer, Gate
+from workflows_app.guided.checks import mistyped_variables
 from workflows_app.guided.yaml_text import dump_yaml
 
 _MENTION = re.compile(r"\{(\w+)[^{}]*\}")
@@ -151,7 +151,7 @@ def answered(call: Call, answer: Answer) -> Reply:
     _require_answered(answer)
     name = answer.gate.raised.checkpoint_id
     body = {"checkpoint_id": name, "resolved": True, "session_index": call.state.index} | _described(answer)
-    warnings = list(advice.on_variables(call.definition, answer.effect.get("setVariable", {})))
+    warnings = list(mistyped_variables(call.definition, answer.effect.get("setVariable", {})))
     return Reply(as_text(body), [AnswerCollected(checkpoint_id=name)] * answer.is_from_inbox, warnings)
 
 

@@ -1,8 +1,11 @@
 """What is wrong with a workflow that loads. None of it stops a session from starting."""
 
+import re
 from collections.abc import Iterator
+from typing import Any
 
 from events_app.errors import CorrexError
+from events_app.values import JsonObject
 from workflows_app.guided.composition import Found
 from workflows_app.guided.definition import TERMINAL, Definition, Placed
 from workflows_app.guided.library import META
@@ -11,6 +14,15 @@ from workflows_app.sources.faults import Fault, suggest
 
 # Names that an agent knows without being told.
 _AMBIENT = {"target_symbol", "impact_report", "model_id"}
+_PLACEHOLDER = re.compile(r"\{[^{}]+\}")
+_JSON_TYPES: dict[type[Any], str] = {
+    str: "string",
+    bool: "boolean",
+    int: "number",
+    float: "number",
+    list: "array",
+    dict: "object",
+}
 
 
 def faults_of(definition: Definition) -> Iterator[Fault]:
@@ -38,10 +50,20 @@ def faults_of(definition: Definition) -> Iterator[Fault]:
 
 
 def notices_of(definition: Definition) -> Iterator[Fault]:
-    """What installing another workflow may put right."""
+    """Doubtful defaults, and what installing another workflow may put right."""
+    defaults = {name: value for name, value in definition.defaults.items() if value is not None}
+    for doubt in mistyped_variables(definition, defaults):
+        yield Fault(definition.file, "variables.defaultValue", doubt)
     for place, field, ref in _unresolved(definition):
         if absent := _absent_workflow(definition, ref):
             yield Fault(place, field, f"the technique {ref!r} is not found", f"is {absent} installed?")
+
+
+def mistyped_variables(definition: Definition, variables: JsonObject) -> Iterator[str]:
+    for name, value in variables.items():
+        declared, actual = definition.variable_types.get(name), _JSON_TYPES.get(type(value), "null")
+        if declared not in (None, actual) and not (isinstance(value, str) and _PLACEHOLDER.fullmatch(value)):
+            yield f"The variable {name!r} is declared as {declared}, but its value is of type {actual}."
 
 
 def technique_of(definition: Definition, placed: Placed, step: TechniqueStep) -> Found | None:

@@ -21,7 +21,7 @@ from workflows_app.sources.stamps import ABSENT, Stamp, stamp_of
 
 @dataclass(frozen=True)
 class GuidedEntry(Entry):
-    """It can be run if it has a graph. `notices` are no faults: they name workflows not installed."""
+    """It can be run if it has a graph. `notices` are worth knowing, and are no faults."""
 
     notices: tuple[Fault, ...] = ()
 

@@ -65,7 +65,7 @@ def parse_yaml(text: str, file: str) -> Any:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         problem = " ".join(filter(None, [error.context, error.problem]))
-        hint = "indent with spaces, not tabs" if mark and text[mark.index : mark.index + 1] == "\t" else ""
+        hint = _hint(text, mark) if mark else ""
         line = f"line {mark.line + 1}" if mark else ""
         raise FaultyFile([Fault(file, line, f"is not usable YAML: {problem}", hint)]) from error
     except yaml.YAMLError as error:
@@ -107,6 +107,17 @@ def _check_size(text: str) -> None:
             raise _refusal(f"it is nested more than {MAX_DEPTH} levels deep", event.start_mark)
         if weight > MAX_WEIGHT:
             raise _refusal(f"its aliases expand to more than {MAX_WEIGHT:,} characters", event.start_mark)
+
+
+def _hint(text: str, mark: Any) -> str:
+    if text[mark.index : mark.index + 1] == "\t":
+        return "indent with spaces, not tabs"
+    # It joins a key to its value, which the parser may notice only on the next line.
+    first = max(mark.line - 1, 0)
+    for number, line in enumerate(text.split("\n")[first : mark.line + 1], start=first + 1):
+        if ":\N{NO-BREAK SPACE}" in line:
+            return f"replace the no-break space on line {number} with a plain one"
+    return ""
 
 
 def _refusal(problem: str, mark: Any) -> yaml.MarkedYAMLError:

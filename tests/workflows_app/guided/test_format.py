@@ -54,8 +54,9 @@ def test_yaml_is_read_as_version_1_2():
         ("[a]: 1", "must be text"),
         ("a: \0", "control characters"),
         ("é:\n\tb: 1", "line 2: .*not tabs"),
+        ("a: 1\nb:\xa0c\nd: 2", "no-break space on line 2"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_yaml_that_is_unsafe_or_ambiguous_is_refused_with_its_cause(text, cause):
     with pytest.raises(FaultyFile, match=cause):
@@ -396,3 +397,14 @@ def test_every_corpus_workflow_loads_with_no_fault(corpus, home):
     assert {entry.id for entry in entries} == {path.parent.name for path in corpus.glob("*/workflow.yaml")}
     assert [fault for entry in entries for fault in entry.faults] == []
     assert all(entry.graph.nodes for entry in entries)
+
+
+def test_a_default_of_another_type_is_kept_and_noticed(home):
+    defaults = {"quoted": "0", "plain": 0, "unset": None}
+    declared = [{"name": name, "type": "number", "defaultValue": value} for name, value in defaults.items()]
+
+    entry = shelf.entry_at(save_guided(home, "job", {"a": {}}, variables=declared))
+
+    [notice] = entry.notices
+    assert "'quoted' is declared as number" in notice.message
+    assert (entry.faults, shelf.get("job").defaults) == ((), defaults)
