@@ -63,11 +63,7 @@ def project_approvals(events: Sequence[Event]) -> None:
             case ToolInterrupted(call_id=call_id):
                 _call_ended(event, call_id, ActionOutcome.UNKNOWN, "The worker stopped while it ran.")
             case SessionCancelled():
-                Approval.objects.filter(stream_id=event.session_id, outcome=ActionOutcome.WAITING).update(
-                    outcome=ActionOutcome.NOT_RUN,
-                    outcome_detail="The session was cancelled first.",
-                    outcome_event_id=event.id,
-                )
+                _cancelled(event)
 
 
 @projection(Grant, GrantUse, on=[GrantCreated, GrantRevoked, ToolStarted])
@@ -184,6 +180,17 @@ def _resolved(event: Event, resolution: ApprovalResolved) -> None:
     if resolution.status == "approved":
         will_run = Kind.UNKNOWN_OUTCOME if resolution.option == "rerun" else Kind.TOOL
         approval.filter(kind=will_run).update(outcome=ActionOutcome.WAITING)
+
+
+def _cancelled(event: Event) -> None:
+    # A running call is unknown until its late result arrives, which it never does if its worker is dead.
+    for before, after, detail in (
+        (ActionOutcome.WAITING, ActionOutcome.NOT_RUN, "The session was cancelled first."),
+        (ActionOutcome.RUNNING, ActionOutcome.UNKNOWN, "The session was cancelled while it ran."),
+    ):
+        Approval.objects.filter(stream_id=event.session_id, outcome=before).update(
+            outcome=after, outcome_detail=detail, outcome_event_id=event.id
+        )
 
 
 def _call_ended(

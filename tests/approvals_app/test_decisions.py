@@ -9,6 +9,7 @@ from approvals_app.models import Approval, Vote
 from events_app import store
 from events_app.actors import SYSTEM
 from events_app.audit.database import verify
+from events_app.payloads.tools import ToolStarted
 from tests.approvals_app.sessions import (
     COUNT,
     agent,
@@ -59,6 +60,19 @@ def test_a_request_says_when_its_command_failed_or_never_ran(home):
     request = shown(cancelled)
     cancelled.decide().cancel().run()
     assert selectors.describe(request.id).outcome.status == "not_run"
+
+
+def test_a_call_whose_worker_died_is_unknown_once_its_session_is_cancelled(home):
+    sessions.save_workflow(home, '[stages.run]\nkind = "tool"\ntool = "shell"\nargs = { command = "true" }')
+    session = sessions.start().run()
+    [request] = session.requests()
+    [call_id] = (requested.call_id for requested in session.decide().payloads("approval.requested"))
+    intent = {"call_id": call_id, "attempt": 1, "allowed_by": "approval", "approval_id": request.approval_id}
+    store.append(session.id, [ToolStarted(**dict(request.terms.call), **intent)], actor=SYSTEM, after=None)
+
+    session.cancel()
+
+    assert selectors.describe(request.approval_id).outcome.status == "unknown"
 
 
 def test_the_agent_reads_why_its_call_was_rejected(home, model):
