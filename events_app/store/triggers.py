@@ -7,6 +7,12 @@ from django.db import connections
 TABLES = ("events", "artifacts")
 REFUSAL = "the Correx log is append-only"
 
+# SQLite's REPLACE removes these rows without firing a delete trigger.
+_REPLACED = {
+    "events": "id = NEW.id OR (session_id = NEW.session_id AND sequence = NEW.sequence)",
+    "artifacts": "sha256 = NEW.sha256 AND content != NEW.content",
+}
+
 
 def install_triggers(*, using: str, **_: Any) -> None:
     """Runs after every migration, because SQLite drops a table's triggers when it rebuilds the table."""
@@ -20,10 +26,15 @@ def install_triggers(*, using: str, **_: Any) -> None:
 
 
 def _sqlite(table: str) -> list[str]:
+    moments = {
+        "update": f"BEFORE UPDATE ON {table}",
+        "delete": f"BEFORE DELETE ON {table}",
+        "replace": f"BEFORE INSERT ON {table} WHEN EXISTS (SELECT 1 FROM {table} WHERE {_REPLACED[table]})",
+    }
     return [
-        f"CREATE TRIGGER IF NOT EXISTS {table}_no_{change} BEFORE {change} ON {table} "
+        f"CREATE TRIGGER IF NOT EXISTS {table}_no_{change} {moment} "
         f"BEGIN SELECT RAISE(ABORT, '{REFUSAL}'); END"
-        for change in ("update", "delete")
+        for change, moment in moments.items()
     ]
 
 

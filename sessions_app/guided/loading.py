@@ -26,7 +26,7 @@ _TRIGGERS = {
     "postgresql": "SELECT oid, xmin::text FROM pg_trigger WHERE NOT tgisinternal AND tgenabled IN ('O', 'A') "
     "AND tgrelid IN ('events'::regclass, 'artifacts'::regclass) ORDER BY oid",
 }
-_TRIGGER_COUNT = {"sqlite": 4, "postgresql": 2}
+_TRIGGER_COUNT = {"sqlite": 6, "postgresql": 2}
 
 
 class UnknownSession(NotFound):

@@ -148,6 +148,21 @@ def test_the_database_refuses_to_change_history(change):
 
 
 @pytest.mark.parametrize(
+    "overwrite",
+    [
+        "REPLACE INTO events SELECT * FROM events",
+        "REPLACE INTO artifacts SELECT sha256, size, event_id, x'00' FROM artifacts",
+    ],
+)
+def test_no_row_can_be_replaced_either(overwrite):
+    say(uuid4(), "x" * 2000)
+    refusal = "append-only" if connection.vendor == "sqlite" else "syntax error"
+
+    with pytest.raises(DatabaseError, match=refusal), connection.cursor() as cursor:
+        cursor.execute(overwrite)
+
+
+@pytest.mark.parametrize(
     "change",
     [
         """UPDATE events SET payload = '{"text":"forged"}' WHERE id = 2""",

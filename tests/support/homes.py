@@ -79,8 +79,8 @@ def tampering():
             if connection.vendor == "postgresql":
                 cursor.execute(f"DROP TRIGGER {table}_append_only ON {table}")
             else:
-                cursor.execute(f"DROP TRIGGER {table}_no_update")
-                cursor.execute(f"DROP TRIGGER {table}_no_delete")
+                for change in ("update", "delete", "replace"):
+                    cursor.execute(f"DROP TRIGGER {table}_no_{change}")
         yield cursor
     install_triggers(using=connection.alias)
 
