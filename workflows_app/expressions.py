@@ -59,10 +59,9 @@ def evaluate(source: str, scope: Mapping[str, Any]) -> Any:
     # CEL copies all that it is given, and earlier stages' outputs can be large.
     context = _select(scope, compiled.selection)
     try:
-        if not compiled.functions:
-            return _as_json(compiled.program.execute(context))
         with metering.allowance():
             value = compiled.program.execute({**context, **compiled.functions})
+            # Even with no loop of its own, a stage that is visited again can double its last output.
             metering.spend_on(value)
         return _as_json(value)
     except Exception as error:
@@ -199,13 +198,16 @@ def _as_json(value: Any) -> Any:
 def _explain(error: Exception) -> str:
     if isinstance(error, KeyError):
         return f"there is no key {error} (has(a.b) tests for one)"
-    return " ".join(str(error).partition(". Check ")[0].split())[:400].rstrip(".")
+    report = str(error).rpartition(f"{metering.TooMuchWork.__name__}: ")[2]
+    return " ".join(report.partition(". Check ")[0].split())[:400].rstrip(".")
 
 
 def _syntax_fault(report: str) -> str:
     found = re.search(r"ERROR: <input>:(\d+):(\d+): (?:Syntax error: )?(.*)", report)
     if not found:
         return "it is not valid CEL"
+    if "Recursion limit" in found[3]:
+        return "it is nested too deeply"
     problem = found[3].partition(" expecting {")[0].replace("mismatched input '<EOF>'", "it ends too early")
     place = f"column {found[2]}" if found[1] == "1" else f"line {found[1]}, column {found[2]}"
     return f"it is not valid CEL at {place}: {problem:.200}"

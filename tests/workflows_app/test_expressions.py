@@ -56,7 +56,7 @@ def test_a_map_has_its_keys_in_one_order():
         ("{1: 2}", "must be strings"),
         ("inputs.text.startWith('a')", "did you mean 'startsWith'"),
         ("1" + " + 1" * 600, "longer than"),
-        ("(" * 500 + "1" + ")" * 500, "not valid CEL"),
+        ("(" * 500 + "1" + ")" * 500, "nested too deeply"),
         ("inputs" + ".map" * 400, "no key"),
     ],
     ids=lambda value: value[:30],
@@ -81,8 +81,16 @@ def test_a_failure_names_its_cause(source, says):
     ids=lambda source: source[:40],
 )
 def test_runaway_work_is_refused(source):
-    with pytest.raises(ExpressionFailed, match="more work than is allowed"):
+    with pytest.raises(ExpressionFailed, match="failed: it does more work than is allowed"):
         evaluate(source, {"many": list(range(20_000)), "long": "x" * 100_000})
+
+
+def test_a_value_cannot_be_doubled_for_ever():
+    text = evaluate("text + text", {"text": "x" * 6_000_000})
+
+    assert len(text) == 12_000_000
+    with pytest.raises(ExpressionFailed, match="more work than is allowed"):
+        evaluate("text + text", {"text": text})
 
 
 def test_cel_is_handed_only_what_the_expression_names():
