@@ -15,9 +15,8 @@ from approvals_app.policy.rules import Policy, PolicyFile
 from events_app.errors import CorrexError
 from workflows_app import catalogue, registry
 from workflows_app.sources.faults import Fault, FaultyFile, suggest
+from workflows_app.sources.stamps import SAVING_SECONDS
 from workflows_app.sources.toml_files import parse_toml, read_text, validate
-
-SAVING_SECONDS = 0.5
 
 _SHAPE = TypeAdapter(PolicyFile)
 _last_hash: dict[Path, str] = {}
@@ -31,8 +30,7 @@ def current() -> Policy:
     path = policy_path()
     policy = _at(path)
     if (not policy.text or policy.faults) and _last_hash.get(path, policy.hash) != policy.hash:
-        # While an editor saves, the file is for a moment gone, empty or cut short. Believing that would
-        # drop every deny rule.
+        # Believing a file that is half saved would drop every deny rule.
         time.sleep(SAVING_SECONDS)
         policy = _at(path)
     _last_hash[path] = policy.hash

@@ -1,6 +1,7 @@
 """`config.toml`. Each part of Correx declares the top-level table that it reads."""
 
 import logging
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
@@ -10,7 +11,7 @@ from pydantic import TypeAdapter
 
 from events_app.values import JsonObject
 from workflows_app.sources.faults import Fault, FaultyFile, suggest
-from workflows_app.sources.stamps import Stamp, stamp_of
+from workflows_app.sources.stamps import SAVING_SECONDS, Stamp, stamp_of
 from workflows_app.sources.toml_files import parse_toml, read_text, validate
 
 logger = logging.getLogger(__name__)
@@ -88,7 +89,11 @@ def _read() -> _Reading:
 def _reread(path: Path, before: _Reading | None) -> _Reading:
     text = None
     try:
-        text = read_text(path) if path.exists() else ""
+        text = _text_of(path)
+        if not text and before and before.text:
+            # Believing a file that is half saved would drop the providers, and stop masking secrets.
+            time.sleep(SAVING_SECONDS)
+            text = _text_of(path)
         if before and before.text == text:
             return before
         reading = _Reading(text, parse_config(text, str(path)))
@@ -97,3 +102,7 @@ def _reread(path: Path, before: _Reading | None) -> _Reading:
         if before and before.tables is not None and before.faults != error.faults:
             logger.warning("The config has faults, so its last good version stays in use: %s", error)
     return reading
+
+
+def _text_of(path: Path) -> str:
+    return read_text(path) if path.exists() else ""

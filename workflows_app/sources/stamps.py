@@ -5,6 +5,8 @@ import time
 
 # Two saves within one tick of the file system's clock leave the same time stamp.
 _CLOCK_TICK_NS = 2_000_000_000
+# While an editor saves, a file is for a moment gone, empty or cut short.
+SAVING_SECONDS = 0.5
 
 Stamp = tuple[int, ...]
 ABSENT: Stamp = (-1,)

@@ -1,6 +1,7 @@
 import re
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -78,6 +79,19 @@ def test_a_config_saved_on_windows_reads_the_same(home, model):
     [provider] = registry.route(None)
 
     assert (provider.model, provider.config.base_url) == ("mödel", f"{model.url}/v1")
+
+
+def test_a_config_that_is_empty_while_an_editor_saves_it_is_not_believed(home, model):
+    path = home.write("config.toml", model.config(model="old"))
+    assert registry.route(None)[0].model == "old"
+
+    path.write_text("")
+    saving = threading.Timer(0.05, home.write, ["config.toml", model.config(model="new")])
+    saving.start()
+    [provider] = registry.route(None)
+    saving.join()
+
+    assert provider.model == "new"
 
 
 def test_health_is_checked_once_for_many_callers_and_again_when_the_config_changes(home, model):
