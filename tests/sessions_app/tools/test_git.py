@@ -1,5 +1,6 @@
 import base64
 import os
+import random
 import re
 import shlex
 import subprocess
@@ -8,6 +9,7 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -252,6 +254,20 @@ def test_a_bad_push_is_told_what_is_wrong(bench, remote):
 def test_a_remote_is_shown_with_its_host_and_without_credentials(url, shown, host):
     remote = parse_remote(url, Path("/srv/a"))
     assert (remote.shown, remote.host) == (shown, host)
+
+
+def test_any_url_is_refused_or_has_the_host_that_the_standard_parser_finds():
+    chance, accepted = random.Random(7), 0
+    pieces = ["a.example", "B.example", "user", ":22", "/", "/", *"@:#?\\ -é"]
+    for _ in range(3000):
+        url = chance.choice(["https://", "ssh://"]) + "".join(chance.choices(pieces, k=chance.randint(1, 6)))
+        try:
+            remote = parse_remote(url, Path("/srv/a"))
+        except ToolError:
+            continue
+        accepted += 1
+        assert remote.host == urlsplit(url).hostname, url
+    assert accepted > 50
 
 
 @pytest.mark.parametrize("url", ["ext::sh", "helper://a/b", "ssh://-oX/a", "https://a.example#@b.example/"])
