@@ -76,7 +76,8 @@ async def _patiently(query: Callable[[], Awaitable[Result]]) -> Result:
 
 def _unchecked_pool(**options: Any) -> AsyncConnectionPool[Any]:
     """A broken connection is tried again anyway, so testing each one first would only double the queries."""
-    return AsyncConnectionPool(**options | {"check": None})
+    options["check"] = None
+    return AsyncConnectionPool(**options)
 
 
 async def _configure(connection: psycopg.AsyncConnection[Any]) -> None:
