@@ -222,14 +222,14 @@ def test_an_option_in_a_prefix_matches_with_a_value_joined_to_it():
     [
         "cat .env",
         "cat ./src/../.env",
-        "cat /work/site/.env",
+        "cat /srv/site/.env",
         "echo x > .env",
         "dd if=.env",
         pytest.param("echo " + "x" * parsing.MAX_BYTES + ">.env", id="too long"),
     ],
 )
 def test_a_path_rule_reaches_the_paths_that_a_command_names(command):
-    assert verdict(RULES, shell(command, workspace="/work/site")).action == "deny"
+    assert verdict(RULES, shell(command, workspace="/srv/site")).action == "deny"
 
 
 @pytest.mark.parametrize(
