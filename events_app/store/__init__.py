@@ -1,6 +1,6 @@
 """The log. Nothing else writes events or artifacts."""
 
-from events_app.store.appending import SequenceTaken, append
+from events_app.store.appending import Append, SequenceTaken, append
 from events_app.store.grouping import together
 from events_app.store.reading import (
     TamperedLog,
@@ -15,6 +15,7 @@ from events_app.store.reading import (
 from events_app.store.transactions import writing
 
 __all__ = [
+    "Append",
     "SequenceTaken",
     "TamperedLog",
     "append",

@@ -16,11 +16,13 @@ from events_app.store import sql
 from events_app.store.transactions import writing
 
 _HEAD = """
-    SELECT log.last_id, head.sequence, head.hash, head.correlation_id
-    FROM (SELECT MAX(id) AS last_id FROM events) AS log
-    LEFT JOIN (
-        SELECT sequence, hash, correlation_id FROM events WHERE session_id = %s ORDER BY sequence DESC LIMIT 1
-    ) AS head ON 1 = 1
+    SELECT * FROM (
+        SELECT session_id, sequence, hash, correlation_id
+        FROM events WHERE session_id = %s ORDER BY sequence DESC LIMIT 1
+    ) AS head
+"""
+_LAST_ID_AND_HEADS = """
+    SELECT * FROM (SELECT COALESCE(MAX(id), 0) FROM events) AS log LEFT JOIN ({}) AS heads ON 1 = 1
 """
 
 
@@ -31,11 +33,21 @@ class SequenceTaken(Conflict):
         super().__init__(f"Session {session_id} changed in the meantime.")
 
 
+class Append(NamedTuple):
+    """What to add to one stream. See `append`."""
+
+    session_id: UUID
+    payloads: Sequence[Encoded]
+    actor: Actor
+    after: int | None
+    caused_by: int | None = None
+    correlation_id: UUID | None = None
+
+
 class _Head(NamedTuple):
-    last_id: int
-    sequence: int
-    hash: bytes | None
-    correlation_id: UUID | None
+    sequence: int = 0
+    hash: bytes | None = None
+    correlation_id: UUID | None = None
 
 
 def append(
@@ -54,43 +66,66 @@ def append(
     `correlation_id` names the root session of a new stream.
     """
     encoded = [payload if isinstance(payload, Encoded) else encode(payload) for payload in payloads]
+    return append_all([Append(session_id, encoded, actor, after, caused_by, correlation_id)])[0]
+
+
+def append_all(appends: Sequence[Append]) -> list[list[Event]]:
+    """Like one `append` after another, but they share the statements that read heads and insert events."""
     with writing() as appended:
-        head = _head(session_id)
-        if after is not None and after != head.sequence:
-            raise SequenceTaken(session_id)
-        at = datetime.now(UTC)
-        root = head.correlation_id or correlation_id or session_id
-        previous = head.hash
-        events = []
-        for offset, item in enumerate(encoded, start=1):
-            unsealed = Row(
-                id=head.last_id + offset,
-                session_id=session_id,
-                sequence=head.sequence + offset,
-                type=item.payload.type_name,
-                at=at,
-                actor_kind=actor.kind,
-                actor_id=column_text(actor.id),
-                actor_name=column_text(actor.name),
-                causation_id=caused_by,
-                correlation_id=root,
-                payload=item.text,
-                salt=os.urandom(chain.SALT_BYTES),
-            )
-            previous = chain.hash_of(unsealed, previous)
-            row = unsealed._replace(hash=previous, seal=keys.seal(previous), key_id=keys.key_id())
-            events.append(Event(row, item.artifacts, written=item.payload))
-            caused_by = row.id
-        _insert(events)
-        appended.extend(events)
-        projections.project(events)
-        dispatcher.before_commit(events)
+        last_id, heads = _heads([each.session_id for each in appends])
+        results, written = [], list[Event]()
+        for each in appends:
+            events = _sealed(each, heads.get(each.session_id, _Head()), last_id + len(written))
+            for last in events[-1:]:
+                heads[each.session_id] = _Head(last.sequence, last.row.hash, last.row.correlation_id)
+            results.append(events)
+            written += events
+        _insert(written)
+        appended.extend(written)
+        for events in results:
+            projections.project(events)
+            dispatcher.before_commit(events)
+    return results
+
+
+def _heads(session_ids: list[UUID]) -> tuple[int, dict[UUID, _Head]]:
+    """The log's highest id, and the head of each stream that exists."""
+    heads = {}
+    for batch in sql.batches(session_ids):
+        rows = sql.prepared(_LAST_ID_AND_HEADS.format("UNION ALL".join([_HEAD] * len(batch))), batch)
+        for _, session_id, sequence, head_hash, root in rows:
+            if session_id:
+                heads[sql.as_uuid(session_id)] = _Head(sequence, head_hash, sql.as_uuid(root))
+    return rows[0][0], heads
+
+
+def _sealed(wanted: Append, head: _Head, last_id: int) -> list[Event]:
+    if wanted.after is not None and wanted.after != head.sequence:
+        raise SequenceTaken(wanted.session_id)
+    at, key_id, actor = datetime.now(UTC), keys.key_id(), wanted.actor
+    root = head.correlation_id or wanted.correlation_id or wanted.session_id
+    previous, caused_by = head.hash, wanted.caused_by
+    events = []
+    for offset, item in enumerate(wanted.payloads, start=1):
+        unsealed = Row(
+            id=last_id + offset,
+            session_id=wanted.session_id,
+            sequence=head.sequence + offset,
+            type=item.payload.type_name,
+            at=at,
+            actor_kind=actor.kind,
+            actor_id=column_text(actor.id),
+            actor_name=column_text(actor.name),
+            causation_id=caused_by,
+            correlation_id=root,
+            payload=item.text,
+            salt=os.urandom(chain.SALT_BYTES),
+        )
+        previous = chain.hash_of(unsealed, previous)
+        row = unsealed._replace(hash=previous, seal=keys.seal(previous), key_id=key_id)
+        events.append(Event(row, item.artifacts, written=item.payload))
+        caused_by = row.id
     return events
-
-
-def _head(session_id: UUID) -> _Head:
-    [(last_id, sequence, head_hash, root)] = sql.prepared(_HEAD, [session_id])
-    return _Head(last_id or 0, sequence or 0, head_hash, root and sql.as_uuid(root))
 
 
 def _insert(events: list[Event]) -> None:

@@ -3,21 +3,24 @@
 import threading
 from collections import deque
 from collections.abc import Callable
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Literal, TypeVar, overload
 
-from django.db import connection
+from django.db import transaction
 
+from events_app.envelope import Event
+from events_app.store.appending import Append, append_all
 from events_app.store.transactions import writing
 
 LARGEST_GROUP = 64
 
 Result = TypeVar("Result")
+Work = Append | Callable[[], Any]
 
 
-class _Job(Generic[Result]):
-    result: Result
+class _Job:
+    result: Any
 
-    def __init__(self, work: Callable[[], Result]) -> None:
+    def __init__(self, work: Work) -> None:
         self.work = work
         self.next: Literal["lead", "go_alone", "return"] = "lead"
         self.error: BaseException | None = None
@@ -27,19 +30,23 @@ class _Job(Generic[Result]):
 
 _lock = threading.Lock()
 # The first job's thread leads: it runs its own work and that of those behind it.
-_queue: deque[_Job[Any]] = deque()
+_queue: deque[_Job] = deque()
 
 
-def together(work: Callable[[], Result]) -> Result:
-    """Like calling `work` inside `writing`, but perhaps on another thread and in a shared transaction.
+@overload
+def together(work: Append) -> list[Event]: ...
+@overload
+def together(work: Callable[[], Result]) -> Result: ...
+def together(work: Work) -> Any:
+    """Like doing `work` inside `writing`, but perhaps on another thread and in a shared transaction.
 
     It returns only after the commit. `work` may be run again after a rollback, so it must only write the log.
     """
-    if connection.in_atomic_block:
-        return _alone(work)
+    job, database = _Job(work), transaction.get_connection()
+    if database.in_atomic_block:
+        return _alone(job)
     # Or this job could come to lead with none, while those behind it hold every one in the pool.
-    connection.ensure_connection()
-    job = _Job(work)
+    database.ensure_connection()
     with _lock:
         _queue.append(job)
         is_first = len(_queue) == 1
@@ -48,26 +55,38 @@ def together(work: Callable[[], Result]) -> Result:
     if job.next == "lead":
         _lead(job)
     if job.next == "go_alone":
-        return _alone(work)
+        return _alone(job)
     if job.error:
         raise job.error
     return job.result
 
 
-def _alone(work: Callable[[], Result]) -> Result:
+def _alone(job: _Job) -> Any:
     with writing():
-        return work()
+        _do([job])
+    return job.result
 
 
-def _lead(own: _Job[Any]) -> None:
+def _do(group: list[_Job]) -> None:
+    appends = {}
+    for job in group:
+        if isinstance(job.work, Append):
+            appends[job] = job.work
+        else:
+            job.result = job.work()
+    if appends:
+        for job, events in zip(appends, append_all(list(appends.values())), strict=True):
+            job.result = events
+
+
+def _lead(own: _Job) -> None:
     group, is_working, failure = [own], False, None
     try:
         with writing():
             with _lock:
                 group = list(_queue)[:LARGEST_GROUP]
             is_working = True
-            for job in group:
-                job.result = job.work()
+            _do(group)
             is_working = False
     except BaseException as error:
         failure = error

@@ -1,13 +1,14 @@
 """Plain SQL for the append path, where one ORM call costs more than the commit."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 from uuid import UUID
 
 from django.db import DEFAULT_DB_ALIAS, connection, connections, models
 
+Item = TypeVar("Item")
 Fetch = Callable[[str, Sequence[Any]], list[tuple[Any, ...]]]
 
 # The spellings that Django's SQLite backend uses, so that the ORM reads and filters these rows.
@@ -17,6 +18,7 @@ _FOR_SQLITE: dict[type, Callable[[Any], str]] = {
 }
 # psycopg prepares nothing while its threshold is Django's None. At this one it prepares only when asked.
 _ONLY_WHEN_ASKED = 2**31
+_BATCH_SIZES = (32, 16, 8, 4, 3, 2, 1)
 
 
 def fetch(statement: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
@@ -46,16 +48,23 @@ def prepared(statement: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, 
         import psycopg
 
         driver.prepare_threshold = _ONLY_WHEN_ASKED
-        with psycopg.Cursor(driver) as bound_by_server:
-            bound_by_server.execute(statement.encode(), parameters, prepare=True)
+        with psycopg.RawCursor(driver) as bound_by_server:
+            bound_by_server.execute(_with_numbers(statement), parameters, prepare=True)
             return bound_by_server.fetchall() if bound_by_server.rownumber is not None else []
+
+
+def batches(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
+    """Runs of few different lengths, because each length is another statement to prepare."""
+    start = 0
+    while left := len(items) - start:
+        size = next(size for size in _BATCH_SIZES if size <= left)
+        yield items[start : start + size]
+        start += size
 
 
 def insert(table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]], *, otherwise: str = "") -> None:
     one_row = f"({','.join(['%s'] * len(columns))})"
-    batch_size = 900 // len(columns)
-    for start in range(0, len(rows), batch_size):
-        batch = rows[start : start + batch_size]
+    for batch in batches(rows):
         statement = f"INSERT INTO {table} ({','.join(columns)}) VALUES {','.join([one_row] * len(batch))}"
         prepared(f"{statement} {otherwise}", [value for row in batch for value in row])
 
@@ -104,3 +113,8 @@ def _adapted(parameters: Sequence[Any], vendor: str) -> list[Any]:
 @lru_cache(maxsize=256)
 def _with_question_marks(statement: str) -> str:
     return statement.replace("%s", "?")
+
+
+@lru_cache(maxsize=256)
+def _with_numbers(statement: str) -> bytes:
+    return (statement % tuple(f"${number + 1}" for number in range(statement.count("%s")))).encode()

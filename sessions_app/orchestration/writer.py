@@ -59,7 +59,8 @@ class Writer:
 
     def commit(self) -> None:
         if self._pending:
-            self.committed = store.together(lambda: self._append(self.committed))
+            events = store.together(self._pending_after(self.committed))
+            self.committed = self.committed.after(events, giving=self.state)
             self._pending, self._result = [], None
 
     @contextmanager
@@ -96,10 +97,10 @@ class Writer:
     def _append(self, last: Replay[SessionState]) -> Replay[SessionState]:
         if not self._pending:
             return last
-        events = store.append(
-            self.session_id, self._pending, actor=SYSTEM, after=last.sequence, caused_by=last.last_event_id
-        )
-        return last.after(events, giving=self.state)
+        return last.after(store.together(self._pending_after(last)), giving=self.state)
+
+    def _pending_after(self, last: Replay[SessionState]) -> store.Append:
+        return store.Append(self.session_id, self._pending, SYSTEM, last.sequence, last.last_event_id)
 
     def _add(self, events: Sequence[Encoded]) -> None:
         for event in events:

@@ -5,11 +5,14 @@ from uuid import uuid4
 import psycopg
 import pytest
 from django.db import connection
+from django.test.utils import CaptureQueriesContext
 
 from events_app import dispatcher, store
 from events_app.actors import SYSTEM
+from events_app.encoding import encode
 from events_app.payloads.sessions import SessionCompleted
 from events_app.store import grouping, sql
+from events_app.store.appending import append_all
 from events_app.store.transactions import APPEND_LOCK
 from tests.support.services import wait_until
 
@@ -24,7 +27,15 @@ def commits(any_home):
     stop()
 
 
-def queue_up(afters):
+def as_data(after):
+    return store.Append(uuid4(), [encode(SessionCompleted())], SYSTEM, after)
+
+
+def as_function(after):
+    return lambda: store.append(uuid4(), [SessionCompleted()], actor=SYSTEM, after=after)
+
+
+def queue_up(works):
     """Each writer's outcome, when all of them queue behind one that holds the log."""
     holding, release = threading.Event(), threading.Event()
 
@@ -38,31 +49,53 @@ def queue_up(afters):
         holding.set()
         release.wait(60)
 
-    def writer(after):
-        return lambda: store.append(uuid4(), [SessionCompleted()], actor=SYSTEM, after=after)[0]
-
-    with ThreadPoolExecutor(len(afters) + 1) as threads:
+    with ThreadPoolExecutor(len(works) + 1) as threads:
         threads.submit(together, hold)
         holding.wait(60)
-        outcomes = [threads.submit(together, writer(after)) for after in afters]
-        wait_until(lambda: len(grouping._queue) == len(afters) + 1)
+        outcomes = [threads.submit(together, work) for work in works]
+        wait_until(lambda: len(grouping._queue) == len(works) + 1)
         release.set()
     return outcomes
 
 
-def test_writers_that_queue_share_one_commit(commits):
-    events = [outcome.result() for outcome in queue_up([0] * WRITERS)]
+@pytest.mark.parametrize("work", [as_data, as_function])
+def test_writers_that_queue_share_one_commit(commits, work):
+    events = [outcome.result()[0] for outcome in queue_up([work(0) for _ in range(WRITERS)])]
 
     assert commits == [WRITERS]
     assert all(store.load(event.session_id)[0].row == event.row for event in events)
 
 
-def test_one_writers_error_is_not_the_others(commits):
-    *good, bad = queue_up([0] * WRITERS + [7])
+@pytest.mark.parametrize("work", [as_data, as_function])
+def test_one_writers_error_is_not_the_others(commits, work):
+    *good, bad = queue_up([work(after) for after in [0] * WRITERS + [7]])
 
     assert isinstance(bad.exception(), store.SequenceTaken)
-    assert sorted(outcome.result().id for outcome in good) == [event.id for event in store.read()]
+    assert sorted(outcome.result()[0].id for outcome in good) == [event.id for event in store.read()]
     assert sum(commits) == WRITERS
+
+
+def test_appends_made_together_share_their_statements(any_home):
+    with CaptureQueriesContext(connection) as captured:
+        append_all([as_data(0) for _ in range(8)])
+
+    statements = [query["sql"] for query in captured]
+    assert len([each for each in statements if "FROM events" in each or "INTO events" in each]) == 2
+
+
+def test_two_appends_to_one_stream_form_one_chain(any_home):
+    first = as_data(0)
+
+    append_all([first, as_data(0), first._replace(after=1)])
+
+    assert [(event.id, event.sequence) for event in store.load(first.session_id)] == [(1, 1), (3, 2)]
+
+
+def test_the_second_of_two_appends_after_one_event_is_refused(any_home):
+    with pytest.raises(store.SequenceTaken):
+        append_all([as_data(0)] * 2)
+
+    assert store.last_id() == 0
 
 
 def test_a_process_waits_for_postgresqls_lock_only_once(postgres_home):
