@@ -1,3 +1,4 @@
+import signal
 from pathlib import Path
 
 import pytest
@@ -7,3 +8,6 @@ pytest_plugins = [
     f"tests.support.{module.stem}" for module in sorted(Path(__file__).parent.glob("support/[!_]*.py"))
 ]
 pytest.register_assert_rewrite(*pytest_plugins)
+
+# A shell starts a background job with SIGINT ignored, which the servers that tests interrupt would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -84,8 +84,8 @@ def test_kill_9_loses_nothing_acknowledged_and_repeats_no_effect(any_home, model
 
         for session, option in zip(in_tools, ("rerun", "done", "fail"), strict=True):
             assert [request.kind for request in session.wait_for("waiting").requests()] == ["unknown_outcome"]
-            shown = session.requests()[0].terms
-            assert ("echo slow" in shown.message, shown.call.workspace) == (True, str(session.workspace))
+            shown = session.requests()[0].terms.call
+            assert ("echo slow" in str(shown.arguments), shown.workspace) == (True, str(session.workspace))
             assert effects(session) == ["slow"]
             session.decide(option=option)
         assert effects(rerun.wait_for("completed")) == ["slow", "slow", "after"]
