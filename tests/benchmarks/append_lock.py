@@ -30,12 +30,19 @@ def append_until(deadline):
 
     from events_app import store
     from events_app.actors import SYSTEM
+    from events_app.encoding import encode
+    from events_app.payloads.sessions import SessionStarted
     from events_app.payloads.stages import StageCompleted, StageStarted
 
     step = [StageStarted(stage="step", kind="set"), StageCompleted(stage="step", output={}, transition=None)]
+    # A guided session has a row to keep up to date, and no job.
+    started = SessionStarted(
+        kind="guided", workflow_id="count", workflow_hash="", workspace={"path": ""}, starter=SYSTEM
+    )
     stream, count = uuid4(), 0
+    store.append(stream, [started], actor=SYSTEM, after=0)
     while time.time() < deadline:
-        store.together(lambda: store.append(stream, step, actor=SYSTEM, after=None))
+        store.together(store.Append(stream, [encode(payload) for payload in step], SYSTEM, after=None))
         count += 1
     connection.close()
     return count
