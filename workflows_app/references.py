@@ -31,7 +31,15 @@ def _problems(stage: Stage, neighbours: Neighbours) -> Iterator[Problem]:
     elif isinstance(stage, ToolStage):
         try:
             if parameters := catalogue.parameters_of(stage.tool):
-                yield from _arguments(json.dumps(parameters), json.dumps(stage.args))
+                problems = _arguments(json.dumps(parameters), json.dumps(stage.args))
+                yield from problems
+                # The schema that models are shown has both as optional.
+                if (
+                    not problems
+                    and stage.tool == "shell"
+                    and len({"command", "argv"} & stage.args.keys()) != 1
+                ):
+                    yield "args", "needs either `command` or `argv`", ""
         except CorrexError as error:
             yield "tool", error.message, ""
     elif isinstance(stage, AgentStage):

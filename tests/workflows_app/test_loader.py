@@ -102,6 +102,8 @@ def test_a_good_file_has_no_faults():
         ),
         ("pytest -q", "pytest {{ inputs.task }}", "stages.test.args.command", "use `argv`"),
         ("pytest -q", "{% if 1 %}x{% endif %}", "stages.test.args.command", "never templated"),
+        ('command = "pytest -q"', "timeout = 5", "stages.test.args", "either `command` or `argv`"),
+        ('-q"', '-q", argv = ["ls"]', "stages.test.args", "either `command` or `argv`"),
         ('tool = "shell"', 'tool = "shel"', "stages.test.tool", "did you mean 'shell'?"),
         ('"read_file"', '"readfile"', "stages.fix.tools.0", "did you mean 'read_file'?"),
         ("command =", "comand =", "stages.test.args.comand", "did you mean 'command'?"),
