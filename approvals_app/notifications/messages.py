@@ -30,8 +30,9 @@ def for_people(topic: str, approval: Approval) -> tuple[str, str]:
     subject = _SUBJECTS.get(approval.kind) or approval.tool
     where = f" in {approval.workflow_id}" if approval.workflow_id else ""
     title = f"{'About to expire' if topic == EXPIRING else 'Approval needed'}: {subject}{where}"
+    is_rated = approval.tool or approval.kind == Kind.OUTSIDE
     lines = [
-        f"Risk: {approval.risk_level}",
+        f"Risk: {approval.risk_level if is_rated else 'not rated'}",
         f"Started by: {approval.starter_name}",
         f"Approvals: {approval.approved_votes} of {approval.required}",
         f"Expires: {approval.expires_at.astimezone(UTC):%Y-%m-%d %H:%M} UTC",

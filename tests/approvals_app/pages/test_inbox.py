@@ -7,6 +7,7 @@ from django.test.utils import CaptureQueriesContext
 
 from approvals_app import notifications
 from approvals_app.models import Approval, Delivery, Grant
+from approvals_app.notifications import messages
 from approvals_app.pages import shell
 from events_app import store
 from events_app.actors import SYSTEM
@@ -42,6 +43,13 @@ def test_a_row_shows_the_action_its_risk_the_workflow_and_the_time_left(approver
     agent_session(model, call("shell", command="rm -rf build"))
 
     assert "rm -rf build shell assist High risk23 h left" in text_of(approver.get("/ui/inbox"))
+
+
+def test_a_request_that_nothing_rated_is_not_called_low_risk(approver):
+    [request] = start("release").run().requests()
+
+    assert "Where should it go? Approval step release 23 h left" in text_of(approver.get("/ui/inbox"))
+    assert "Risk: not rated" in messages.for_people("", Approval.objects.get(id=request.approval_id))[1]
 
 
 def test_a_request_shows_who_started_it_why_it_stopped_and_whose_words_the_reason_is(approver, model):
