@@ -7,6 +7,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from datetime import datetime
 from pathlib import Path
 
 import django
@@ -31,11 +32,20 @@ def start(client, workflow_id):
 
 
 def time_a_session(client):
-    began = time.perf_counter()
+    """Milliseconds from its first event to its last. Asking sooner would compete with it."""
     session_id = start(client, "count")
-    while client.get(f"/sessions/{session_id}").json()["status"] != "completed":
-        pass
-    return 1000 * (time.perf_counter() - began)
+    session = {"status": "queued"}
+    while session["status"] != "completed":
+        time.sleep(0.1)
+        session = client.get(f"/sessions/{session_id}").json()
+    began, ended = (datetime.fromisoformat(session[key]) for key in ("started_at", "finished_at"))
+    return 1000 * (ended - began).total_seconds()
+
+
+def crowd(client):
+    """A server keeps a few threads from its busiest moment, so each gets one that fills that allowance."""
+    with ThreadPoolExecutor(64) as threads:
+        list(threads.map(lambda _: client.get("/sessions").raise_for_status(), range(640)))
 
 
 def add_waiting(client, count):
@@ -57,20 +67,22 @@ def main(arguments=None):
 
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="correx-benchmark-")))
-        homes = Home(folder / "empty"), Home(folder / "full")
+        homes = [Home(folder / name) for name in ("unused", "few", "many")]
         for home in homes:
             home.write("workflows/ask.toml", ASK)
             home.write("workflows/count.toml", COUNT)
         unlimited = {"CORREX_REQUESTS_PER_MINUTE": "100000000"}
         servers = [stack.enter_context(Server(home, env=unlimited)) for home in homes]
-        clients = [server.client("operator", "operator") for server in servers]
+        clients = [server.client("operator", "operator") for server in servers[1:]]
         for client, count in zip(clients, (100, waiting), strict=True):
             add_waiting(client, count)
+            crowd(client)
         times = [[time_a_session(client) for client in clients] for _ in range(100)]
         with ThreadPoolExecutor() as threads:
-            rests = list(threads.map(at_rest, servers))
+            unused, *rests = threads.map(at_rest, servers)
     medians = [statistics.median(column) for column in zip(*times, strict=True)]
     print(f"\n{'Waiting':>8} {'MB':>6} {'Threads':>8} {'Idle CPU %':>11} {'A new session, ms':>18}")
+    print(f"{'Unused':>8} {unused[0]:6.0f} {unused[1]:8} {unused[2]:11.1f}")
     for count, (megabytes, threads, cpu), median in zip((100, waiting), rests, medians, strict=True):
         print(f"{count:8,} {megabytes:6.0f} {threads:8} {cpu:11.1f} {median:18.1f}")
     print(f"{rests[1][0] - rests[0][0]:+.1f} MB; a new session takes {medians[1] / medians[0]:.2f} times")

@@ -6,14 +6,16 @@ import statistics
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
+from uuid import uuid4
 
 from tests.benchmarks import ring
 from tests.benchmarks.contestants import kilobyte
+from tests.benchmarks.ring import Ring
 from tests.support.model import ScriptedModel, call, calls, say
 from tests.support.postgres import Postgres
 
-CONTESTANTS = ("Raw", "LangGraph", "DBOS", "Correx")
 PEERS = ("LangGraph", "DBOS")
+TURN_ROUNDS = 3
 CONTEXT_TOKENS = 32_000
 
 
@@ -22,12 +24,12 @@ def spread(values, digits=0):
     return f"{middle:,.{digits}f} ({low:,.{digits}f} to {high:,.{digits}f})"
 
 
-def interleaved(rings, rounds, job, *arguments):
-    """Each contestant's results, after a round to warm up. The order turns with each round."""
+def interleaved(rings, rounds, run, *arguments):
+    """Each contestant's results of `run`, after a round to warm up. The order turns with each round."""
     results = {each.name: [] for each in rings}
     for number in range(rounds + 1):
         for each in rings[number % len(rings) :] + rings[: number % len(rings)]:
-            results[each.name].append(each.run(job, *arguments))
+            results[each.name].append(run(each, *arguments))
     return {name: values[1:] for name, values in results.items()}
 
 
@@ -35,7 +37,9 @@ def compare_steps(rings, rounds):
     for title, sessions, is_concurrent in (("one session at a time", 30, False), ("20 at once", 100, True)):
         print(f"Steps a second, {title}: median (quartiles), and CPU ms a step")
         medians = {}
-        for name, results in interleaved(rings, rounds, ring.steps, sessions, is_concurrent).items():
+        for name, results in interleaved(
+            rings, rounds, Ring.run, ring.steps, sessions, is_concurrent
+        ).items():
             rates, cpu = zip(*results, strict=True)
             medians[name] = statistics.median(rates)
             print(f"  {name:10} {spread(rates):28} {statistics.median(cpu):.2f}")
@@ -43,19 +47,19 @@ def compare_steps(rings, rounds):
 
 
 def compare_approvals(rings, rounds):
-    print("From an approval to the next step, ms: median (quartiles)")
+    print("From an approval to the next step, ms: median (quartiles), and CPU ms for the whole session")
     medians = {}
-    for name, results in interleaved(
-        [each for each in rings if each.name != "Raw"], rounds, ring.approvals, 10
-    ).items():
-        times = list(itertools.chain(*results))
+    for name, results in interleaved(rings, rounds, Ring.run, ring.approvals, 10).items():
+        batches, cpu = zip(*results, strict=True)
+        times = list(itertools.chain(*batches))
         medians[name] = statistics.median(times)
-        print(f"  {name:10} {spread(times, 1)}")
+        print(f"  {name:10} {spread(times, 1):28} {statistics.median(cpu):.1f}")
     print("  " + ", ".join(f"Correx / {name}: {medians['Correx'] / medians[name]:.2f}" for name in PEERS))
 
 
 def run_agent(contestant, count):
-    numbers = itertools.count(1)
+    # Correx stores equal texts once, so no run may repeat another's.
+    numbers, label = itertools.count(1), uuid4()
 
     def respond(request):
         model.requests.clear()
@@ -63,7 +67,7 @@ def run_agent(contestant, count):
             return say("The files so far were read.")
         turn = next(numbers)
         reading = [call("read_file", path=f"{turn}.txt")] if turn <= count else []
-        return calls(*reading, text=kilobyte(f"said {turn}"))
+        return calls(*reading, text=kilobyte(f"{label} said {turn}"))
 
     with ScriptedModel() as model:
         model.respond_with(respond)
@@ -71,22 +75,28 @@ def run_agent(contestant, count):
 
 
 def compare_turns(rings, rounds):
-    langgraph, correx = (each for each in rings if each.name in ("LangGraph", "Correx"))
-    print("An agent's 200 turns of two 1 KB messages: own ms a turn near turn 100, and MB stored")
-    for contestant in (langgraph, correx):
-        times, stored = run_agent(contestant, 200)
-        print(f"  {contestant.name:10} {spread(times[75:125], 1):28} {stored / 1e6:.2f}")
-    times, _ = run_agent(correx, 1025)
+    print("An agent's 200 turns of two 1 KB messages: own ms near turn 100, CPU ms a turn, and MB stored")
+    for name, results in interleaved(rings, min(rounds, TURN_ROUNDS), run_agent, 200).items():
+        runs, cpu, stored = zip(*results, strict=True)
+        times = [each for run in runs for each in run[75:125]]
+        print(f"  {name:10} {spread(times, 1):28} {statistics.median(cpu):<6.1f} {max(stored) / 1e6:.2f}")
+    [correx] = (each for each in rings if each.name == "Correx")
+    times, _, _ = run_agent(correx, 1025)
     early, late = statistics.mean(times[75:125]), statistics.mean(times[975:1025])
     print(f"  Correx, mean ms of 50 turns near 100 and 1,000: {early:.1f}, {late:.1f}: {late / early:.2f}")
 
 
-MEASURES = {"steps": compare_steps, "approvals": compare_approvals, "turns": compare_turns}
+# Each measure has new databases, and these contestants. Delta is LangGraph with its `DeltaChannel`.
+MEASURES = {
+    "steps": (compare_steps, ("Raw", *PEERS, "Correx")),
+    "approvals": (compare_approvals, (*PEERS, "Correx")),
+    "turns": (compare_turns, ("LangGraph", "Delta", "Correx")),
+}
 
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=7, help="at least 2")
     parser.add_argument("--database", choices=("sqlite", "postgres"), action="append")
     parser.add_argument("--measure", choices=MEASURES, action="append")
     options = parser.parse_args(arguments)
@@ -97,10 +107,14 @@ def main(arguments=None):
             postgres = Postgres(fsync=True) if database == "postgres" else None
             if postgres:
                 stack.callback(postgres.remove)
-            urls = {name: postgres and postgres.url(postgres.create_database()) for name in CONTESTANTS}
-            rings = [stack.enter_context(ring.Ring(name, folder / name, url)) for name, url in urls.items()]
             for measure in options.measure or MEASURES:
-                MEASURES[measure](rings, options.rounds)
+                compare, names = MEASURES[measure]
+                urls = {name: postgres and postgres.url(postgres.create_database()) for name in names}
+                with ExitStack() as held:
+                    rings = [
+                        held.enter_context(Ring(name, folder / measure / name, urls[name])) for name in names
+                    ]
+                    compare(rings, options.rounds)
 
 
 if __name__ == "__main__":

@@ -57,14 +57,18 @@ def steps(sessions, is_concurrent):
 
 
 def approvals(count):
-    return [1000 * _held["contestant"].approval() for _ in range(count)]
+    """Milliseconds for each, and those of CPU for a whole session with one approval."""
+    cpu_began = time.process_time()
+    times = [1000 * _held["contestant"].approval() for _ in range(count)]
+    return times, 1000 * (time.process_time() - cpu_began) / count
 
 
 def turns(count, model_config):
-    """Milliseconds for each turn, and the bytes by which the database grew."""
-    before = _stored_bytes()
+    """Milliseconds for each turn, their mean of CPU, and the bytes by which the database grew."""
+    before, cpu_began = _stored_bytes(), time.process_time()
     seconds = _held["contestant"].turns(count, model_config)
-    return [1000 * each for each in seconds], _stored_bytes() - before
+    cpu = 1000 * (time.process_time() - cpu_began) / count
+    return [1000 * each for each in seconds], cpu, _stored_bytes() - before
 
 
 def _stored_bytes():

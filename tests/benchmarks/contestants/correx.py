@@ -102,7 +102,7 @@ class Contestant:
         workspace = self.folder / str(uuid4())
         workspace.mkdir()
         for turn in range(1, count + 1):
-            (workspace / f"{turn}.txt").write_text(kilobyte(f"read {turn}"))
+            (workspace / f"{turn}.txt").write_text(kilobyte(f"{workspace.name} read {turn}"))
         (self.folder / "config/config.toml").write_text(
             f'{model_config}\n[workspaces.files]\npath = "{workspace}"'
         )

@@ -34,6 +34,8 @@ def new_thread():
 
 
 class Contestant:
+    conversation = MessagesState
+
     def __init__(self, folder, url):
         self.folder, self.url, self.local = folder, url, threading.local()
         self.database_file = folder / "langgraph.sqlite3"
@@ -88,7 +90,9 @@ class Contestant:
 
         for turn in range(1, count + 1):
             (self.folder / f"{turn}.txt").write_text(kilobyte(f"read {turn}"))
-        graph = StateGraph(MessagesState).add_node("model", model).add_node("tools", ToolNode([read_file]))
+        graph = (
+            StateGraph(self.conversation).add_node("model", model).add_node("tools", ToolNode([read_file]))
+        )
         graph.add_edge(START, "model").add_conditional_edges("model", tools_condition).add_edge(
             "tools", "model"
         )
