@@ -30,11 +30,17 @@ class Handler:
                 await self._for_async_views(scope, receive, send)
             return
         thread = self._idle.pop() if self._idle else _thread()
-        async with ThreadSensitiveContext(executor=thread):
-            await self._for_sync_views(scope, receive, send)
-        # Not after an error, when it may still be at work. One that is dropped ends by itself.
-        if len(self._idle) < IDLE_THREADS:
-            self._idle.append(thread)
+        is_kept = False
+        try:
+            async with ThreadSensitiveContext(executor=thread):
+                await self._for_sync_views(scope, receive, send)
+            # Not after an error, when it may still be at work.
+            is_kept = len(self._idle) < IDLE_THREADS
+        finally:
+            if is_kept:
+                self._idle.append(thread)
+            else:
+                thread.shutdown(wait=False)
 
 
 class _InOneCrossing(ASGIHandler):
