@@ -76,16 +76,20 @@ def main(arguments=None):
         clients = [server.client("operator", "operator") for server in servers[1:]]
         for client, count in zip(clients, (100, waiting), strict=True):
             add_waiting(client, count)
-            crowd(client)
         times = [[time_a_session(client) for client in clients] for _ in range(100)]
         with ThreadPoolExecutor() as threads:
             unused, *rests = threads.map(at_rest, servers)
+            for client in clients:
+                crowd(client)
+            crowded = list(threads.map(at_rest, servers[1:]))
     medians = [statistics.median(column) for column in zip(*times, strict=True)]
     print(f"\n{'Waiting':>8} {'MB':>6} {'Threads':>8} {'Idle CPU %':>11} {'A new session, ms':>18}")
     print(f"{'Unused':>8} {unused[0]:6.0f} {unused[1]:8} {unused[2]:11.1f}")
     for count, (megabytes, threads, cpu), median in zip((100, waiting), rests, medians, strict=True):
         print(f"{count:8,} {megabytes:6.0f} {threads:8} {cpu:11.1f} {median:18.1f}")
     print(f"{rests[1][0] - rests[0][0]:+.1f} MB; a new session takes {medians[1] / medians[0]:.2f} times")
+    for count, (megabytes, threads, _) in zip((100, waiting), crowded, strict=True):
+        print(f"After 64 requests at once, with {count:,} waiting: {megabytes:.0f} MB, {threads} threads")
 
 
 if __name__ == "__main__":
