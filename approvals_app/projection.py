@@ -170,7 +170,9 @@ def _voted(event: Event, vote: ApprovalVoted) -> None:
         voided=False,
         **_person("actor", event.actor),
     )
-    agreeing = Counter(votes.filter(decision="approve").values_list("option", flat=True))
+    # Not filtered in SQL, where SQLite would choose the index on `decision` and read every vote ever cast.
+    cast = votes.values_list("decision", "option")
+    agreeing = Counter(option for decision, option in cast if decision == "approve")
     Approval.objects.filter(id=vote.approval_id).update(approved_votes=max(agreeing.values(), default=0))
 
 

@@ -5,6 +5,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from events_app import dispatcher
+from events_app.store import sql
 from sessions_app.orchestration.advance import advance
 from tests.support.model import call, say
 from tests.support.sessions import save_workflow, start
@@ -66,3 +67,15 @@ def test_waking_a_long_session_reads_only_what_is_new(home, model):
 
     assert f"sequence >= {seen} " in reads[0]
     assert session.state.status == "completed"
+
+
+def test_a_vote_reads_no_other_requests_votes(home):
+    save_workflow(home, '[stages.ask]\nkind = "approval"\nmessage = "Go?"')
+    session = start().run()
+
+    with CaptureQueriesContext(connection) as captured:
+        session.decide()
+
+    reads = [query["sql"] for query in captured if 'FROM "votes"' in query["sql"]]
+    steps = [row[-1] for read in reads for row in sql.fetch(f"EXPLAIN QUERY PLAN {read}")]
+    assert {step.rpartition(" ")[2] for step in steps if " votes " in step} == {"(approval_id=?)"}
