@@ -76,8 +76,9 @@ def append_all(appends: Sequence[Append]) -> list[list[Event]]:
         results, written = [], list[Event]()
         for each in appends:
             events = _sealed(each, heads.get(each.session_id, _Head()), last_id + len(written))
-            for last in events[-1:]:
-                heads[each.session_id] = _Head(last.sequence, last.row.hash, last.row.correlation_id)
+            if events:
+                last = events[-1].row
+                heads[each.session_id] = _Head(last.sequence, last.hash, last.correlation_id)
             results.append(events)
             written += events
         _insert(written)

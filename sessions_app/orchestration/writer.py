@@ -59,8 +59,7 @@ class Writer:
 
     def commit(self) -> None:
         if self._pending:
-            events = store.together(self._pending_after(self.committed))
-            self.committed = self.committed.after(events, giving=self.state)
+            self.committed = self._append(self.committed)
             self._pending, self._result = [], None
 
     @contextmanager
@@ -97,10 +96,8 @@ class Writer:
     def _append(self, last: Replay[SessionState]) -> Replay[SessionState]:
         if not self._pending:
             return last
-        return last.after(store.together(self._pending_after(last)), giving=self.state)
-
-    def _pending_after(self, last: Replay[SessionState]) -> store.Append:
-        return store.Append(self.session_id, self._pending, SYSTEM, last.sequence, last.last_event_id)
+        wanted = store.Append(self.session_id, self._pending, SYSTEM, last.sequence, last.last_event_id)
+        return last.after(store.together(wanted), giving=self.state)
 
     def _add(self, events: Sequence[Encoded]) -> None:
         for event in events:
