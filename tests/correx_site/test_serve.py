@@ -44,6 +44,16 @@ def test_a_first_start_sets_up_everything_and_a_second_changes_nothing(tmp_path)
     assert "Traceback" not in server.log
 
 
+@pytest.mark.parametrize(
+    ("arguments", "address"), [((), "127.0.0.1"), (("--host", "127.0.0.2"), "127.0.0.2")]
+)
+def test_it_listens_on_one_address(home, arguments, address):
+    with Server(home, *arguments) as server:
+        sockets = psutil.Process(server.process.pid).net_connections()
+
+        assert [each.laddr for each in sockets if each.status == "LISTEN"] == [(address, server.port)]
+
+
 def test_a_port_in_use_gets_one_line(shared_server):
     result = run_correx(shared_server.home, "serve", "--port", shared_server.port)
 

@@ -134,6 +134,15 @@ def test_bad_arguments_get_one_line_and_start_nothing(home, arguments, said):
     assert said in line
 
 
+def test_a_named_workspace_is_the_sessions(home, tmp_path_factory):
+    site = tmp_path_factory.mktemp("site")
+    home.write("config.toml", f'[workspaces.site]\npath = "{site}"')
+
+    done = run_correx(home, "run", "echo", "--input", "name=x", "--workspace", "site")
+
+    assert (done.returncode, Session.objects.get().workspace_path) == (0, str(site))
+
+
 def test_a_failure_is_attributed_and_exits_1(home):
     home.write("config.toml", "")
 
