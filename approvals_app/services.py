@@ -29,7 +29,7 @@ def decide(principal: Principal, approval_id: UUID, decision: Decision) -> None:
     committed before it is raised."""
     history = History.of(approval_id)
     try:
-        deciding.check(history.request, principal, decision, _now())
+        _check_early(history, principal, decision)
         edited = None
         if decision.arguments is not None and deciding.is_edit(history.request, decision):
             # Before the lock, as it reads files. The digest is checked again under the lock.
@@ -46,7 +46,7 @@ def decide(principal: Principal, approval_id: UUID, decision: Decision) -> None:
 def preview_edit(principal: Principal, approval_id: UUID, decision: Decision) -> Terms:
     """The terms that a decision's arguments would get, without deciding anything."""
     history = History.of(approval_id)
-    deciding.check(history.request, principal, decision, _now())
+    _check_early(history, principal, decision)
     if decision.arguments is None or not deciding.is_edit(history.request, decision):
         return history.request.terms
     return editing.edited_terms(history, decision.arguments)
@@ -122,6 +122,15 @@ def revoke_grant(principal: Principal, grant_id: UUID) -> None:
             store.append(
                 SYSTEM_STREAM, [revoked], actor=principal.actor, after=None, caused_by=grant.created_event_id
             )
+
+
+def _check_early(history: History, principal: Principal, decision: Decision) -> None:
+    now = _now()
+    if history.request.is_overdue(now):
+        # A vote cast in time may still be committing, so only the lock can tell that it expired.
+        with store.writing():
+            history = _expired_if_due(history.caught_up())
+    deciding.check(history.request, principal, decision, now)
 
 
 def _vote(history: History, principal: Principal, decision: Decision, edited: Terms | None) -> None:

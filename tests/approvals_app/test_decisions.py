@@ -1,10 +1,16 @@
 """Decisions on real sessions, through the REST routes."""
 
+import threading
 from datetime import UTC, datetime
 
 import pytest
+from django.db import connections
+from django.test.utils import CaptureQueriesContext
 
-from approvals_app import selectors, services
+from approvals_app import deciding, selectors, services
+from approvals_app.bodies import Decision
+from approvals_app.errors import AlreadySettled
+from approvals_app.history import History
 from approvals_app.models import Approval, Vote
 from events_app import store
 from events_app.actors import SYSTEM
@@ -22,7 +28,7 @@ from tests.approvals_app.sessions import (
     waiting_to_count,
 )
 from tests.support import sessions
-from tests.support.accounts import api, signed_in
+from tests.support.accounts import api, principal, signed_in
 from tests.support.model import call, calls, say
 from tests.support.services import wait_until
 
@@ -213,6 +219,50 @@ def test_a_request_that_nobody_answers_expires_with_no_human_actor(home, first_t
     assert (expiry.payload.status, expiry.payload.decided_by, expiry.actor) == ("expired", (), SYSTEM)
     assert [event.actor.name for event in session.events("approval.decision_refused")] == ["approver-1"]
     assert runs(session.run()) == 0
+
+
+@pytest.mark.parametrize("attempt", [services.decide, services.preview_edit])
+def test_a_latecomer_is_told_of_a_vote_that_was_cast_in_time_and_is_slow_to_commit(any_home, attempt):
+    """Case A3."""
+    session = waiting_to_count(any_home, rule='timeout = "0.1s"')
+    request = selectors.describe(session.payloads("approval.requested")[0].approval_id)
+    winner, loser = (principal(f"approver-{number}", "approver") for number in (1, 2))
+    decision = Decision(decision="approve", digest=request.digest)
+    voted, has_read = threading.Event(), threading.Event()
+    past_its_deadline(request)
+
+    def win():
+        with store.writing():
+            history = History.of(request.id)
+            events = deciding.decide(history.request, winner, decision, request.requested_at)
+            history.appended(*events, actor=winner.actor)
+            voted.set()
+            wait_until(has_read.is_set)
+
+    def watch(execute, statement, *arguments):
+        result = execute(statement, *arguments)
+        if "FROM events" in statement:
+            has_read.set()
+        return result
+
+    def lose():
+        wait_until(voted.is_set)
+        database = connections["default"]
+        # Capturing makes the store's own SQL pass through the wrapper.
+        with (
+            CaptureQueriesContext(database),
+            database.execute_wrapper(watch),
+            pytest.raises(AlreadySettled) as told,
+        ):
+            attempt(loser, request.id, decision)
+        return told.value.message
+
+    _, told = at_once(win, lose)
+
+    assert told == "This request was already approved by approver-1."
+    recorded = [refused.message for refused in session.payloads("approval.decision_refused")]
+    assert recorded == [told] * (attempt is services.decide)
+    assert runs(session.run()) == 1
 
 
 def test_cancelling_withdraws_the_request(home):

@@ -82,9 +82,9 @@ def test_rest_a_socket_and_the_deadline_race_to_one_outcome(served):
         assert (by_rest.status_code == 200) == (outcome.status == "approved")
         assert (by_socket["type"] == "ack") == (outcome.status == "rejected")
         losers = [told for told in (by_rest.json(), by_socket) if "code" in told]
-        assert all(
-            told["code"] == "approval_settled" and outcome.status in told["message"] for told in losers
-        )
+        for told in losers:
+            assert told["code"] == "approval_settled"
+            assert outcome.status in told["message"]
 
 
 def recipe(served, language):
