@@ -128,8 +128,8 @@ def _check_early(history: History, principal: Principal, decision: Decision) -> 
     now = _now()
     if history.request.is_overdue(now):
         # A vote cast in time may still be committing, so only the lock can tell that it expired.
-        with store.writing():
-            history = _expired_if_due(history.caught_up())
+        expire(history.request.id)
+        history = history.caught_up()
     deciding.check(history.request, principal, decision, now)
 
 
