@@ -28,6 +28,11 @@ _RUNS_LATER = re.compile(
 )
 
 
+def is_rated(kind: str, tool: str | None) -> bool:
+    """A request for which this is false carries a `low` that nothing judged."""
+    return bool(tool) or kind == "outside"
+
+
 def rate(call: ProposedCall) -> Risk:
     parts = parts_of(call)
     found = [*_files(call), *_network(call), *(_command(call, parts) if parts else ())]

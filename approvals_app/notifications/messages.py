@@ -8,6 +8,7 @@ from datetime import UTC
 
 from approvals_app.models import Approval, Kind
 from approvals_app.notifications.targets import EXPIRING
+from approvals_app.risk import is_rated
 from approvals_app.selectors import link
 from events_app import canonical, store
 from events_app.envelope import Event
@@ -30,9 +31,8 @@ def for_people(topic: str, approval: Approval) -> tuple[str, str]:
     subject = _SUBJECTS.get(approval.kind) or approval.tool
     where = f" in {approval.workflow_id}" if approval.workflow_id else ""
     title = f"{'About to expire' if topic == EXPIRING else 'Approval needed'}: {subject}{where}"
-    is_rated = approval.tool or approval.kind == Kind.OUTSIDE
     lines = [
-        f"Risk: {approval.risk_level if is_rated else 'not rated'}",
+        f"Risk: {approval.risk_level if is_rated(approval.kind, approval.tool) else 'not rated'}",
         f"Started by: {approval.starter_name}",
         f"Approvals: {approval.approved_votes} of {approval.required}",
         f"Expires: {approval.expires_at.astimezone(UTC):%Y-%m-%d %H:%M} UTC",

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from approvals_app import selectors
+from approvals_app import risk, selectors
 from approvals_app.models import Approval, DeliveryStatus
 from approvals_app.replies import ApprovalReply, DeliveryReply
 from events_app.payloads.approvals import Terms
@@ -45,6 +45,10 @@ class Row:
     @property
     def is_command(self) -> bool:
         return self.approval.kind == "tool" and self.approval.preview_format == "command"
+
+    @property
+    def is_rated(self) -> bool:
+        return risk.is_rated(self.approval.kind, self.approval.tool)
 
     @property
     def action(self) -> str:
