@@ -5,6 +5,7 @@ import os
 import pty
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from django.test import Client
 
 from correx_site import first_start
 from correx_site.accounts import services
+from tests.support import accounts
 from tests.support.server import CORREX, child_environment, run_correx
 from tests.support.services import free_port
 
@@ -67,6 +69,29 @@ def test_a_token_is_alone_on_standard_output_and_works(home):
     assert client.get("/schema").status_code == 401
     assert correx("token", "revoke", secret) == ("", None)
     assert correx("token", "list", "operator")[0].split()[-1] == "revoked"
+
+
+@pytest.mark.parametrize(("flags", "status"), [((), 403), (("--can-approve",), 200)])
+def test_a_token_decides_only_if_it_was_made_to(home, flags, status):
+    accounts.user("approver-1", "approver")
+    secret = correx("token", "create", "approver-1", *flags)[0].strip()
+    request = accounts.api("ci", "operator").post("/approvals", json={"message": "Go?"}).json()
+
+    decided = accounts.JsonClient(headers={"Authorization": f"Bearer {secret}"}).post(
+        f"/approvals/{request['id']}/decision", json={"decision": "approve", "digest": request["digest"]}
+    )
+
+    assert decided.status_code == status
+
+
+def test_manage_py_is_the_same_program(home):
+    accounts.user("approver-1", "approver")
+    command = [sys.executable, Path(__file__).parents[2] / "manage.py", "user", "list"]
+
+    listing = subprocess.check_output(command, env=child_environment(home), text=True)
+
+    assert "approver-1" in listing
+    assert listing == run_correx(home, "user", "list").stdout
 
 
 def test_on_a_terminal_a_new_user_is_asked_for_a_password(home):

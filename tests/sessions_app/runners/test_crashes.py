@@ -84,7 +84,9 @@ def test_kill_9_loses_nothing_acknowledged_and_repeats_no_effect(any_home, model
 
         for session, option in zip(in_tools, ("rerun", "done", "fail"), strict=True):
             assert [request.kind for request in session.wait_for("waiting").requests()] == ["unknown_outcome"]
-            shown = session.requests()[0].terms.call
+            terms = session.requests()[0].terms
+            assert terms.message == "Interrupted, and may or may not have taken effect: Run a command"
+            shown = terms.call
             assert ("echo slow" in str(shown.arguments), shown.workspace) == (True, str(session.workspace))
             assert effects(session) == ["slow"]
             session.decide(option=option)
