@@ -1,8 +1,8 @@
-from django.urls import URLPattern, URLResolver, include, path
+from django.urls import path
 
 from approvals_app import api
 
-urlpatterns: list[URLPattern | URLResolver] = [
+urlpatterns = [
     path("approvals", api.Approvals.as_view()),
     path("approvals/<uuid:id>", api.approval),
     path("approvals/<uuid:id>/decision", api.Decisions.as_view()),
@@ -11,5 +11,4 @@ urlpatterns: list[URLPattern | URLResolver] = [
     path("grants/<uuid:id>", api.OneGrant.as_view()),
     path("grants/<uuid:id>/uses", api.GrantUses.as_view()),
     path("notifications", api.Notifications.as_view()),
-    path("", include("approvals_app.pages.urls")),
 ]

@@ -31,7 +31,7 @@ class RoleAdminSite(admin.AdminSite):
 
     def admin_view(self, view: Callable[..., Any], cacheable: bool = False) -> Any:
         """Every view is also a `page`, with its audit line and rate limit."""
-        from events_app.web.pages import page
+        from correx_site.console.decorators import page
 
         stock = super().admin_view(view, cacheable)
 

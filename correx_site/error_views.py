@@ -4,9 +4,9 @@ import sys
 
 from django.http import HttpRequest, HttpResponse
 
+from correx_site.console.decorators import error_page
 from events_app.errors import BadInput, CorrexError, Forbidden, NotFound
 from events_app.web.failures import InternalError, error_response, explain
-from events_app.web.pages import error_page
 
 
 def show(request: HttpRequest, error: CorrexError) -> HttpResponse:

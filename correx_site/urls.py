@@ -19,6 +19,7 @@ urlpatterns = [
     path("ui/sign-out", signing_in.sign_out, name="sign_out"),
     path("ui/password", signing_in.change_password, name="change_password"),
     path("admin/", admin.site.urls),
+    path("", include("correx_site.console.urls")),
     path("", include("workflows_app.urls")),
     path("", include("approvals_app.urls")),
     path("", include("sessions_app.urls")),

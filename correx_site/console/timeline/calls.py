@@ -4,13 +4,13 @@ import shlex
 from dataclasses import replace
 from uuid import UUID
 
+from correx_site.console.timeline import blocks
+from correx_site.console.timeline.blocks import Block
+from correx_site.console.timeline.card import Around, Told
+from correx_site.templatetags.console import milliseconds, words
+from correx_site.templatetags.safe_text import as_json
 from events_app.envelope import Event
 from events_app.payloads import approvals, tools
-from events_app.templatetags.console import milliseconds, words
-from events_app.templatetags.inert import as_json
-from sessions_app.pages.timeline import blocks
-from sessions_app.pages.timeline.blocks import Block
-from sessions_app.pages.timeline.told import Around, Told
 
 _ALLOWED_BY = {
     "default": "allowed by default",

@@ -8,6 +8,7 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
+from correx_site.console.sessions import event_window
 from events_app import store
 from events_app.actors import SYSTEM
 from events_app.encoding import Encoded
@@ -15,8 +16,7 @@ from events_app.payloads import Payload
 from events_app.payloads.chat import MessageAnswered
 from sessions_app.inference import registry
 from sessions_app.models import Session
-from sessions_app.pages import history
-from tests.sessions_app.pages import scene as scenes
+from tests.correx_site.console import scene as scenes
 from tests.support import accounts
 from tests.support.model import call, fail, say
 from tests.support.pages import buttons_of, press, text_of
@@ -171,16 +171,16 @@ def test_a_long_timeline_is_paged_without_gaps_and_costs_no_more_queries(operato
         store.append(session.id, [MessageAnswered(text="Yes.")] * count, actor=SYSTEM, after=None)
         with CaptureQueriesContext(connection) as made:
             page = operator.get(f"/ui/sessions/{session.id}?all=1")
-        assert history.STEP < len(page.context["entries"]) <= 2 * history.STEP
+        assert event_window.STEP < len(page.context["entries"]) <= 2 * event_window.STEP
         return len(made)
 
     assert grow_and_open(250) == grow_and_open(9_800)
-    window, seen = history.window(session.id), []
+    window, seen = event_window.window(session.id), []
     while window.after:
         seen[:0] = [event.sequence for event in window.events]
-        window = history.window(session.id, window.after)
+        window = event_window.window(session.id, window.after)
     assert [event.sequence for event in window.events] + seen == list(range(1, window.total + 1))
-    assert history.window(session.id, window.later).after == window.until
+    assert event_window.window(session.id, window.later).after == window.until
 
 
 def test_each_address_in_the_manual_is_a_page(operator):

@@ -8,8 +8,10 @@ from django.utils.safestring import SafeString
 
 from approvals_app.models import Approval
 from approvals_app.models import Status as ApprovalStatus
-from approvals_app.pages.rows import describe_rows
-from approvals_app.pages.shell import console_page, cursor, typed
+from correx_site.console import timeline
+from correx_site.console.approvals.rows import describe_rows
+from correx_site.console.frame import console_page, cursor, needs_a_model, typed
+from correx_site.console.sessions import event_window
 from events_app.actors import Principal
 from events_app.errors import BadInput, CorrexError, NotFound
 from events_app.payloads.sessions import FailureTicketOpened, SessionStarted
@@ -19,8 +21,6 @@ from sessions_app import services
 from sessions_app.bodies import MessageRequest
 from sessions_app.guided.models import GuidedSession
 from sessions_app.models import ACTIVE, Session, Status
-from sessions_app.pages import history, timeline
-from sessions_app.pages.providers import needs_a_model
 from workflows_app import drawing, graph, versions
 from workflows_app.guided import pinning
 
@@ -46,11 +46,11 @@ def _steer(request: HttpRequest, principal: Principal, session_id: UUID) -> str:
 @console_page("sessions", on_post=_steer)
 def session(request: HttpRequest, session_id: UUID) -> TemplateResponse:
     row = _find(session_id)
-    page = history.window(session_id, cursor(request, "until"))
+    page = event_window.window(session_id, cursor(request, "until"))
     is_active = row.status in ACTIVE
     children = Session.objects.filter(parent_id=session_id, root_id=row.root_id).order_by("started_event_id")
     waiting = _waiting_requests(row) if is_active else Approval.objects.none()
-    started = history.event_at(session_id, 1).payload
+    started = event_window.event_at(session_id, 1).payload
     context = {
         "session": row,
         "is_active": is_active,
@@ -61,7 +61,9 @@ def session(request: HttpRequest, session_id: UUID) -> TemplateResponse:
         "requests": describe_rows(list(waiting[:MOST_BANNERS])),
         "more_requests": max(waiting.count() - MOST_BANNERS, 0),
         "graph": _drawing(row),
-        "tasks": [task for _, listed in history.latest(session_id, TasksUpdated) for task in listed.tasks],
+        "tasks": [
+            task for _, listed in event_window.latest(session_id, TasksUpdated) for task in listed.tasks
+        ],
         "children": children[:MOST_LISTED],
         "child_count": children.count(),
         "guided": GuidedSession.objects.filter(id=session_id).first() if row.kind == "guided" else None,
@@ -73,7 +75,7 @@ def session(request: HttpRequest, session_id: UUID) -> TemplateResponse:
 
 @console_page("sessions")
 def event(request: HttpRequest, session_id: UUID, sequence: int) -> TemplateResponse:
-    row, events = _find(session_id), history.leading_to(session_id, sequence)
+    row, events = _find(session_id), event_window.leading_to(session_id, sequence)
     context = {"session": row, "entry": timeline.last_in_full(events), "raw": events[-1].as_json()}
     return TemplateResponse(request, "sessions/event.html", context)
 
@@ -106,11 +108,11 @@ def _drawing(row: Session) -> SafeString | None:
         # The record stays readable even when this release cannot load the version that it ran on.
         return None
     current = None if row.status == Status.COMPLETED else row.stage
-    return SafeString(drawing.svg(shape, *history.path_taken(row.id), current=current))
+    return SafeString(drawing.svg(shape, *event_window.path_taken(row.id), current=current))
 
 
 def _failure(row: Session) -> dict[str, Any]:
     return {
-        "causes": history.latest(row.id, FailureTicketOpened, MOST_LISTED),
+        "causes": event_window.latest(row.id, FailureTicketOpened, MOST_LISTED),
         "needs_a_model": row.failure_reason == "provider_not_configured" and needs_a_model(),
     }

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 from pydantic import ValidationError
 
+from correx_site.console.timeline import blocks, calls, guided, progress
+from correx_site.console.timeline.card import Around, Told
+from correx_site.templatetags.console import words
 from events_app.envelope import Event
 from events_app.payloads import UnknownPayload
 from events_app.payloads.inference import InferenceStarted
-from events_app.templatetags.console import words
-from sessions_app.pages.timeline import blocks, calls, guided, progress
-from sessions_app.pages.timeline.told import Around, Told
 
 _BOOKKEEPING = ("tool.assessed", "session.suspended", "message.delivered", "output.accepted", "guided.")
 

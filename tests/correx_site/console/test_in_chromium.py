@@ -8,7 +8,7 @@ import threading
 import pytest
 from playwright.sync_api import expect
 
-from tests.sessions_app.pages import scene as scenes
+from tests.correx_site.console import scene as scenes
 from tests.support.browser import DESKTOP, PHONE, aside, overflows, serious_findings
 from tests.support.homes import Home
 from tests.support.model import ScriptedModel, call, calls, say

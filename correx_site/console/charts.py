@@ -11,7 +11,7 @@ from django.db.models.functions import TruncDate
 
 from approvals_app.models import Approval
 from approvals_app.models import Status as ApprovalStatus
-from events_app.templatetags.console import dollars, span
+from correx_site.templatetags.console import dollars, span
 from sessions_app.models import Session, Status
 
 DAYS = 14

@@ -2,9 +2,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from uuid import UUID
 
+from correx_site.console.timeline.blocks import Block
 from events_app.envelope import Event
 from events_app.payloads import approvals, tools
-from sessions_app.pages.timeline.blocks import Block
 
 
 @dataclass(frozen=True)

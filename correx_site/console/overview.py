@@ -5,12 +5,11 @@ from django.utils import timezone
 
 from approvals_app.models import Approval
 from approvals_app.models import Status as ApprovalStatus
-from approvals_app.pages.rows import describe_rows
-from approvals_app.pages.shell import console_page
+from correx_site.console import charts
+from correx_site.console.approvals.rows import describe_rows
+from correx_site.console.frame import console_page, needs_a_model
 from sessions_app.inference import registry
 from sessions_app.models import ACTIVE, Session
-from sessions_app.pages import charts
-from sessions_app.pages.providers import needs_a_model
 from workflows_app.sources import config
 from workflows_app.sources.faults import FaultyFile
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from events_app.templatetags.inert import diff_lines, listing, prose, sentence, visible
+from correx_site.templatetags.safe_text import diff_lines, listing, prose, sentence, visible
 from events_app.visible_text import reveal
 
 MARKUP = [

@@ -10,11 +10,13 @@ from django.template.response import TemplateResponse
 from django.utils import timezone
 
 from approvals_app.models import Approval, Status
+from correx_site.console.decorators import View, page
 from events_app import store
 from events_app.actors import Principal, Role
 from events_app.errors import BadInput, CorrexError
-from events_app.web.pages import View, page
 from events_app.web.principals import principal_of
+from sessions_app.inference import registry
+from workflows_app.sources import config
 
 ROWS = 50
 
@@ -103,3 +105,8 @@ def page_of(request: HttpRequest, rows: QuerySet[Row], ordering: str) -> tuple[l
 def typed(request: HttpRequest, name: str) -> str:
     """What was typed into a field. A browser sends each line break as CRLF."""
     return request.POST.get(name, "").replace("\r\n", "\n")
+
+
+def needs_a_model() -> bool:
+    """False while the config has faults: those are what a person must be told about first."""
+    return not config.faults() and not registry.names()

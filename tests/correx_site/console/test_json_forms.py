@@ -1,12 +1,12 @@
 import pytest
 
-from approvals_app.pages import fields
+from correx_site.console import json_forms
 from events_app.errors import BadInput
 
 
 def edited(arguments, **typed):
-    return fields.read(
-        fields.for_arguments(arguments), {f"field.{name}": text for name, text in typed.items()}
+    return json_forms.read(
+        json_forms.for_arguments(arguments), {f"field.{name}": text for name, text in typed.items()}
     )
 
 
@@ -34,9 +34,9 @@ def test_what_is_not_text_keeps_its_type_and_is_left_out_when_emptied():
 
 
 def test_a_choice_gives_the_value_and_not_its_words():
-    [field] = fields.for_inputs({"level": {"enum": [1, "1", None, True]}})
+    [field] = json_forms.for_inputs({"level": {"enum": [1, "1", None, True]}})
 
-    assert [fields.read([field], {field.key: sent})["level"] for sent, _ in field.choices] == [
+    assert [json_forms.read([field], {field.key: sent})["level"] for sent, _ in field.choices] == [
         1,
         "1",
         None,

@@ -5,15 +5,14 @@ from django.http import HttpRequest
 from django.template.response import TemplateResponse
 from django.utils.safestring import SafeString
 
-from approvals_app.pages import fields
-from approvals_app.pages.shell import console_page
+from correx_site.console import json_forms
+from correx_site.console.frame import console_page, needs_a_model
 from events_app.actors import Principal
 from events_app.errors import NotFound
 from events_app.web.bodies import validated
 from sessions_app import services, workspaces
 from sessions_app.bodies import StartRequest
 from sessions_app.models import Session
-from sessions_app.pages.providers import needs_a_model
 from workflows_app import drawing, registry, versions
 from workflows_app.models import WorkflowVersion
 from workflows_app.registry import Entry
@@ -37,7 +36,9 @@ def workflows(request: HttpRequest) -> TemplateResponse:
 def _start(request: HttpRequest, principal: Principal, workflow_id: str) -> str:
     body = {
         "workflow_id": workflow_id,
-        "inputs": fields.read(fields.for_inputs(registry.get(workflow_id).workflow.inputs), request.POST),
+        "inputs": json_forms.read(
+            json_forms.for_inputs(registry.get(workflow_id).workflow.inputs), request.POST
+        ),
         "workspace": request.POST.get("workspace") or None,
         # The form carries the id, so a second press of the button starts nothing more.
         "session_id": request.POST.get("session_id") or None,
@@ -57,7 +58,7 @@ def workflow(request: HttpRequest, workflow_id: str) -> TemplateResponse:
         "file_name": PurePath(entry.file).name,
         "faults": [fault for rival in claiming for fault in rival.faults],
         "graph": entry.graph and SafeString(drawing.svg(entry.graph)),
-        "fields": fields.as_posted(fields.for_inputs(inputs), request.POST),
+        "fields": json_forms.as_posted(json_forms.for_inputs(inputs), request.POST),
         "workspaces": () if config.faults() else workspaces.WORKSPACES.current(),
         "session_id": uuid4(),
         "versions": WorkflowVersion.objects.filter(workflow_id=entry.id).order_by("-event_id")[

@@ -8,12 +8,12 @@ from django.test.utils import CaptureQueriesContext
 from approvals_app import notifications
 from approvals_app.models import Approval, Delivery, Grant
 from approvals_app.notifications import messages
-from approvals_app.pages import shell
+from correx_site.console import frame
 from events_app import store
 from events_app.actors import SYSTEM
 from events_app.payloads.calls import Intent, Tier
 from events_app.payloads.tools import ToolStarted
-from tests.sessions_app.pages.scene import agent_session, ask_from_outside, save_workflows
+from tests.correx_site.console.scene import agent_session, ask_from_outside, save_workflows
 from tests.support import accounts
 from tests.support.homes import tampering
 from tests.support.model import call, calls, say
@@ -334,7 +334,7 @@ def test_a_full_inbox_is_paged_oldest_first_at_no_cost_in_queries(approver):
 
     keys = [ask_from_outside()]
     for_one = queries()
-    keys += [ask_from_outside() for _ in range(shell.ROWS + 1)]
+    keys += [ask_from_outside() for _ in range(frame.ROWS + 1)]
 
     first = approver.get("/ui/inbox")
     second = approver.get("/ui/inbox", {"after": first.context["following"]})

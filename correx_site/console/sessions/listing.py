@@ -4,7 +4,7 @@ from django.db.models import Q
 from django.http import HttpRequest
 from django.template.response import TemplateResponse
 
-from approvals_app.pages.shell import console_page, page_of
+from correx_site.console.frame import console_page, page_of
 from events_app.cleaning import column_text
 from events_app.errors import BadInput
 from sessions_app.models import Session, Status

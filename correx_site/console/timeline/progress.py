@@ -1,12 +1,12 @@
 """How a session, its stages and its model got on."""
 
+from correx_site.console.timeline import blocks
+from correx_site.console.timeline.blocks import Block
+from correx_site.console.timeline.card import Told
+from correx_site.templatetags.console import dollars, milliseconds, words
 from events_app.envelope import Event
 from events_app.payloads import chat, inference, sessions, stages, tasks
 from events_app.payloads.sessions import Failure
-from events_app.templatetags.console import dollars, milliseconds, words
-from sessions_app.pages.timeline import blocks
-from sessions_app.pages.timeline.blocks import Block
-from sessions_app.pages.timeline.told import Told
 
 
 def of_session(event: Event) -> Told | None:

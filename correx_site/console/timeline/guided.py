@@ -1,9 +1,9 @@
 """What an outside agent did in a guided session."""
 
+from correx_site.console.timeline import blocks
+from correx_site.console.timeline.card import Told
 from events_app.envelope import Event
 from events_app.payloads import guided
-from sessions_app.pages.timeline import blocks
-from sessions_app.pages.timeline.told import Told
 
 
 def of_guided(event: Event) -> Told | None:

@@ -6,8 +6,8 @@ from django.template.response import TemplateResponse
 from django.utils import timezone
 
 from approvals_app.models import Approval, Delivery, Status
-from approvals_app.pages.rows import UNDELIVERED, describe_rows
-from approvals_app.pages.shell import console_page, page_of
+from correx_site.console.approvals.rows import UNDELIVERED, describe_rows
+from correx_site.console.frame import console_page, page_of
 
 FAILURES_SHOWN_FOR = timedelta(days=1)
 

@@ -8,8 +8,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from django.test import Client
 
-from sessions_app.pages import charts
-from tests.sessions_app.pages import scene as scenes
+from correx_site.console import charts
+from tests.correx_site.console import scene as scenes
 from tests.support import accounts
 from tests.support.model import ScriptedModel
 from tests.support.pages import buttons_of, text_of

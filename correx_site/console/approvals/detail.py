@@ -12,15 +12,16 @@ from approvals_app import selectors, services
 from approvals_app.bodies import Decision, GrantRequest
 from approvals_app.errors import StaleDigest, UnknownApproval
 from approvals_app.models import Approval, Status
-from approvals_app.pages import fields, rows
-from approvals_app.pages.shell import console_page, typed
 from approvals_app.replies import ApprovalReply
+from correx_site.console import json_forms
+from correx_site.console.approvals import rows
+from correx_site.console.frame import console_page, typed
+from correx_site.templatetags.safe_text import as_json
 from events_app import store
 from events_app.actors import Principal, Role
 from events_app.errors import Conflict
 from events_app.models import StoredEvent
 from events_app.payloads.approvals import ApprovalEdited, ApprovalRequested, Terms
-from events_app.templatetags.inert import as_json
 from events_app.web.bodies import parse_json, validated
 from events_app.web.principals import principal_of
 
@@ -61,7 +62,7 @@ def _preview_edit(request: HttpRequest, principal: Principal, approval_id: UUID)
     """Show the edited call as it would run. Nothing is recorded until it is approved."""
     row = _find(approval_id)
     call = _terms(row).call
-    arguments = fields.read(fields.for_arguments(call.arguments if call else {}), request.POST)
+    arguments = json_forms.read(json_forms.for_arguments(call.arguments if call else {}), request.POST)
     body = {"decision": "approve", "digest": request.POST.get("digest"), "arguments": arguments}
     terms = services.preview_edit(principal, approval_id, validated(Decision, body))
     if terms.digest == row.digest:
@@ -99,7 +100,7 @@ def _forms(
     request: HttpRequest, approval: ApprovalReply, terms: Terms, principal: Principal
 ) -> dict[str, Any]:
     has_voted = any(vote.actor.is_same_person(principal.actor) for vote in approval.votes)
-    arguments = fields.for_arguments(terms.call.arguments) if terms.call and approval.editable else []
+    arguments = json_forms.for_arguments(terms.call.arguments) if terms.call and approval.editable else []
     wanted = {name: request.GET[name] for name in ("scope", "duration") if name in request.GET}
     grant = validated(GrantRequest, wanted) if wanted and approval.grantable else None
     return {
@@ -109,7 +110,7 @@ def _forms(
         "approve_label": rows.approve_label(approval.kind, terms, approval.approved_votes - has_voted),
         "reject_label": rows.reject_label(approval.kind),
         "comment": typed(request, "comment"),
-        "fields": fields.as_posted(arguments, _typed_edit(request, approval.digest)),
+        "fields": json_forms.as_posted(arguments, _typed_edit(request, approval.digest)),
         "durations": GRANT_DURATIONS,
         "grant": grant and selectors.preview_grant(approval.id, grant),
     }
@@ -126,7 +127,7 @@ def _typed_edit(request: HttpRequest, digest: str) -> Mapping[str, Any]:
     if request.POST.get("digest") != digest:
         return {}
     if "arguments" in request.POST and isinstance(sent := parse_json(request.POST["arguments"]), dict):
-        return {field.key: field.text for field in fields.for_arguments(sent)}
+        return {field.key: field.text for field in json_forms.for_arguments(sent)}
     return request.POST
 
 

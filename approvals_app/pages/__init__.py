@@ -1,1 +1,0 @@
-"""The inbox and the grants, and the shell that every page of the console shares."""

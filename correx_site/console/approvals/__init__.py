@@ -1,0 +1,1 @@
+"""The inbox, a request's page and the grants."""
