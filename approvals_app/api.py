@@ -22,9 +22,9 @@ from approvals_app.replies import (
     GrantReply,
     UseReply,
 )
+from events_app.common.web.api import ApiView, async_api, documented, paginate, parse_body, parse_query
+from events_app.common.web.parsing import Body
 from events_app.payloads.approvals import ApprovalKind
-from events_app.web.api import ApiView, async_api, documented, paginate, parse_body, parse_query
-from events_app.web.bodies import Body
 
 LONGEST_WAIT = 60
 

@@ -5,10 +5,10 @@ from uuid import UUID
 
 from pydantic import Field, StringConstraints
 
-from events_app.durations import Duration
+from events_app.common.durations import Duration
+from events_app.common.values import JsonObject
+from events_app.common.web.parsing import Body
 from events_app.payloads.grants import GrantScope
-from events_app.values import JsonObject
-from events_app.web.bodies import Body
 
 MAX_TEXT = 20_000
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from approvals_app.models import Delivery, DeliveryStatus
 from approvals_app.notifications import sending, targets
 from approvals_app.policy import loading
-from events_app.checkup import Finding, checkup
+from events_app.common.doctor import Finding, checkup
 
 
 @checkup

@@ -7,7 +7,7 @@ from uuid import UUID
 from approvals_app.bodies import Decision, GrantRequest
 from approvals_app.errors import AlreadySettled, CannotApprove, InvalidDecision, OwnRequest, StaleDigest
 from events_app import canonical
-from events_app.actors import Actor, Principal, Role
+from events_app.common.actors import Actor, Principal, Role
 from events_app.payloads import Payload
 from events_app.payloads.approvals import (
     ApprovalEdited,

@@ -5,8 +5,8 @@ import posixpath
 from contextlib import suppress
 from urllib.parse import urlsplit
 
+from events_app.common.values import JsonObject
 from events_app.payloads.calls import Intent, ProposedCall, Tier
-from events_app.values import JsonObject
 
 
 def described_call(

@@ -8,10 +8,10 @@ from approvals_app import gate
 from approvals_app.asking import terms_for_call
 from approvals_app.errors import EditDenied, InvalidDecision
 from approvals_app.history import History
-from events_app.cleaning import clean
+from events_app.common.masking import clean
+from events_app.common.values import JsonObject
 from events_app.payloads.approvals import Terms
 from events_app.payloads.calls import ProposedCall
-from events_app.values import JsonObject
 
 Inspector = Callable[[UUID, str, JsonObject], ProposedCall]
 

@@ -1,6 +1,6 @@
 from uuid import UUID
 
-from events_app.errors import BadInput, Conflict, Forbidden, NotFound
+from events_app.common.errors import BadInput, Conflict, Forbidden, NotFound
 from events_app.payloads.approvals import ApprovalResolved
 
 

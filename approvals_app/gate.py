@@ -9,7 +9,7 @@ from approvals_app import grants, risk
 from approvals_app.policy import judging, loading
 from approvals_app.policy.rules import Policy
 from events_app import canonical, store
-from events_app.actors import SYSTEM
+from events_app.common.actors import SYSTEM
 from events_app.envelope import SYSTEM_STREAM
 from events_app.payloads.calls import Assessment, Intent, ProposedCall, Risk, Tier, Verdict
 from events_app.payloads.policies import PolicyChanged

@@ -8,9 +8,9 @@ from django.db.models import Q
 from approvals_app.deciding import call_key
 from approvals_app.models import Grant
 from events_app import store
-from events_app.actors import Actor
+from events_app.common.actors import Actor
+from events_app.common.errors import NotFound
 from events_app.envelope import Event
-from events_app.errors import NotFound
 from events_app.payloads.calls import ProposedCall, Verdict
 from events_app.payloads.grants import GrantCreated, GrantRevoked
 from events_app.payloads.sessions import SessionStarted

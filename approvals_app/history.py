@@ -9,7 +9,7 @@ from approvals_app.deciding import Request
 from approvals_app.errors import UnknownApproval
 from approvals_app.models import Approval
 from events_app import store
-from events_app.actors import Actor
+from events_app.common.actors import Actor
 from events_app.envelope import Event
 from events_app.payloads import Payload
 from events_app.payloads.approvals import ApprovalRequested

@@ -14,8 +14,8 @@ from approvals_app.models import Approval
 from approvals_app.policy import judging
 from approvals_app.policy.rules import Policy
 from events_app import canonical, store
-from events_app.actors import SYSTEM, Principal, Role
-from events_app.errors import BadInput
+from events_app.common.actors import SYSTEM, Principal, Role
+from events_app.common.errors import BadInput
 from events_app.payloads.approvals import ApprovalRequested, ApprovalResolved, Origin, Terms
 from events_app.payloads.calls import Risk
 

@@ -7,8 +7,8 @@ from typing import Any
 from django.db.models import F
 
 from approvals_app.models import ActionOutcome, Approval, Grant, GrantUse, Kind, PolicyVersion, Status, Vote
-from events_app.actors import Actor
-from events_app.cleaning import column_text
+from events_app.common.actors import Actor
+from events_app.common.masking import column_text
 from events_app.envelope import Event
 from events_app.payloads.approvals import (
     ApprovalEdited,

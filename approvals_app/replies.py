@@ -6,12 +6,12 @@ from uuid import UUID
 
 from pydantic import Field
 
-from events_app.actors import Actor
+from events_app.common.actors import Actor
+from events_app.common.values import JsonObject, Value
 from events_app.payloads.approvals import ApprovalKind, Option, Outcome
 from events_app.payloads.calls import Intent, Risk, Tier
 from events_app.payloads.grants import GrantScope
 from events_app.payloads.sessions import Ancestor
-from events_app.values import JsonObject, Value
 
 DeliveryState = Literal["queued", "retrying", "delivered", "given_up", "not_needed"]
 

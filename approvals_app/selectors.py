@@ -22,12 +22,12 @@ from approvals_app.replies import (
     VoteReply,
 )
 from events_app import store
-from events_app.actors import Actor
+from events_app.common.actors import Actor
+from events_app.common.web.links import public_url
 from events_app.payloads import Payload
 from events_app.payloads.approvals import ApprovalEdited, ApprovalRequested, ApprovalResolved
 from events_app.payloads.calls import Intent
 from events_app.payloads.grants import GrantCreated
-from events_app.web.links import public_url
 
 MAX_PENDING = 500
 USES_SHOWN = 100

@@ -10,9 +10,9 @@ from approvals_app.errors import AlreadySettled, EditDenied, OwnRequest, StaleDi
 from approvals_app.history import History
 from approvals_app.models import Approval, Grant, Status
 from events_app import store
-from events_app.actors import SYSTEM, Actor, Principal, Role
+from events_app.common.actors import SYSTEM, Actor, Principal, Role
+from events_app.common.errors import CorrexError, Forbidden
 from events_app.envelope import SYSTEM_STREAM
-from events_app.errors import CorrexError, Forbidden
 from events_app.payloads.approvals import ApprovalResolved, ApprovalVoted, DecisionRefused, Terms
 from events_app.payloads.grants import GrantRevoked
 

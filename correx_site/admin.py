@@ -15,10 +15,10 @@ from django.template.response import TemplateResponse
 from correx_site.accounts import services
 from correx_site.models import Account, Token
 from events_app import store
-from events_app.actors import Role
-from events_app.durations import parse_duration
-from events_app.errors import CorrexError
-from events_app.web.principals import principal_of, roles_of
+from events_app.common.actors import Role
+from events_app.common.durations import parse_duration
+from events_app.common.errors import CorrexError
+from events_app.common.web.principals import principal_of, roles_of
 
 admin.site.unregister([User, Group])
 

@@ -6,8 +6,8 @@ from django.contrib import admin
 from django.contrib.admin.apps import AdminConfig
 from django.http import HttpRequest, HttpResponse
 
-from events_app.actors import Role
-from events_app.errors import Forbidden
+from events_app.common.actors import Role
+from events_app.common.errors import Forbidden
 
 
 class RoleAdminConfig(AdminConfig):
@@ -25,7 +25,7 @@ class RoleAdminSite(admin.AdminSite):
     site_url = "/ui/"
 
     def has_permission(self, request: HttpRequest) -> bool:
-        from events_app.web.principals import principal_of
+        from events_app.common.web.principals import principal_of
 
         return request.user.is_active and principal_of(request).has(Role.AUDITOR)
 

@@ -15,7 +15,7 @@ from django.conf import settings
 from django.db import DatabaseError, connection
 
 from events_app import canonical, keys
-from events_app.errors import CorrexError
+from events_app.common.errors import CorrexError
 
 MANIFEST = "backup.json"
 DATABASE_FILES = {"sqlite": "correx.sqlite3", "postgresql": "correx.dump"}

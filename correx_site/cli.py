@@ -10,7 +10,7 @@ from django.core.management import execute_from_command_line, get_commands, load
 from django.db import InterfaceError, OperationalError
 
 from correx_site import VERSION
-from events_app.errors import CorrexError
+from events_app.common.errors import CorrexError
 
 _APPS = ("correx_site", "sessions_app", "approvals_app", "workflows_app", "events_app")
 _FIRST = ("serve", "run", "user", "token", "validate", "doctor")

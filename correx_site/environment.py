@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import environ
 
 from events_app import keys
-from events_app.errors import CorrexError
+from events_app.common.errors import CorrexError
 
 LOG_LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR")
 

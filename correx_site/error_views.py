@@ -5,8 +5,8 @@ import sys
 from django.http import HttpRequest, HttpResponse
 
 from correx_site.console.decorators import error_page
-from events_app.errors import BadInput, CorrexError, Forbidden, NotFound
-from events_app.web.failures import InternalError, error_response, explain
+from events_app.common.errors import BadInput, CorrexError, Forbidden, NotFound
+from events_app.common.web.errors import InternalError, error_response, explain
 
 
 def show(request: HttpRequest, error: CorrexError) -> HttpResponse:

@@ -11,7 +11,7 @@ from django.contrib.auth.models import User
 import workflows_app
 from correx_site.accounts import services
 from events_app import installation
-from events_app.actors import Role, local_principal
+from events_app.common.actors import Role, local_principal
 from workflows_app import registry
 
 STARTER_FILES = Path(__file__).parent / "starter"

@@ -13,12 +13,12 @@ from django.http import parse_cookie
 from django.http.request import split_domain_port, validate_host
 
 from correx_site.accounts.authentication import by_header, by_session_key
-from events_app.actors import Principal
-from events_app.errors import CorrexError, Forbidden
-from events_app.web.api import off_loop
-from events_app.web.audit import audited
-from events_app.web.failures import RateLimited, Unauthenticated, error_response, explain
-from events_app.web.principals import admit
+from events_app.common.actors import Principal
+from events_app.common.errors import CorrexError, Forbidden
+from events_app.common.web.access_log import audited
+from events_app.common.web.api import off_loop
+from events_app.common.web.errors import RateLimited, Unauthenticated, error_response, explain
+from events_app.common.web.principals import admit
 
 Scope = dict[str, Any]
 Application = Callable[..., Awaitable[None]]

@@ -10,7 +10,7 @@ from typing import Any
 from django.conf import settings
 
 from events_app import canonical
-from events_app.cleaning import clean
+from events_app.common.masking import clean
 
 _masking = ContextVar("masking", default=False)
 

@@ -15,10 +15,10 @@ from rest_framework.request import Request
 
 from approvals_app import models as approvals
 from events_app import keys, store
+from events_app.common.web.api import ApiView, documented
 from events_app.models import StoredEvent
 from events_app.payloads.inference import InferenceCompleted, InferenceFailed
 from events_app.payloads.tools import ToolCompleted, ToolFailed
-from events_app.web.api import ApiView, documented
 from sessions_app import runners
 from sessions_app.models import Session, Status
 

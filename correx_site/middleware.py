@@ -3,8 +3,8 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.utils.deprecation import MiddlewareMixin
 
 from correx_site import error_views
-from events_app.errors import BadInput, NotFound
-from events_app.web.failures import error_response, explain
+from events_app.common.errors import BadInput, NotFound
+from events_app.common.web.errors import error_response, explain
 
 CONTENT_SECURITY_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; font-src 'self'; "

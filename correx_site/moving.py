@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from events_app import installation, keys, store
 from events_app.audit.progress import Progress
-from events_app.errors import CorrexError
+from events_app.common.errors import CorrexError
 from events_app.models import Artifact, KeyFingerprint
 from events_app.store import retirement, triggers
 

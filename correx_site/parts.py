@@ -6,7 +6,7 @@ from django.db import Error as DatabaseFailure
 from django.db import connection
 
 from events_app import installation, keys, store
-from events_app.checkup import Finding
+from events_app.common.doctor import Finding
 from sessions_app import runners
 
 _is_own_runner_healthy: Callable[[], bool] | None = None

@@ -8,8 +8,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from correx_site import parts
-from events_app.checkup import Finding
-from events_app.web.api import ApiView, documented
+from events_app.common.doctor import Finding
+from events_app.common.web.api import ApiView, documented
 from sessions_app.streams.relay import check_redis
 
 State = Literal["ok", "failing", "not_configured"]

@@ -9,8 +9,8 @@ from servestatic import ServeStaticASGI
 
 from correx_site.gateway import Application, Scope, authenticated, headers_of, refuse
 from correx_site.handler import Handler
-from events_app.errors import NotFound
-from events_app.web.bodies import MAX_BYTES, TooLarge
+from events_app.common.errors import NotFound
+from events_app.common.web.parsing import MAX_BYTES, TooLarge
 
 
 def route(*, sockets: Sequence[Any], mcp: Application) -> Application:

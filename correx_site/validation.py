@@ -9,12 +9,12 @@ from pathlib import Path
 from django.conf import settings
 
 from approvals_app.policy import loading as policy
+from events_app.common.config import sections
+from events_app.common.config.faults import Fault, FaultyFile
+from events_app.common.config.toml import parse_toml, read_text
 from workflows_app import registry
 from workflows_app.guided import shelf
 from workflows_app.guided.folders import is_guided
-from workflows_app.sources import config
-from workflows_app.sources.faults import Fault, FaultyFile
-from workflows_app.sources.toml_files import parse_toml, read_text
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,8 @@ class Report:
 
 def check_installation() -> list[Report]:
     reports = []
-    if os.path.lexists(config.config_path()):
-        reports.append(_config(config.config_path()))
+    if os.path.lexists(sections.config_path()):
+        reports.append(_config(sections.config_path()))
     if os.path.lexists(policy.policy_path()):
         reports.append(_policy(policy.policy_path()))
     return reports + [_workflow(entry) for entry in registry.entries()]
@@ -77,7 +77,7 @@ def _check_file(path: Path) -> Report:
 
 def _config(path: Path) -> Report:
     try:
-        config.parse_config(read_text(path), str(path))
+        sections.parse_config(read_text(path), str(path))
     except FaultyFile as error:
         return Report(str(path), error.faults)
     return Report(str(path))

@@ -9,8 +9,8 @@ from daphne.server import Server
 
 from correx_site.gateway import Application
 from correx_site.pacing import send_at_readers_pace
-from events_app.errors import CorrexError
-from events_app.web.bodies import MAX_BYTES
+from events_app.common.errors import CorrexError
+from events_app.common.web.parsing import MAX_BYTES
 
 
 class CannotListen(CorrexError):

@@ -4,7 +4,7 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError
 
 from events_app import installation
-from events_app.errors import CorrexError
+from events_app.common.errors import CorrexError
 
 
 class CorrexCommand(BaseCommand):

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from events_app import canonical
-from events_app.cleaning import clean
+from events_app.common.masking import clean
+from events_app.common.values import JsonObject
 from events_app.payloads import Payload
-from events_app.values import JsonObject
 
 LARGE_TEXT = 1024
 

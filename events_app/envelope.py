@@ -7,10 +7,10 @@ from functools import cached_property
 from uuid import UUID
 
 from events_app import canonical, encoding
-from events_app.actors import Actor
 from events_app.chain import Row
+from events_app.common.actors import Actor
+from events_app.common.values import JsonObject
 from events_app.payloads import PAYLOAD_TYPES, Payload, UnknownPayload
-from events_app.values import JsonObject
 
 SYSTEM_STREAM = UUID(int=0)
 

@@ -11,7 +11,7 @@ from django.db.migrations.executor import MigrationExecutor
 from filelock import FileLock
 
 from events_app import keys
-from events_app.errors import CorrexError
+from events_app.common.errors import CorrexError
 from events_app.models import KeyFingerprint
 from events_app.store import retirement
 from events_app.store.transactions import APPEND_LOCK

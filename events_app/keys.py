@@ -11,7 +11,7 @@ from typing import Literal
 
 from django.conf import settings
 
-from events_app.errors import CorrexError
+from events_app.common.errors import CorrexError
 
 KEY_BYTES = 32
 

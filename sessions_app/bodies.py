@@ -5,9 +5,9 @@ from uuid import UUID
 
 from pydantic import AliasChoices, Field, StringConstraints
 
+from events_app.common.values import JsonObject
+from events_app.common.web.parsing import Body
 from events_app.payloads.chat import Route
-from events_app.values import JsonObject
-from events_app.web.bodies import Body
 
 LONGEST_MESSAGE = 20_000
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from events_app.cleaning import column_text
+from events_app.common.masking import column_text
 from events_app.envelope import Event
 from events_app.payloads import Payload
 from events_app.payloads.approvals import ApprovalRequested

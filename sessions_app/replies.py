@@ -5,11 +5,11 @@ from uuid import UUID
 
 from pydantic import Field
 
-from events_app.actors import Actor
 from events_app.attribution import Attribution
+from events_app.common.actors import Actor
+from events_app.common.values import JsonObject, Value
 from events_app.payloads.sessions import Failure
 from events_app.payloads.tasks import Task
-from events_app.values import JsonObject, Value
 from sessions_app.models import Status
 
 

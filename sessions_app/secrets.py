@@ -6,11 +6,11 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 from approvals_app.notifications.targets import CHANNELS, WEBHOOKS
+from events_app.common.config.faults import FaultyFile
+from events_app.common.config.sections import Section
+from events_app.common.config.toml import Table
 from sessions_app.inference.config import PROVIDERS
 from sessions_app.tools.config import MCP_SERVERS, VariableName
-from workflows_app.sources.config import Section
-from workflows_app.sources.faults import FaultyFile
-from workflows_app.sources.toml_files import Table
 
 # Masking a shorter value would garble ordinary text, and the gaps would give the value away.
 SHORTEST = 8

@@ -6,9 +6,10 @@ from typing import NamedTuple
 from uuid import UUID, uuid4
 
 from events_app import canonical, store
-from events_app.actors import Principal, Role
+from events_app.common.actors import Principal, Role
+from events_app.common.config import sections
+from events_app.common.errors import BadInput, Conflict
 from events_app.envelope import SYSTEM_STREAM
-from events_app.errors import BadInput, Conflict
 from events_app.payloads.chat import MessageReceived
 from events_app.payloads.sessions import Budget, ChildFinished, SessionResumed, SessionStarted
 from events_app.replay import Replay
@@ -22,7 +23,6 @@ from workflows_app import registry, versions
 from workflows_app.definition import WorkflowStage
 from workflows_app.inputs import complete_inputs
 from workflows_app.loader import Version
-from workflows_app.sources import config
 
 
 class SessionIdTaken(Conflict):
@@ -47,7 +47,7 @@ def start_session(principal: Principal, request: StartRequest) -> Started:
     # Before anything that can fail, so that a retry still succeeds after the workflow's file is gone.
     if request.session_id and _was_started(session_id, digest):
         return Started(session_id, created=False)
-    config.require_valid()
+    sections.require_valid()
     version = registry.get(request.workflow_id)
     inputs = complete_inputs(version.workflow, request.inputs)
     descendants = _reachable_from(version)

@@ -8,15 +8,15 @@ from uuid import UUID
 from django.conf import settings
 from pydantic import Field, StrictBool, model_validator
 
-from events_app.errors import CorrexError
+from events_app.common.config.faults import suggest
+from events_app.common.config.sections import Section
+from events_app.common.config.toml import Table
+from events_app.common.errors import CorrexError
 from events_app.payloads.workspaces import Workspace
 from sessions_app.tools import worktrees
 from sessions_app.tools.base import WorkspaceUnavailable
 from sessions_app.tools.config import AbsolutePath
 from sessions_app.tools.git import GitFailed
-from workflows_app.sources.config import Section
-from workflows_app.sources.faults import suggest
-from workflows_app.sources.toml_files import Table
 
 
 class UnknownWorkspace(CorrexError):

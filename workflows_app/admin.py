@@ -21,10 +21,10 @@ from events_app.admin.display import (
 )
 from events_app.admin.filters import ByDate, by_column
 from events_app.admin.paging import Narrowing
+from events_app.common.config.faults import FaultyFile
+from events_app.common.errors import NotFound
 from events_app.encoding import address_of
-from events_app.errors import NotFound
 from workflows_app.models import WorkflowVersion
-from workflows_app.sources.faults import FaultyFile
 
 VERSIONS_LISTED = 50
 FILES_COMPARED = 50

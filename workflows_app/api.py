@@ -2,8 +2,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 
-from events_app.errors import NotFound
-from events_app.web.api import ApiView, PageQuery, documented, parse_query
+from events_app.common.errors import NotFound
+from events_app.common.web.api import ApiView, PageQuery, documented, parse_query
 from workflows_app import registry, replies
 from workflows_app.replies import WorkflowDetail, WorkflowSummary
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from events_app.values import JsonObject
+from events_app.common.values import JsonObject
 
 Lookup = Callable[[str], JsonObject | None]
 

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from events_app.durations import Duration
-from events_app.values import JsonObject
-from workflows_app.sources.toml_files import Table
+from events_app.common.config.toml import Table
+from events_app.common.durations import Duration
+from events_app.common.values import JsonObject
 
 Count = Annotated[int, Field(ge=1, strict=True)]
 

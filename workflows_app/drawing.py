@@ -7,7 +7,7 @@ from functools import lru_cache
 from html import escape
 from itertools import pairwise
 
-from events_app.visible_text import reveal
+from events_app.common.visible_text import reveal
 from workflows_app.graph import Edge, Graph, Node
 from workflows_app.layout import Course, Slot, arrange
 

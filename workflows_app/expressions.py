@@ -10,9 +10,9 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from events_app import canonical
-from events_app.errors import CorrexError
+from events_app.common.config.faults import suggest
+from events_app.common.errors import CorrexError
 from workflows_app import cel_functions, metering
-from workflows_app.sources.faults import suggest
 
 if TYPE_CHECKING:
     from cel import Program

@@ -1,10 +1,10 @@
 from copy import deepcopy
 
-from events_app.errors import CorrexError
-from events_app.values import JsonObject
+from events_app.common.config.faults import suggest
+from events_app.common.errors import CorrexError
+from events_app.common.values import JsonObject
 from workflows_app import schemas
 from workflows_app.definition import Workflow
-from workflows_app.sources.faults import suggest
 
 
 class InvalidInputs(CorrexError):

@@ -6,10 +6,10 @@ from functools import cache
 
 from pydantic import TypeAdapter
 
+from events_app.common.config.faults import FaultyFile
+from events_app.common.config.toml import parse_toml, validate
 from workflows_app import rules
 from workflows_app.definition import Workflow
-from workflows_app.sources.faults import FaultyFile
-from workflows_app.sources.toml_files import parse_toml, validate
 
 
 @dataclass(frozen=True)

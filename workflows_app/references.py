@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from itertools import islice
 
-from events_app.errors import CorrexError
+from events_app.common.config.faults import MAX_FAULTS, Fault, suggest
+from events_app.common.errors import CorrexError
 from workflows_app import catalogue, schemas
 from workflows_app.definition import AgentStage, Stage, ToolStage, Workflow, WorkflowStage
 from workflows_app.rules import Problem, leaves
-from workflows_app.sources.faults import MAX_FAULTS, Fault, suggest
 from workflows_app.templating import is_template
 
 # Every hosted workflow by id; None for one that is faulty.

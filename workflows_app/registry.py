@@ -9,13 +9,13 @@ from typing import Literal
 
 from django.conf import settings
 
-from events_app.errors import CorrexError
+from events_app.common.config.faults import Fault, FaultyFile, suggest
+from events_app.common.config.file_stamps import Stamp, stamp_of
+from events_app.common.config.toml import parse_toml, read_text
+from events_app.common.errors import CorrexError
 from workflows_app import graph, loader, references, rules
 from workflows_app.graph import Graph
 from workflows_app.loader import Version
-from workflows_app.sources.faults import Fault, FaultyFile, suggest
-from workflows_app.sources.stamps import Stamp, stamp_of
-from workflows_app.sources.toml_files import parse_toml, read_text
 
 logger = logging.getLogger(__name__)
 

@@ -5,12 +5,12 @@ from typing import Literal
 
 from pydantic import Field
 
-from events_app.cleaning import clean
-from events_app.values import JsonObject, Value
+from events_app.common.config.faults import Fault
+from events_app.common.masking import clean
+from events_app.common.values import JsonObject, Value
 from workflows_app.graph import Graph
 from workflows_app.models import WorkflowVersion
 from workflows_app.registry import Entry
-from workflows_app.sources.faults import Fault
 
 VERSIONS_SHOWN = 100
 

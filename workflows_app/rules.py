@@ -7,7 +7,8 @@ from datetime import date, time
 from itertools import islice
 from typing import Any
 
-from events_app.values import JsonObject
+from events_app.common.config.faults import MAX_FAULTS, Fault, suggest
+from events_app.common.values import JsonObject
 from workflows_app import graph, schemas
 from workflows_app.definition import (
     AgentStage,
@@ -19,7 +20,6 @@ from workflows_app.definition import (
     WorkflowStage,
 )
 from workflows_app.expressions import ExpressionFailed, Path, compile_expression
-from workflows_app.sources.faults import MAX_FAULTS, Fault, suggest
 from workflows_app.templating import TemplateFailed, compile_template, is_template
 
 MAX_STAGES = 500

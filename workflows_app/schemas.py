@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from events_app.values import JsonObject
+from events_app.common.values import JsonObject
 
 if TYPE_CHECKING:
     from jsonschema import SchemaError, ValidationError

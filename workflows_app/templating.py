@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
-from events_app.errors import CorrexError
-from events_app.values import JsonObject
+from events_app.common.errors import CorrexError
+from events_app.common.values import JsonObject
 from workflows_app import metering
 from workflows_app.expressions import Path
 

@@ -1,7 +1,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from events_app.errors import CorrexError
+from events_app.common.errors import CorrexError
 from events_app.payloads.stages import Condition, Transition
 from workflows_app import expressions
 from workflows_app.definition import Route

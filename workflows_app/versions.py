@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from events_app import store
-from events_app.actors import SYSTEM
-from events_app.cleaning import clean, column_text
+from events_app.common.actors import SYSTEM
+from events_app.common.config.faults import Fault, FaultyFile
+from events_app.common.errors import Conflict
+from events_app.common.masking import clean, column_text
 from events_app.envelope import SYSTEM_STREAM, Event
-from events_app.errors import Conflict
 from events_app.payloads.workflows import WorkflowPinned
 from events_app.projections import projection
 from events_app.store import sql
@@ -15,7 +16,6 @@ from workflows_app import loader
 from workflows_app.definition import Workflow
 from workflows_app.loader import Version
 from workflows_app.models import WorkflowVersion
-from workflows_app.sources.faults import Fault, FaultyFile
 
 
 class VersionMissing(Conflict):

@@ -11,11 +11,11 @@ from approvals_app.models import Approval, Delivery, DeliveryStatus, Status
 from approvals_app.notifications import messages, queueing, sending, targets
 from approvals_app.notifications.targets import Channel, Target, Undelivered
 from events_app import store
-from events_app.actors import SYSTEM
+from events_app.common.actors import SYSTEM
+from events_app.common.config.faults import FaultyFile
+from events_app.common.errors import CorrexError
 from events_app.envelope import SYSTEM_STREAM
-from events_app.errors import CorrexError
 from events_app.payloads.notifications import NotificationFailed
-from workflows_app.sources.faults import FaultyFile
 
 logger = logging.getLogger(__name__)
 

@@ -11,11 +11,11 @@ from approvals_app.notifications.targets import EXPIRING
 from approvals_app.risk import is_rated
 from approvals_app.selectors import link
 from events_app import canonical, store
+from events_app.common.values import JsonObject
+from events_app.common.web.links import public_url
 from events_app.envelope import Event
 from events_app.payloads.approvals import ApprovalRequested, ApprovalResolved
 from events_app.payloads.sessions import SessionFailed, SessionStarted
-from events_app.values import JsonObject
-from events_app.web.links import public_url
 
 _SUBJECTS: dict[str, str] = {
     Kind.STAGE: "a workflow stage",

@@ -6,10 +6,10 @@ from datetime import UTC, datetime, timedelta
 from approvals_app.models import Approval, Delivery, DeliveryCursor, Status
 from approvals_app.notifications.targets import EXPIRING, REQUESTED, Channel, Target
 from events_app import store
+from events_app.common.config.sections import config_path
 from events_app.envelope import Event
 from events_app.models import StoredEvent
 from events_app.payloads.approvals import ApprovalEdited, ApprovalRequested, ApprovalResolved
-from workflows_app.sources.config import config_path
 
 BATCH = 200
 # A cursor that only passed other events is saved this rarely, so that a busy log costs no extra commits.

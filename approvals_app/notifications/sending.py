@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from approvals_app.notifications.targets import Channel, Undelivered, Webhook, variable
 from events_app import canonical
-from events_app.values import JsonObject
+from events_app.common.values import JsonObject
 
 if TYPE_CHECKING:
     import apprise

@@ -7,10 +7,10 @@ from urllib.parse import urlsplit
 
 from pydantic import StringConstraints, model_validator
 
-from events_app.durations import Duration
-from events_app.errors import CorrexError
-from workflows_app.sources.config import Section
-from workflows_app.sources.toml_files import Table
+from events_app.common.config.sections import Section
+from events_app.common.config.toml import Table
+from events_app.common.durations import Duration
+from events_app.common.errors import CorrexError
 
 WebhookTopic = Literal[
     "approval.requested", "approval.resolved", "session.completed", "session.failed", "session.cancelled"

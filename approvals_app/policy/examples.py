@@ -6,8 +6,8 @@ from approvals_app.described import described_call
 from approvals_app.policy.matching import concerns, matches
 from approvals_app.policy.rules import Example, Rule
 from approvals_app.shell.parsing import parts_of
+from events_app.common.config.faults import Fault
 from events_app.payloads.calls import Tier
-from workflows_app.sources.faults import Fault
 
 
 def failed_examples(rules: Sequence[Rule], file: str) -> Iterator[Fault]:

@@ -12,11 +12,11 @@ from pydantic import TypeAdapter
 from approvals_app.policy.examples import failed_examples
 from approvals_app.policy.matching import is_named
 from approvals_app.policy.rules import Policy, PolicyFile
-from events_app.errors import CorrexError
+from events_app.common.config.faults import Fault, FaultyFile, suggest
+from events_app.common.config.file_stamps import SAVING_SECONDS
+from events_app.common.config.toml import parse_toml, read_text, validate
+from events_app.common.errors import CorrexError
 from workflows_app import catalogue, registry
-from workflows_app.sources.faults import Fault, FaultyFile, suggest
-from workflows_app.sources.stamps import SAVING_SECONDS
-from workflows_app.sources.toml_files import parse_toml, read_text, validate
 
 _SHAPE = TypeAdapter(PolicyFile)
 _last_hash: dict[Path, str] = {}

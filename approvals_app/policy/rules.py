@@ -10,11 +10,11 @@ from typing import Annotated, Any, Self, TypeVar
 from pathspec import PathSpec
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_validator
 
-from events_app.durations import Duration
+from events_app.common.config.faults import Fault
+from events_app.common.config.toml import Table
+from events_app.common.durations import Duration
+from events_app.common.values import JsonObject
 from events_app.payloads.calls import Action, Tier
-from events_app.values import JsonObject
-from workflows_app.sources.faults import Fault
-from workflows_app.sources.toml_files import Table
 
 MAX_RULES = 2000
 MAX_QUORUM = 100

@@ -10,10 +10,10 @@ from rest_framework.exceptions import PermissionDenied
 from rest_framework.request import Request
 
 from correx_site.models import Token
-from events_app.actors import Principal
-from events_app.errors import Forbidden
-from events_app.web.failures import Unauthenticated
-from events_app.web.principals import principal_for
+from events_app.common.actors import Principal
+from events_app.common.errors import Forbidden
+from events_app.common.web.errors import Unauthenticated
+from events_app.common.web.principals import principal_for
 
 
 def by_header(authorization: str) -> tuple[User, Principal]:

@@ -2,8 +2,8 @@ from typing import Any
 
 from django.contrib.auth.backends import ModelBackend
 
-from events_app.actors import Role
-from events_app.web.principals import roles_of
+from events_app.common.actors import Role
+from events_app.common.web.principals import roles_of
 
 
 class RoleBackend(ModelBackend):

@@ -13,11 +13,11 @@ from django.utils import timezone
 
 from correx_site.models import Token
 from events_app import store
-from events_app.actors import Principal, Role
+from events_app.common.actors import Principal, Role
+from events_app.common.errors import BadInput, Conflict, NotFound
+from events_app.common.web.principals import roles_of, user_id
 from events_app.envelope import SYSTEM_STREAM
-from events_app.errors import BadInput, Conflict, NotFound
 from events_app.payloads import Payload, accounts
-from events_app.web.principals import roles_of, user_id
 
 
 def find_user(name: str) -> User:

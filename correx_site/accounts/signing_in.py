@@ -15,9 +15,9 @@ from django.views.decorators.debug import sensitive_post_parameters
 
 from correx_site.accounts import services
 from correx_site.console.decorators import error_page, page
-from events_app.web.audit import audited
-from events_app.web.failures import RateLimited
-from events_app.web.principals import principal_of, user_actor
+from events_app.common.web.access_log import audited
+from events_app.common.web.errors import RateLimited
+from events_app.common.web.principals import principal_of, user_actor
 
 
 class SignIn(LoginView):

@@ -7,10 +7,10 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import render
 from django.utils.cache import add_never_cache_headers
 
-from events_app.errors import CorrexError
-from events_app.web.audit import audited
-from events_app.web.failures import Unauthenticated, Unavailable, explain
-from events_app.web.principals import admit, principal_of
+from events_app.common.errors import CorrexError
+from events_app.common.web.access_log import audited
+from events_app.common.web.errors import Unauthenticated, Unavailable, explain
+from events_app.common.web.principals import admit, principal_of
 
 View = Callable[..., HttpResponseBase]
 

@@ -12,11 +12,11 @@ from django.utils import timezone
 from approvals_app.models import Approval, Status
 from correx_site.console.decorators import View, page
 from events_app import store
-from events_app.actors import Principal, Role
-from events_app.errors import BadInput, CorrexError
-from events_app.web.principals import principal_of
+from events_app.common.actors import Principal, Role
+from events_app.common.config import sections
+from events_app.common.errors import BadInput, CorrexError
+from events_app.common.web.principals import principal_of
 from sessions_app.inference import registry
-from workflows_app.sources import config
 
 ROWS = 50
 
@@ -109,4 +109,4 @@ def typed(request: HttpRequest, name: str) -> str:
 
 def needs_a_model() -> bool:
     """False while the config has faults: those are what a person must be told about first."""
-    return not config.faults() and not registry.names()
+    return not sections.faults() and not registry.names()

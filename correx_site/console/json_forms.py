@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from events_app.errors import BadInput
-from events_app.values import JsonObject
-from events_app.web.bodies import parse_json
+from events_app.common.errors import BadInput
+from events_app.common.values import JsonObject
+from events_app.common.web.parsing import parse_json
 
 _LINE_BREAK = re.compile(r"\r\n?")
 

@@ -8,10 +8,10 @@ from approvals_app.models import Status as ApprovalStatus
 from correx_site.console import charts
 from correx_site.console.approvals.rows import describe_rows
 from correx_site.console.frame import console_page, needs_a_model
+from events_app.common.config import sections
+from events_app.common.config.faults import FaultyFile
 from sessions_app.inference import registry
 from sessions_app.models import ACTIVE, Session
-from workflows_app.sources import config
-from workflows_app.sources.faults import FaultyFile
 
 MOST_LISTED = 5
 
@@ -30,8 +30,8 @@ def overview(request: HttpRequest) -> TemplateResponse:
         "active": dict(active),
         "providers": providers,
         "needs_a_model": needs_a_model(),
-        "config_faults": config.faults(),
-        "config_path": config.config_path(),
+        "config_faults": sections.faults(),
+        "config_path": sections.config_path(),
         "charts": charts.charts(timezone.now()),
         "days": charts.DAYS,
     }

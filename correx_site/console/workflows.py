@@ -7,16 +7,16 @@ from django.utils.safestring import SafeString
 
 from correx_site.console import json_forms
 from correx_site.console.frame import console_page, needs_a_model
-from events_app.actors import Principal
-from events_app.errors import NotFound
-from events_app.web.bodies import validated
+from events_app.common.actors import Principal
+from events_app.common.config import sections
+from events_app.common.errors import NotFound
+from events_app.common.web.parsing import validated
 from sessions_app import services, workspaces
 from sessions_app.bodies import StartRequest
 from sessions_app.models import Session
 from workflows_app import drawing, registry, versions
 from workflows_app.models import WorkflowVersion
 from workflows_app.registry import Entry
-from workflows_app.sources import config
 
 MOST_VERSIONS = 20
 MOST_SESSIONS = 5
@@ -28,7 +28,7 @@ def workflows(request: HttpRequest) -> TemplateResponse:
         "workflows": [(entry, _uses_a_model(entry)) for entry in registry.entries()],
         "folder": registry.folder(),
         "needs_a_model": needs_a_model(),
-        "config_path": config.config_path(),
+        "config_path": sections.config_path(),
     }
     return TemplateResponse(request, "workflows/list.html", context)
 
@@ -59,7 +59,7 @@ def workflow(request: HttpRequest, workflow_id: str) -> TemplateResponse:
         "faults": [fault for rival in claiming for fault in rival.faults],
         "graph": entry.graph and SafeString(drawing.svg(entry.graph)),
         "fields": json_forms.as_posted(json_forms.for_inputs(inputs), request.POST),
-        "workspaces": () if config.faults() else workspaces.WORKSPACES.current(),
+        "workspaces": () if sections.faults() else workspaces.WORKSPACES.current(),
         "session_id": uuid4(),
         "versions": WorkflowVersion.objects.filter(workflow_id=entry.id).order_by("-event_id")[
             :MOST_VERSIONS
@@ -68,7 +68,7 @@ def workflow(request: HttpRequest, workflow_id: str) -> TemplateResponse:
             :MOST_SESSIONS
         ],
         "needs_a_model": _uses_a_model(entry) and needs_a_model(),
-        "config_path": config.config_path(),
+        "config_path": sections.config_path(),
     }
     return TemplateResponse(request, "workflows/detail.html", context)
 

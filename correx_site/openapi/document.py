@@ -13,10 +13,10 @@ from pydantic.json_schema import JsonSchemaMode
 
 from correx_site import VERSION
 from correx_site.openapi.routes import Route, api_routes
+from events_app.common.values import JsonObject
+from events_app.common.web.api import PageQuery
+from events_app.common.web.errors import Error
 from events_app.payloads import PAYLOAD_TYPES
-from events_app.values import JsonObject
-from events_app.web.api import PageQuery
-from events_app.web.failures import Error
 from sessions_app.replies import EventReply
 
 _ERRORS = {

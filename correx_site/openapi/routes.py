@@ -7,8 +7,8 @@ from typing import Any
 
 from django.urls import URLPattern, URLResolver, get_resolver
 
-from events_app.web.api import ApiView
-from events_app.web.documenting import Operation
+from events_app.common.web.api import ApiView
+from events_app.common.web.openapi import Operation
 
 _NAMED_GROUP = re.compile(r"\(\?P<(\w+)>([^)]*)\)")
 

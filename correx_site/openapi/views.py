@@ -7,9 +7,9 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from correx_site.openapi.document import document
-from events_app.values import JsonObject
-from events_app.web.api import ApiView, documented
-from events_app.web.failures import Unauthenticated
+from events_app.common.values import JsonObject
+from events_app.common.web.api import ApiView, documented
+from events_app.common.web.errors import Unauthenticated
 
 
 class Schema(ApiView):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from django import template
 from django.utils.safestring import SafeString
 
-from events_app.visible_text import label, reveal
+from events_app.common.visible_text import label, reveal
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt

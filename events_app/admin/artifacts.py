@@ -13,7 +13,7 @@ from events_app.admin.display import Section, block, facts, link, note, stream_l
 from events_app.admin.filters import ByDate
 from events_app.admin.lists import as_id
 from events_app.admin.paging import Narrowing
-from events_app.errors import NotFound
+from events_app.common.errors import NotFound
 from events_app.models import Artifact, StoredEvent
 
 

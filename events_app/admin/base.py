@@ -16,8 +16,8 @@ from events_app.admin import downloads
 from events_app.admin.display import Section
 from events_app.admin.lists import KeysetList, as_id
 from events_app.admin.paging import Narrowing
-from events_app.errors import BadInput, NotFound
-from events_app.visible_text import reveal
+from events_app.common.errors import BadInput, NotFound
+from events_app.common.visible_text import reveal
 
 MOST_SELECTED = 200
 

@@ -11,10 +11,10 @@ from django.urls import reverse
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
-from events_app.actors import Actor
+from events_app.common.actors import Actor
+from events_app.common.visible_text import reveal
 from events_app.encoding import address_of
 from events_app.envelope import SYSTEM_STREAM
-from events_app.visible_text import reveal
 
 LONGEST_SHOWN = 200_000
 MOST_VALUES = 5000

@@ -14,7 +14,7 @@ from django.utils.http import content_disposition_header
 
 from events_app.audit import exporting
 from events_app.audit.progress import as_lines
-from events_app.errors import Conflict, CorrexError
+from events_app.common.errors import Conflict, CorrexError
 from events_app.store import sql
 
 logger = logging.getLogger(__name__)

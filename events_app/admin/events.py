@@ -9,7 +9,6 @@ from django.utils.safestring import SafeString
 from django.views.decorators.http import require_POST
 
 from events_app import canonical, store
-from events_app.actors import SYSTEM
 from events_app.admin import downloads
 from events_app.admin.base import RecordAdmin, as_uuid
 from events_app.admin.display import (
@@ -31,10 +30,11 @@ from events_app.admin.lists import as_id
 from events_app.admin.paging import Narrowing
 from events_app.admin.summaries import stored_data, summary
 from events_app.audit.walking import references_of
-from events_app.errors import NotFound
+from events_app.common.actors import SYSTEM
+from events_app.common.errors import NotFound
+from events_app.common.visible_text import reveal
 from events_app.models import StoredEvent
 from events_app.payloads import PAYLOAD_TYPES
-from events_app.visible_text import reveal
 
 _BY_CORREX = ("actor_kind", SYSTEM.kind)
 

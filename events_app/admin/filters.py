@@ -11,9 +11,9 @@ from django.http import HttpRequest
 
 from events_app import store
 from events_app.admin.paging import Narrowing
-from events_app.errors import BadInput
+from events_app.common.errors import BadInput
+from events_app.common.visible_text import reveal
 from events_app.store import sql
-from events_app.visible_text import reveal
 
 MOST_CHOICES = 100
 # The parameters that say where in a list a page is, and not what the list holds.

@@ -9,7 +9,7 @@ from django.http import HttpRequest
 
 from events_app.admin.filters import PLACE, ByDate, Filter
 from events_app.admin.paging import Narrowing, page_of
-from events_app.errors import BadInput
+from events_app.common.errors import BadInput
 
 LONGEST_PARAMETER = 1000
 

@@ -12,7 +12,7 @@ from pydantic import Field, Strict
 
 from events_app import canonical
 from events_app.audit.records import Count, Hex32, Record, TimeText, UuidText, parse_object, shaped
-from events_app.errors import BadInput
+from events_app.common.errors import BadInput
 
 FORMAT = "correx.attestation"
 LARGEST_FILE = 256 * 2**20

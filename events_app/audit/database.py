@@ -17,8 +17,8 @@ from events_app.audit.checking import PROBLEMS_LISTED, Checker
 from events_app.audit.progress import Progress, unwatched
 from events_app.audit.reports import Report, report
 from events_app.audit.walking import Entry
+from events_app.common.errors import Conflict, CorrexError
 from events_app.envelope import Event
-from events_app.errors import Conflict, CorrexError
 
 
 class LogFailsItsCheck(Conflict):

@@ -17,7 +17,7 @@ from events_app.audit.records import Count, Hex32, Record, TimeText, UuidText, p
 from events_app.audit.reports import Report, report
 from events_app.audit.walking import references_of
 from events_app.chain import Row
-from events_app.errors import BadInput
+from events_app.common.errors import BadInput
 
 LONGEST_LINE = 64 * 2**20
 

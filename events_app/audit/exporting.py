@@ -13,7 +13,7 @@ from events_app.audit import walking
 from events_app.audit.progress import Progress, unwatched
 from events_app.audit.walking import Entry
 from events_app.chain import Row
-from events_app.errors import NotFound
+from events_app.common.errors import NotFound
 from events_app.payloads import PAYLOAD_TYPES
 
 FORMAT = "correx.export"

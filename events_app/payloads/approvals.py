@@ -2,11 +2,11 @@ from datetime import datetime
 from typing import Literal
 from uuid import UUID
 
-from events_app.actors import Actor, Channel, Role
+from events_app.common.actors import Actor, Channel, Role
+from events_app.common.values import Value
 from events_app.payloads.base import Payload
 from events_app.payloads.calls import ProposedCall, Risk, Verdict
 from events_app.payloads.sessions import Ancestor
-from events_app.values import Value
 
 ApprovalKind = Literal["tool", "stage", "question", "unknown_outcome", "checkpoint", "outside"]
 Outcome = Literal["approved", "rejected", "expired", "withdrawn"]

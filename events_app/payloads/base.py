@@ -1,6 +1,6 @@
 from typing import ClassVar
 
-from events_app.values import Value
+from events_app.common.values import Value
 
 PAYLOAD_TYPES: dict[str, type["Payload"]] = {}
 

@@ -4,7 +4,7 @@ from enum import StrEnum
 from typing import Literal
 from uuid import UUID
 
-from events_app.values import JsonObject, Value
+from events_app.common.values import JsonObject, Value
 
 RiskLevel = Literal["low", "medium", "high", "critical"]
 Action = Literal["allow", "ask", "deny"]

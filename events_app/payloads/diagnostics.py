@@ -1,7 +1,7 @@
 from typing import Literal
 
+from events_app.common.values import Value
 from events_app.payloads.base import Payload
-from events_app.values import Value
 
 Severity = Literal["error", "warning", "information", "hint"]
 

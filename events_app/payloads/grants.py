@@ -2,8 +2,8 @@ from datetime import datetime
 from typing import Literal
 from uuid import UUID
 
+from events_app.common.values import JsonObject
 from events_app.payloads.base import Payload
-from events_app.values import JsonObject
 
 GrantScope = Literal["session", "workflow"]
 

@@ -1,8 +1,8 @@
 from typing import Literal
 from uuid import UUID
 
+from events_app.common.values import JsonObject, Value
 from events_app.payloads.base import Payload
-from events_app.values import JsonObject, Value
 
 ContextMode = Literal["persistent", "fresh"]
 Basis = Literal["delta", "cumulative"]

@@ -1,9 +1,9 @@
 from datetime import datetime
 from typing import Literal
 
+from events_app.common.values import JsonObject, Value
 from events_app.payloads.base import Payload
 from events_app.payloads.calls import RequestedCall
-from events_app.values import JsonObject, Value
 
 Purpose = Literal["turn", "summary", "answer"]
 

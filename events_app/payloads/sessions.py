@@ -2,11 +2,11 @@ from datetime import datetime
 from typing import Literal
 from uuid import UUID
 
-from events_app.actors import Actor
 from events_app.attribution import Attribution, attribute
+from events_app.common.actors import Actor
+from events_app.common.values import JsonObject, Value
 from events_app.payloads.base import Payload
 from events_app.payloads.workspaces import Workspace
-from events_app.values import JsonObject, Value
 
 WaitingFor = Literal["approval", "children", "retry"]
 

@@ -1,8 +1,8 @@
 from datetime import datetime
 
+from events_app.common.values import JsonObject, Value
 from events_app.payloads.base import Payload
 from events_app.payloads.calls import RequestedCall
-from events_app.values import JsonObject, Value
 
 
 class Condition(Value):

@@ -1,9 +1,9 @@
 from typing import Literal
 from uuid import UUID
 
+from events_app.common.values import JsonObject, Value
 from events_app.payloads.base import Payload
 from events_app.payloads.calls import Assessment, Capability, Intent, Tier
-from events_app.values import JsonObject, Value
 
 
 class ChangedPath(Value):

@@ -1,5 +1,5 @@
+from events_app.common.values import Value
 from events_app.payloads.base import Payload
-from events_app.values import Value
 
 
 class Workspace(Value):

@@ -5,12 +5,12 @@ from typing import NamedTuple
 from uuid import UUID
 
 from events_app import chain, dispatcher, keys, projections
-from events_app.actors import Actor
 from events_app.chain import Row
-from events_app.cleaning import column_text
+from events_app.common.actors import Actor
+from events_app.common.errors import Conflict
+from events_app.common.masking import column_text
 from events_app.encoding import Encoded, encode
 from events_app.envelope import Event
-from events_app.errors import Conflict
 from events_app.payloads import Payload
 from events_app.store import sql
 from events_app.store.transactions import writing

@@ -8,8 +8,8 @@ from uuid import UUID
 
 from events_app import chain, encoding, keys
 from events_app.chain import Row
+from events_app.common.errors import Conflict, NotFound
 from events_app.envelope import Event
-from events_app.errors import Conflict, NotFound
 from events_app.store import sql
 
 PAGE = 500

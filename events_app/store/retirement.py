@@ -3,7 +3,7 @@
 from django.db import connection
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from events_app.errors import CorrexError
+from events_app.common.errors import CorrexError
 
 TRIGGER = "events_moved"
 

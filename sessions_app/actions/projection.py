@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 from uuid import UUID
 
-from events_app.cleaning import column_text
+from events_app.common.masking import column_text
 from events_app.envelope import Event
 from events_app.payloads.calls import Assessment
 from events_app.payloads.sessions import SessionCancelled, SessionFailed

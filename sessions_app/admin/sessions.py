@@ -27,8 +27,8 @@ from events_app.admin.events import EventAdmin, timeline
 from events_app.admin.filters import ByDate, Filter, by_column, distinct_values
 from events_app.admin.lists import as_id
 from events_app.admin.paging import Narrowing
+from events_app.common.visible_text import reveal
 from events_app.models import StoredEvent
-from events_app.visible_text import reveal
 from sessions_app.guided.models import GuidedSession
 from sessions_app.models import Session, Status
 

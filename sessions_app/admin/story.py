@@ -9,8 +9,8 @@ from approvals_app.models import Approval, Grant
 from events_app import store
 from events_app.admin.display import Section, badge, data, facts, joined, link, note, table
 from events_app.admin.events import timeline
+from events_app.common.errors import Conflict
 from events_app.envelope import Event
-from events_app.errors import Conflict
 from events_app.payloads.inference import InferenceCompleted
 from events_app.payloads.sessions import SessionStarted
 from events_app.payloads.stages import StageRetryScheduled, StageStarted

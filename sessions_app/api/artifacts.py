@@ -3,8 +3,8 @@ import re
 from django.http import HttpResponse
 from rest_framework.request import Request
 
-from events_app.errors import NotFound
-from events_app.web.api import ApiView, documented
+from events_app.common.errors import NotFound
+from events_app.common.web.api import ApiView, documented
 from sessions_app import selectors
 
 MEDIA_TYPE = "application/octet-stream"

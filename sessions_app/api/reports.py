@@ -4,9 +4,9 @@ from pydantic import AwareDatetime, Field
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from events_app.values import Value
-from events_app.web.api import ApiView, documented, parse_query
-from events_app.web.bodies import Body
+from events_app.common.values import Value
+from events_app.common.web.api import ApiView, documented, parse_query
+from events_app.common.web.parsing import Body
 from sessions_app import selectors
 from sessions_app.inference import registry
 from sessions_app.inference.probes import ProviderHealth

@@ -5,9 +5,9 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 
+from events_app.common.web.api import ApiView, documented, paginate, parse_body, parse_query
+from events_app.common.web.parsing import Body
 from events_app.payloads.chat import MessageReceived
-from events_app.web.api import ApiView, documented, paginate, parse_body, parse_query
-from events_app.web.bodies import Body
 from sessions_app import selectors, services
 from sessions_app.bodies import MessageRequest, StartRequest
 from sessions_app.guided.arguments import INDEX_PATTERN

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from events_app import canonical
+from events_app.common.values import JsonObject
 from events_app.payloads.inference import ContextPack, Purpose
-from events_app.values import JsonObject
 from sessions_app.context import tokens
 from sessions_app.inference.base import Message, ModelRequest
 from sessions_app.orchestration.rules.state import SessionState, StageRun

@@ -1,7 +1,7 @@
 """The exact request of a past model call, from the log alone."""
 
 from events_app import store
-from events_app.errors import BadInput, Conflict
+from events_app.common.errors import BadInput, Conflict
 from events_app.payloads.inference import InferenceStarted
 from sessions_app.context.pack import Window, pack
 from sessions_app.inference.base import ModelRequest

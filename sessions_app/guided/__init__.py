@@ -2,7 +2,7 @@
 
 from uuid import UUID
 
-from events_app.values import JsonObject
+from events_app.common.values import JsonObject
 
 
 def state_as_json(session_id: UUID, until: int | None = None) -> JsonObject:

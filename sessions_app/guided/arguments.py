@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from events_app.common.values import JsonObject
 from events_app.payloads.guided import Basis, ContextMode
-from events_app.values import JsonObject
 
 INDEX_PATTERN = r"^[A-Z2-7]{6}$"
 MAX_ITEMS = 1000

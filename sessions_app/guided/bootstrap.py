@@ -4,12 +4,12 @@ import time
 from functools import cache
 from importlib import metadata
 
+from events_app.common.config.faults import FaultyFile
 from sessions_app.guided.calls import as_text, given
 from workflows_app.guided import shelf
 from workflows_app.guided.folders import read_folder
 from workflows_app.guided.library import META
 from workflows_app.guided.yaml_text import dump_yaml
-from workflows_app.sources.faults import FaultyFile
 
 SERVER = "correx"
 

@@ -8,10 +8,10 @@ from uuid import UUID
 
 from pydantic_core import to_json
 
-from events_app.actors import Principal
-from events_app.errors import Conflict
+from events_app.common.actors import Principal
+from events_app.common.errors import Conflict
+from events_app.common.values import JsonObject
 from events_app.payloads import Payload
-from events_app.values import JsonObject
 from sessions_app.guided.state import State
 from workflows_app.guided.definition import Definition, Placed
 

@@ -7,7 +7,8 @@ from datetime import timedelta
 from uuid import UUID
 
 from approvals_app.asking import terms_for_message
-from events_app.errors import BadInput, NotFound
+from events_app.common.errors import BadInput, NotFound
+from events_app.common.values import JsonObject
 from events_app.payloads.approvals import ApprovalRequested, Option, Origin
 from events_app.payloads.guided import (
     AnswerCollected,
@@ -16,7 +17,6 @@ from events_app.payloads.guided import (
     CheckpointRaised,
     CheckpointReplayed,
 )
-from events_app.values import JsonObject
 from sessions_app.guided.arguments import OnSession, RespondCheckpoint, YieldCheckpoint
 from sessions_app.guided.calls import Call, Refused, Reply, as_text, given
 from sessions_app.guided.state import DISMISSED, Answer, Gate

@@ -1,8 +1,8 @@
 """Serving a workflow, an activity, a technique or a resource, with markers for what an agent holds."""
 
-from events_app.errors import NotFound
+from events_app.common.errors import NotFound
+from events_app.common.values import JsonObject
 from events_app.payloads.guided import ContentDelivered
-from events_app.values import JsonObject
 from sessions_app.guided import packing
 from sessions_app.guided.arguments import GetActivity, GetResource, GetTechnique, OnSession
 from sessions_app.guided.calls import Call, Refused, Reply, given

@@ -5,11 +5,11 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
+from events_app.common.values import JsonObject
 from events_app.envelope import Event
 from events_app.payloads import Payload, UnknownPayload, guided
 from events_app.payloads.approvals import ApprovalRequested, ApprovalResolved
 from events_app.payloads.sessions import SessionCancelled, SessionCompleted, SessionStarted
-from events_app.values import JsonObject
 from sessions_app.guided.state import DISMISSED, Answer, Child, Entry, Gate, Reader, Span, State, Usage, Visit
 from workflows_app.guided.definition import TERMINAL
 

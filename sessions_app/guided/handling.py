@@ -12,15 +12,15 @@ from uuid import UUID
 
 from approvals_app import services as approvals
 from events_app import store
-from events_app.actors import Principal, Role
-from events_app.errors import CorrexError, NotFound
+from events_app.common.actors import Principal, Role
+from events_app.common.errors import CorrexError, NotFound
+from events_app.common.values import JsonObject
+from events_app.common.web.access_log import audited
+from events_app.common.web.errors import explain
+from events_app.common.web.links import public_url
+from events_app.common.web.parsing import parse_json, validated
 from events_app.payloads.guided import CallTraced, ChildReturned
 from events_app.payloads.sessions import SessionCompleted
-from events_app.values import JsonObject
-from events_app.web.audit import audited
-from events_app.web.bodies import parse_json, validated
-from events_app.web.failures import explain
-from events_app.web.links import public_url
 from sessions_app.guided import checkpoints, loading, opening, planning
 from sessions_app.guided.arguments import INDEX_PATTERN, OnSession, StartSession
 from sessions_app.guided.calls import Call, Reply, given

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 from django.conf import settings
 from django.http.request import split_domain_port, validate_host
 
-from events_app.actors import Role
-from events_app.errors import CorrexError, Forbidden
-from events_app.web.audit import audited
-from events_app.web.bodies import MAX_BYTES
-from events_app.web.failures import error_response
+from events_app.common.actors import Role
+from events_app.common.errors import CorrexError, Forbidden
+from events_app.common.web.access_log import audited
+from events_app.common.web.errors import error_response
+from events_app.common.web.parsing import MAX_BYTES
 
 if TYPE_CHECKING:
     from mcp.server.streamable_http_manager import StreamableHTTPSessionManager

@@ -10,7 +10,7 @@ from uuid import UUID
 from django.db import connection
 
 from events_app import store
-from events_app.errors import NotFound
+from events_app.common.errors import NotFound
 from events_app.payloads.sessions import SessionStarted
 from events_app.store import sql
 from sessions_app.guided import fold

@@ -1,7 +1,8 @@
 """The rules of `next_activity`, and of when a session is over."""
 
 from events_app import canonical
-from events_app.errors import BadInput, NotFound
+from events_app.common.config.faults import suggest
+from events_app.common.errors import BadInput, NotFound
 from events_app.payloads import Payload
 from events_app.payloads.guided import ActivityEntered, ArtifactReport, OutcomeReport, StepReport
 from events_app.payloads.sessions import SessionCompleted
@@ -13,7 +14,6 @@ from sessions_app.guided.delivery import batch_of
 from sessions_app.guided.state import Reader, State
 from workflows_app.guided.definition import TERMINAL, Definition, Placed
 from workflows_app.guided.shapes import CheckpointStep
-from workflows_app.sources.faults import suggest
 
 MAX_VARIABLES_BYTES = 1_000_000
 

@@ -7,9 +7,10 @@ from itertools import count
 from uuid import UUID, uuid4
 
 from events_app import keys, store
-from events_app.actors import Actor
-from events_app.cleaning import clean
-from events_app.errors import BadInput, CorrexError
+from events_app.common.actors import Actor
+from events_app.common.errors import BadInput, CorrexError
+from events_app.common.masking import clean
+from events_app.common.values import JsonObject
 from events_app.payloads import Payload
 from events_app.payloads.guided import (
     ChildAttached,
@@ -21,7 +22,6 @@ from events_app.payloads.guided import (
 )
 from events_app.payloads.sessions import Ancestor, SessionStarted
 from events_app.payloads.workspaces import Workspace
-from events_app.values import JsonObject
 from sessions_app.guided import loading, planning
 from sessions_app.guided.arguments import DispatchChild, StartSession
 from sessions_app.guided.calls import Call, Refused, Reply, as_text, given

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from events_app import canonical
-from events_app.values import JsonObject
+from events_app.common.values import JsonObject
 from sessions_app.guided.calls import given
 from workflows_app.guided import checks
 from workflows_app.guided.composition import Bundle, Found

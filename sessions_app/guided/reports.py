@@ -6,8 +6,8 @@ from typing import Any
 from uuid import UUID
 
 from events_app.canonical import timestamp
-from events_app.errors import NotFound
-from events_app.values import JsonObject
+from events_app.common.errors import NotFound
+from events_app.common.values import JsonObject
 from sessions_app.guided import usage
 from sessions_app.guided.arguments import InspectSession
 from sessions_app.guided.calls import given

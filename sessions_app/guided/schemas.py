@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
-from events_app.values import JsonObject
+from events_app.common.values import JsonObject
 from sessions_app.guided.calls import as_text
 from workflows_app.guided.shapes import Activity, Condition, Manifest, Shape
 from workflows_app.guided.techniques import Technique

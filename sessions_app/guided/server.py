@@ -10,9 +10,9 @@ from django.db import connection
 from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
 
-from events_app.actors import Principal
-from events_app.values import JsonObject
-from events_app.web.audit import audited
+from events_app.common.actors import Principal
+from events_app.common.values import JsonObject
+from events_app.common.web.access_log import audited
 from sessions_app.guided import bootstrap, schemas
 from sessions_app.guided.handling import Result, handle
 from sessions_app.guided.tools import TOOLS, Lookup, SessionTool

@@ -6,7 +6,8 @@ from datetime import datetime
 from typing import Generic, NamedTuple, TypeVar
 from uuid import UUID
 
-from events_app.actors import Actor
+from events_app.common.actors import Actor
+from events_app.common.values import JsonObject
 from events_app.payloads.approvals import Outcome
 from events_app.payloads.guided import (
     ArtifactReport,
@@ -19,7 +20,6 @@ from events_app.payloads.guided import (
     UsageRecorded,
 )
 from events_app.payloads.sessions import Ancestor
-from events_app.values import JsonObject
 
 DISMISSED = "__condition_not_met__"
 

@@ -4,7 +4,7 @@ import asyncio
 
 from mcp.server.stdio import stdio_server
 
-from events_app.actors import local_principal
+from events_app.common.actors import local_principal
 from sessions_app.guided.server import build
 
 

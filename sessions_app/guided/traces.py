@@ -7,8 +7,8 @@ from datetime import datetime
 from uuid import uuid5
 
 from events_app import canonical
-from events_app.errors import BadInput
-from events_app.values import JsonObject
+from events_app.common.errors import BadInput
+from events_app.common.values import JsonObject
 from sessions_app.guided.arguments import GetTrace
 from sessions_app.guided.calls import given
 from sessions_app.guided.state import Span, State

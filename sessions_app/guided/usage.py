@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from events_app.canonical import timestamp
+from events_app.common.values import JsonObject
 from events_app.payloads.guided import UsageRecorded
-from events_app.values import JsonObject
 from sessions_app.guided.arguments import RecordUsage
 from sessions_app.guided.calls import Call, Reply, as_text, given
 from sessions_app.guided.state import State, Usage

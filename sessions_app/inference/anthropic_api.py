@@ -7,7 +7,7 @@ from typing import Any
 
 import anthropic
 
-from events_app.values import JsonObject, Value
+from events_app.common.values import JsonObject, Value
 from sessions_app.inference import network
 from sessions_app.inference.base import Message, ModelRequest, ProviderError
 from sessions_app.inference.config import ProviderConfig

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
+from events_app.common.values import JsonObject
 from events_app.payloads.inference import Usage
-from events_app.values import JsonObject
 
 Reason = Literal[
     "provider_unreachable",

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 
-from events_app.checkup import Finding, checkup
+from events_app.common.doctor import Finding, checkup
 from events_app.payloads.inference import Usage
 from sessions_app.inference import registry
 from sessions_app.inference.base import Message, ModelRequest, Provider, ProviderError

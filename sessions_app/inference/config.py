@@ -8,11 +8,11 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, JsonValue, StringConstraints, field_validator, model_validator
 
-from events_app.durations import Duration
+from events_app.common.config.faults import suggest
+from events_app.common.config.sections import Section
+from events_app.common.config.toml import Table
+from events_app.common.durations import Duration
 from sessions_app.inference.base import ProviderError
-from workflows_app.sources.config import Section
-from workflows_app.sources.faults import suggest
-from workflows_app.sources.toml_files import Table
 
 LONGEST_DEFAULT_REPLY = 8192
 

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from events_app.common.values import JsonObject
 from events_app.payloads.inference import Usage
-from events_app.values import JsonObject
 from sessions_app.inference.base import ModelCall, ModelRequest, ProviderError, Reason, Reply
 
 MAX_CALLS = 256

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import httpx2
 import openai
 
-from events_app.values import JsonObject
+from events_app.common.values import JsonObject
 from sessions_app.inference import network
 from sessions_app.inference.base import Message, ModelRequest, ProviderError
 from sessions_app.inference.config import ProviderConfig

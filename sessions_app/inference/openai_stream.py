@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import AliasChoices, Field
 
-from events_app.values import JsonObject, Value
+from events_app.common.values import JsonObject, Value
 from sessions_app.inference.base import ModelRequest, Reply
 from sessions_app.inference.drafts import Count, Draft, DraftCall, counted, parse_arguments
 

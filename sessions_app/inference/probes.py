@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
-from events_app.values import Value
+from events_app.common.values import Value
 from sessions_app.inference import refusals
 from sessions_app.inference.base import ProviderError
 from sessions_app.inference.config import ProviderConfig, Providers

@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
-from events_app.cleaning import clean
+from events_app.common.masking import clean
 from sessions_app.inference.base import ProviderError, Reason
 
 LONGEST_MESSAGE = 600

@@ -10,7 +10,7 @@ from typing import Protocol
 import httpx2
 from pydantic import ValidationError
 
-from events_app.durations import format_duration
+from events_app.common.durations import format_duration
 from events_app.payloads.inference import Usage
 from sessions_app.inference import network, prices, refusals
 from sessions_app.inference.base import ModelRequest, Provider, ProviderError, Reply

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from uuid import UUID
 
-from events_app.errors import Conflict, CorrexError
+from events_app.common.errors import Conflict, CorrexError
 from events_app.payloads.sessions import SessionSuspended
 from events_app.store import SequenceTaken
 from sessions_app.orchestration import cancellation, family, loading, model_calls, tool_calls

@@ -5,7 +5,7 @@ from uuid import UUID, uuid4
 
 from approvals_app.services import withdraw_open
 from events_app import store
-from events_app.actors import SYSTEM, Actor
+from events_app.common.actors import SYSTEM, Actor
 from events_app.payloads.approvals import ApprovalResolved
 from events_app.payloads.sessions import (
     Ancestor,

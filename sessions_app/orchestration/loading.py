@@ -4,7 +4,7 @@ import threading
 from collections import OrderedDict
 from uuid import UUID
 
-from events_app.errors import NotFound
+from events_app.common.errors import NotFound
 from events_app.replay import Replay
 from sessions_app.orchestration.rules.evolve import evolve
 from sessions_app.orchestration.rules.state import SessionState

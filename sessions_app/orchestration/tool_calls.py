@@ -5,11 +5,11 @@ from datetime import UTC, datetime
 from uuid import UUID, uuid4
 
 from approvals_app import gate
+from events_app.common.values import JsonObject
 from events_app.payloads.approvals import ApprovalRequested, Origin
 from events_app.payloads.calls import Assessment, ProposedCall
 from events_app.payloads.tools import ToolAssessed, ToolFailed, ToolRefused, ToolStarted
 from events_app.store import sql
-from events_app.values import JsonObject
 from sessions_app.orchestration.loading import load_state
 from sessions_app.orchestration.rules.calls import judge
 from sessions_app.orchestration.rules.state import Call, SessionState

@@ -10,7 +10,7 @@ from uuid import UUID
 from django.db import InterfaceError, OperationalError, connection
 
 from events_app import store
-from events_app.actors import SYSTEM
+from events_app.common.actors import SYSTEM
 from events_app.encoding import Encoded, encode
 from events_app.payloads import Payload
 from events_app.payloads.sessions import Failure, FailureTicketOpened, SessionFailed

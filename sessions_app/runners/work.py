@@ -8,7 +8,7 @@ from uuid import UUID
 from django.db import connection
 from django.db.models import QuerySet
 
-from events_app.errors import CorrexError
+from events_app.common.errors import CorrexError
 from events_app.store import sql
 from sessions_app.models import Session
 from sessions_app.orchestration.advance import advance

@@ -1,10 +1,10 @@
 from collections.abc import Callable
 from uuid import UUID
 
-from events_app.actors import Principal, Role
+from events_app.common.actors import Principal, Role
+from events_app.common.web.api import off_loop
+from events_app.common.web.errors import Unauthenticated
 from events_app.envelope import SYSTEM_STREAM
-from events_app.web.api import off_loop
-from events_app.web.failures import Unauthenticated
 
 
 class Access:

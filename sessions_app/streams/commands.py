@@ -6,10 +6,10 @@ from uuid import UUID
 from approvals_app import selectors as approvals
 from approvals_app.bodies import Decision
 from approvals_app.services import decide
-from events_app.actors import Principal
-from events_app.errors import BadInput, NotFound
-from events_app.values import JsonObject
-from events_app.web.bodies import Body, validated
+from events_app.common.actors import Principal
+from events_app.common.errors import BadInput, NotFound
+from events_app.common.values import JsonObject
+from events_app.common.web.parsing import Body, validated
 from sessions_app import selectors, services
 from sessions_app.bodies import MessageRequest, StartRequest
 from sessions_app.models import Session

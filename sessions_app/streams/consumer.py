@@ -11,20 +11,20 @@ from uuid import UUID
 from pydantic import AliasChoices, Field
 
 from events_app import store
+from events_app.common.config.faults import suggest
+from events_app.common.errors import BadInput, CorrexError, NotFound
+from events_app.common.values import JsonObject
+from events_app.common.web.access_log import audited
+from events_app.common.web.api import off_loop
+from events_app.common.web.errors import InternalError, Unauthenticated, explain
+from events_app.common.web.parsing import Body, parse_json, validated
+from events_app.common.web.principals import admit
 from events_app.envelope import SYSTEM_STREAM
-from events_app.errors import BadInput, CorrexError, NotFound
-from events_app.values import JsonObject
-from events_app.web.api import off_loop
-from events_app.web.audit import audited
-from events_app.web.bodies import Body, parse_json, validated
-from events_app.web.failures import InternalError, Unauthenticated, explain
-from events_app.web.principals import admit
 from sessions_app.streams import commands, frames, hub, snapshot
 from sessions_app.streams.access import Access
 from sessions_app.streams.feed import Feed
 from sessions_app.streams.frames import Frame, RequestId
 from sessions_app.streams.wire import Receive, Send, Wire, accept
-from workflows_app.sources.faults import suggest
 
 logger = logging.getLogger(__name__)
 

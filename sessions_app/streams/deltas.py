@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 from uuid import UUID
 
-from events_app.cleaning import Secrets, clean, current_secrets
+from events_app.common.masking import Secrets, clean, current_secrets
 from sessions_app.streams import relay
 
 logger = logging.getLogger(__name__)

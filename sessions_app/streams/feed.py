@@ -6,10 +6,10 @@ from typing import TypeVar
 from uuid import UUID
 
 from events_app import store
-from events_app.actors import Role
+from events_app.common.actors import Role
+from events_app.common.web.api import off_loop
+from events_app.common.web.errors import Unavailable, explain
 from events_app.envelope import SYSTEM_STREAM
-from events_app.web.api import off_loop
-from events_app.web.failures import Unavailable, explain
 from sessions_app.streams import frames
 from sessions_app.streams.access import Access
 from sessions_app.streams.frames import Frame

@@ -6,9 +6,9 @@ from uuid import UUID
 
 import pydantic_core
 
-from events_app.cleaning import clean
+from events_app.common.errors import CorrexError
+from events_app.common.masking import clean
 from events_app.envelope import Event
-from events_app.errors import CorrexError
 from events_app.payloads.inference import InferenceCompleted, InferenceFailed
 from sessions_app.streams.deltas import Delta
 

@@ -15,7 +15,7 @@ from uuid import uuid4
 from django.conf import settings
 
 from events_app import keys
-from events_app.checkup import Finding
+from events_app.common.doctor import Finding
 
 if TYPE_CHECKING:
     from redis import Redis

@@ -8,8 +8,8 @@ from django.db import connection
 
 from approvals_app import selectors as approvals
 from events_app import canonical, store
+from events_app.common.values import JsonObject
 from events_app.models import StoredEvent
-from events_app.values import JsonObject
 from sessions_app import selectors
 from sessions_app.inference import registry as providers
 from sessions_app.models import ACTIVE, Session

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Protocol, TextIO
 from uuid import UUID
 
+from events_app.common.values import JsonObject
 from events_app.envelope import Event
 from events_app.payloads import approvals, chat, inference, sessions, stages, tasks, tools
-from events_app.values import JsonObject
 from sessions_app.replies import SessionReply
 from sessions_app.streams.deltas import Delta
 from sessions_app.terminal.screen import Screen

@@ -7,9 +7,9 @@ from types import FrameType
 from typing import Self
 from uuid import UUID
 
-from events_app.actors import Principal
+from events_app.common.actors import Principal
+from events_app.common.errors import Conflict
 from events_app.envelope import Event
-from events_app.errors import Conflict
 from events_app.payloads.approvals import ApprovalEdited, ApprovalRequested
 from events_app.payloads.sessions import SessionCancelled, SessionCompleted, SessionFailed
 from sessions_app import runners, selectors, services

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from events_app.errors import BadInput
-from events_app.values import JsonObject
-from events_app.web.bodies import parse_json
+from events_app.common.errors import BadInput
+from events_app.common.values import JsonObject
+from events_app.common.web.parsing import parse_json
 from workflows_app.schemas import violations
 
 

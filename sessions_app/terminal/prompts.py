@@ -12,10 +12,10 @@ from approvals_app import selectors, services
 from approvals_app.bodies import Decision
 from approvals_app.models import Approval, Status
 from approvals_app.replies import ApprovalReply
-from events_app.actors import Principal
-from events_app.errors import BadInput, CorrexError
-from events_app.values import JsonObject
-from events_app.web.bodies import validated
+from events_app.common.actors import Principal
+from events_app.common.errors import BadInput, CorrexError
+from events_app.common.values import JsonObject
+from events_app.common.web.parsing import validated
 from sessions_app.terminal.screen import Screen
 
 POLL_SECONDS = 0.25

@@ -5,7 +5,7 @@ from typing import TextIO
 from rich.console import Console
 from rich.text import Text
 
-from events_app.visible_text import reveal
+from events_app.common.visible_text import reveal
 
 # Text that others wrote gets this margin, so that it cannot pass for a line of Correx's.
 MARGIN = "  │ "

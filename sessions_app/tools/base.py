@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from uuid import UUID
 
-from events_app.errors import CorrexError
+from events_app.common.errors import CorrexError
+from events_app.common.values import JsonObject
 from events_app.payloads import Payload
 from events_app.payloads.calls import ProposedCall
 from events_app.payloads.tools import ChangedPath
 from events_app.payloads.workspaces import Workspace
-from events_app.values import JsonObject
 
 
 class ToolError(CorrexError):

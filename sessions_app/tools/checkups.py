@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
-from events_app.checkup import Finding, checkup
-from events_app.errors import CorrexError
+from events_app.common.doctor import Finding, checkup
+from events_app.common.errors import CorrexError
 from sessions_app import secrets, workspaces
 from sessions_app.tools import mcp_servers, plugins, registry, sandbox
 from sessions_app.tools.config import LANGUAGE_SERVERS, MCP_SERVERS, TOOLS

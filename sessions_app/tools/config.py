@@ -7,10 +7,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, HttpUrl, IPvAnyNetwork, model_validator
 
-from events_app.durations import Duration
+from events_app.common.config.sections import Section
+from events_app.common.config.toml import Table
+from events_app.common.durations import Duration
 from events_app.payloads.calls import Tier
-from workflows_app.sources.config import Section
-from workflows_app.sources.toml_files import Table
 
 
 def _absolute(path: Path) -> Path:

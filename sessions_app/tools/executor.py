@@ -5,12 +5,13 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from events_app import cleaning, encoding
-from events_app.errors import CorrexError
+from events_app import encoding
+from events_app.common import masking
+from events_app.common.errors import CorrexError
+from events_app.common.values import JsonObject
 from events_app.payloads import Payload
 from events_app.payloads.calls import ProposedCall, Tier
 from events_app.payloads.tools import Receipt, ToolCompleted, ToolFailed
-from events_app.values import JsonObject
 from sessions_app import workspaces
 from sessions_app.tools import diagnostics, registry
 from sessions_app.tools.base import ToolCancelled, ToolContext, ToolError, ToolUnavailable
@@ -29,8 +30,8 @@ def inspect(tool: str, arguments: JsonObject, context: ToolContext) -> ProposedC
         found = registry.get(tool)
         if getattr(found, "tier", None) is not Tier.T0:
             workspaces.require_usable(context.workspace)
-        call = found.inspect(cleaning.clean(arguments), context)
-        return ProposedCall.model_validate(cleaning.clean(call.model_dump()))
+        call = found.inspect(masking.clean(arguments), context)
+        return ProposedCall.model_validate(masking.clean(call.model_dump()))
 
 
 def execute(call_id: str, call: ProposedCall, context: ToolContext) -> list[Payload]:
@@ -46,7 +47,7 @@ def execute(call_id: str, call: ProposedCall, context: ToolContext) -> list[Payl
             result = tool.run(call, context)
             if context.diagnose_edits and isinstance(tool, FileWriter):
                 result = diagnostics.added_to(result, call.intent.writes[0], context)
-            output = cleaning.clean(result.output)
+            output = masking.clean(result.output)
             receipt = Receipt(
                 duration_ms=_milliseconds_since(began),
                 exit_status=result.exit_status,
@@ -60,7 +61,7 @@ def execute(call_id: str, call: ProposedCall, context: ToolContext) -> list[Payl
             changed=error.changed,
             changes_complete=error.changes_complete,
         )
-        message = cleaning.clean(error.message)
+        message = masking.clean(error.message)
         return [
             ToolFailed(call_id=call_id, tool=call.tool, reason=error.code, message=message, receipt=receipt)
         ]

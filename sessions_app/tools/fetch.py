@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from approvals_app import gate
+from events_app.common.values import JsonObject
 from events_app.payloads.calls import Capability, Intent, ProposedCall, Tier
 from events_app.payloads.workspaces import HostAllowed
-from events_app.values import JsonObject
 from sessions_app.tools import background, disk, egress
 from sessions_app.tools.base import InvalidArguments, ToolContext, ToolError, ToolResult
 from sessions_app.tools.config import TOOLS

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from events_app.values import JsonObject
+from events_app.common.values import JsonObject
 from sessions_app.tools import processes
 from sessions_app.tools.base import ToolError
 from sessions_app.tools.output import Capture

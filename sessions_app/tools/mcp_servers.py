@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from events_app.values import JsonObject
+from events_app.common.values import JsonObject
 from sessions_app.tools import background, processes
 from sessions_app.tools.base import ToolCancelled, ToolError, ToolTimedOut, ToolUnavailable
 from sessions_app.tools.config import MCP_SERVERS, McpServer

@@ -5,8 +5,9 @@ import re
 from typing import TYPE_CHECKING
 
 from events_app import canonical
+from events_app.common.config.faults import suggest
+from events_app.common.values import JsonObject
 from events_app.payloads.calls import Capability, ProposedCall, Tier
-from events_app.values import JsonObject
 from sessions_app.tools import mcp_servers
 from sessions_app.tools.base import (
     InvalidArguments,
@@ -20,7 +21,6 @@ from sessions_app.tools.base import (
 from sessions_app.tools.config import MCP_SERVERS, McpServer, McpToolSettings
 from sessions_app.tools.output import capped, capped_object
 from workflows_app import schemas
-from workflows_app.sources.faults import suggest
 
 if TYPE_CHECKING:
     from mcp.types import Tool as Listed

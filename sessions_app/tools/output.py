@@ -4,8 +4,8 @@ import codecs
 import json
 import re
 
-from events_app import cleaning
-from events_app.values import JsonObject
+from events_app.common import masking
+from events_app.common.values import JsonObject
 from sessions_app.tools.config import TOOLS
 
 
@@ -15,7 +15,7 @@ class Capture:
     def __init__(self, limit: int) -> None:
         self._half = limit // 2
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._secrets = cleaning.current_secrets()
+        self._secrets = masking.current_secrets()
         values = sorted(self._secrets.values(), key=len, reverse=True)
         self._held_back = len(values[0]) - 1 if values else 0
         self._any_secret = re.compile("|".join(map(re.escape, values))) if values else None
@@ -40,7 +40,7 @@ class Capture:
         return _joined(self._head, self._length - len(self._head) - len(self._tail), self._tail)
 
     def _keep(self, text: str) -> None:
-        text = cleaning.mask(text, self._secrets)
+        text = masking.mask(text, self._secrets)
         self._length += len(text)
         room = self._half - len(self._head)
         self._head += text[:room]
@@ -48,7 +48,7 @@ class Capture:
 
 
 def masked(text: str) -> str:
-    return cleaning.mask(text, cleaning.current_secrets())
+    return masking.mask(text, masking.current_secrets())
 
 
 def capped(text: str, limit: int | None = None) -> str:
@@ -59,7 +59,7 @@ def capped(text: str, limit: int | None = None) -> str:
 
 def capped_object(data: JsonObject) -> JsonObject:
     """`data` if it fits, and otherwise the head and tail of its JSON."""
-    cleaned: JsonObject = cleaning.clean(data)
+    cleaned: JsonObject = masking.clean(data)
     text = json.dumps(cleaned, ensure_ascii=False)
     return cleaned if len(text) <= TOOLS.current().max_output else {"text": capped(text), "truncated": True}
 

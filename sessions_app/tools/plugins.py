@@ -15,8 +15,8 @@ from typing import Any, TypeVar, get_type_hints
 from pydantic import create_model
 from pydantic_core import to_jsonable_python
 
+from events_app.common.values import JsonObject
 from events_app.payloads.calls import Capability, ProposedCall, Tier
-from events_app.values import JsonObject
 from sessions_app.tools.base import ToolContext, ToolError, ToolResult, ToolUnavailable
 from sessions_app.tools.output import capped, capped_object
 from sessions_app.tools.typed import Arguments, TypedTool

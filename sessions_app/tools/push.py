@@ -9,10 +9,10 @@ from urllib.parse import unquote
 
 from pydantic import Field
 
-from events_app import cleaning
+from events_app.common import masking
+from events_app.common.values import JsonObject
 from events_app.payloads.calls import Capability, Intent, ProposedCall, Tier
 from events_app.payloads.pushes import BranchPushed
-from events_app.values import JsonObject
 from sessions_app import workspaces
 from sessions_app.tools import git as gits
 from sessions_app.tools import processes
@@ -64,7 +64,7 @@ class Push:
 
     @property
     def bound(self) -> dict[str, str]:
-        facts: dict[str, str] = cleaning.clean(
+        facts: dict[str, str] = masking.clean(
             {
                 "url": self.remote.shown,
                 "branch": self.branch,

@@ -6,8 +6,8 @@ from itertools import islice
 
 from pydantic import Field
 
+from events_app.common.values import JsonObject
 from events_app.payloads.calls import Capability, Intent, ProposedCall, Tier
-from events_app.values import JsonObject
 from sessions_app.tools import disk, paths
 from sessions_app.tools.base import ToolContext, ToolError, ToolResult
 from sessions_app.tools.config import TOOLS

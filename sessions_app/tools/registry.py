@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from events_app.values import JsonObject
+from events_app.common.config.faults import suggest
+from events_app.common.values import JsonObject
 from sessions_app.tools import mcp_tools, plugins
 from sessions_app.tools.base import Tool, UnknownTool
 from sessions_app.tools.conversation import AskHuman, UpdateTasks
@@ -17,7 +18,6 @@ from sessions_app.tools.search import Search
 from sessions_app.tools.shell import Shell
 from sessions_app.tools.typed import TypedTool
 from sessions_app.tools.writing import CopyFile, EditFile, WriteFile
-from workflows_app.sources.faults import suggest
 
 LONGEST_NAME = 100
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from pydantic import Field
 
 from approvals_app import gate
-from events_app import cleaning
+from events_app.common import masking
+from events_app.common.values import JsonObject
 from events_app.payloads.calls import Capability, Intent, ProposedCall, Tier
-from events_app.values import JsonObject
 from sessions_app.tools import descriptors, disk, paths, ranking, walking
 from sessions_app.tools.base import ToolContext, ToolResult, ToolUnavailable
 from sessions_app.tools.config import TOOLS
@@ -70,7 +70,7 @@ def _entries(start: str, context: ToolContext, deadline: Deadline) -> list[str]:
     with paths.explained(start), paths.open_folder(context.root, start):
         found = list(islice(walking.files(context.root, start), MOST_FILES))
     is_readable: Callable[[str], bool] = gate.readable(context.workflow_id, "repo_map")
-    secrets, entries = cleaning.current_secrets(), []
+    secrets, entries = masking.current_secrets(), []
     # Shallow files first: with no task, they say most about a project.
     for path in sorted(found, key=lambda path: path.count("/")):
         deadline.check("Mapping")
@@ -80,7 +80,7 @@ def _entries(start: str, context: ToolContext, deadline: Deadline) -> list[str]:
     return entries
 
 
-def _descriptor(root: Path, path: str, secrets: cleaning.Secrets) -> str:
+def _descriptor(root: Path, path: str, secrets: masking.Secrets) -> str:
     try:
         with paths.open_file(root, path) as file:
             head = file.read(BYTES_READ)
@@ -90,4 +90,4 @@ def _descriptor(root: Path, path: str, secrets: cleaning.Secrets) -> str:
         return "binary"
     # A line that the read cut short could end in half a secret.
     whole_lines = head if len(head) < BYTES_READ else head[: head.rfind(b"\n") + 1]
-    return descriptors.describe(path, cleaning.mask(disk.as_text(whole_lines), secrets))
+    return descriptors.describe(path, masking.mask(disk.as_text(whole_lines), secrets))

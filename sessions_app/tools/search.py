@@ -7,9 +7,9 @@ from typing import Any
 from pydantic import Field
 
 from approvals_app import gate
-from events_app import cleaning
+from events_app.common import masking
+from events_app.common.values import JsonObject
 from events_app.payloads.calls import Capability, Intent, ProposedCall, Tier
-from events_app.values import JsonObject
 from sessions_app.tools import disk, paths, walking
 from sessions_app.tools.base import InvalidArguments, ToolContext, ToolError, ToolResult
 from sessions_app.tools.config import TOOLS
@@ -63,10 +63,10 @@ class Search(TypedTool[SearchArguments]):
 def _matches(
     given: SearchArguments, start: str, context: ToolContext, withheld: list[str]
 ) -> Iterator[JsonObject]:
-    pattern, secrets = _compile(given), cleaning.current_secrets()
+    pattern, secrets = _compile(given), masking.current_secrets()
     for path, content in _contents(given, start, context, withheld):
         # Masked first: otherwise a secret could be guessed from which patterns match.
-        text = cleaning.mask(disk.as_text(content), secrets).encode()
+        text = masking.mask(disk.as_text(content), secrets).encode()
         position, number = 0, 1
         while position < len(text) and (found := pattern.search(text, position)):
             begin = text.rfind(b"\n", 0, found.start()) + 1

@@ -7,8 +7,8 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from approvals_app import gate
+from events_app.common.values import JsonObject
 from events_app.payloads.calls import Capability, ProposedCall, Tier
-from events_app.values import JsonObject
 from sessions_app.tools import changes, processes, protection, sandbox
 from sessions_app.tools.base import Outdated, ToolContext, ToolError, ToolResult
 from sessions_app.tools.config import TOOLS

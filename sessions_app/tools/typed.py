@@ -8,8 +8,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
+from events_app.common.values import JsonObject
 from events_app.payloads.calls import Capability, ProposedCall, Tier
-from events_app.values import JsonObject
 from sessions_app.tools.base import InvalidArguments, Tool, ToolContext, ToolResult
 
 

@@ -1,9 +1,9 @@
 """Introduces the tools to the packages below. Imported at start-up."""
 
-from events_app import cleaning
+from events_app.common import masking
 from sessions_app import secrets
 from sessions_app.tools import checkups, registry  # noqa: F401 (importing `checkups` registers them)
 from workflows_app import catalogue
 
 catalogue.use_tools(registry.known_parameters)
-cleaning.use_secrets(secrets.current)
+masking.use_secrets(secrets.current)

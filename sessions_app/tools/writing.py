@@ -8,10 +8,10 @@ from typing import TypeVar
 
 from pydantic import Field
 
-from events_app import cleaning
+from events_app.common import masking
+from events_app.common.values import JsonObject
 from events_app.payloads.calls import Capability, Intent, ProposedCall, Tier
 from events_app.payloads.tools import ChangedPath
-from events_app.values import JsonObject
 from sessions_app.tools import diffs, disk, paths
 from sessions_app.tools.base import InvalidArguments, Outdated, ToolContext, ToolError, ToolResult
 from sessions_app.tools.output import capped, masked
@@ -114,7 +114,7 @@ class WriteFile(FileWriter[WriteArguments]):
     idempotent = True
 
     def content(self, given: WriteArguments, root: Path, before: bytes | None) -> Content:
-        for name, secret in cleaning.current_secrets().items():
+        for name, secret in masking.current_secrets().items():
             if f"[secret:{name}]" in given.content and secret in disk.as_text(before or b""):
                 raise ToolError(
                     f"{given.path} holds a secret that you see as [secret:{name}], and this would overwrite "
@@ -167,7 +167,7 @@ class EditFile(FileWriter[EditArguments]):
 
 def _secrets_survive(text: str, old: str) -> bool:
     rest = text.replace(old, "\0")
-    return all(rest.count(secret) == text.count(secret) for secret in cleaning.current_secrets().values())
+    return all(rest.count(secret) == text.count(secret) for secret in masking.current_secrets().values())
 
 
 class CopyArguments(Target):

@@ -19,12 +19,12 @@ from approvals_app.bodies import OutsideRequest
 from approvals_app.models import Delivery
 from approvals_app.notifications import delivering, queueing, targets
 from events_app import store
+from events_app.common.config import sections
 from tests.approvals_app import manual
 from tests.approvals_app.receiver import Receiver
 from tests.approvals_app.sessions import at_once, shown, waiting_to_count
 from tests.support.accounts import api, principal, signed_in
 from tests.support.services import free_port, wait_until
-from workflows_app.sources import config
 
 # Apprise's email plugin imports it.
 pytestmark = pytest.mark.filterwarnings("ignore:'imghdr' is deprecated:DeprecationWarning")
@@ -271,7 +271,7 @@ def test_a_target_that_is_set_up_wrongly_says_how(home, receiver, monkeypatch, s
 )
 def test_a_faulty_table_is_named_by_validation(home, table, cause):
     home.write("config.toml", table)
-    [fault] = config.faults()
+    [fault] = sections.faults()
     assert cause in str(fault)
 
 

@@ -29,7 +29,7 @@ def append_until(deadline):
     from django.db import connection
 
     from events_app import store
-    from events_app.actors import SYSTEM
+    from events_app.common.actors import SYSTEM
     from events_app.encoding import encode
     from events_app.payloads.sessions import SessionStarted
     from events_app.payloads.stages import StageCompleted, StageStarted

@@ -12,9 +12,9 @@ from django.test.utils import CaptureQueriesContext
 from correx_site.accounts import services
 from correx_site.models import Token
 from events_app import store
-from events_app.actors import Role, local_principal
+from events_app.common.actors import Role, local_principal
+from events_app.common.errors import BadInput, Conflict, Forbidden
 from events_app.envelope import SYSTEM_STREAM
-from events_app.errors import BadInput, Conflict, Forbidden
 from tests.support import accounts
 
 PASSWORD = "a password for tests"

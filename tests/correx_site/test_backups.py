@@ -15,7 +15,7 @@ from correx_site import backups, moving
 from events_app import installation, store
 from events_app.audit import database, exporting
 from events_app.audit.progress import unwatched
-from events_app.errors import CorrexError
+from events_app.common.errors import CorrexError
 from tests.events_app.audit.history import WRITE, append_unknown, make_history
 from tests.support import accounts
 from tests.support.homes import Home

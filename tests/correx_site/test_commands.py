@@ -168,7 +168,7 @@ def test_a_first_starts_files_are_valid_as_written_and_with_every_example_switch
 
 
 def test_the_starter_config_shows_every_table(home):
-    from workflows_app.sources.config import parse_config
+    from events_app.common.config.sections import parse_config
 
     shown = re.findall(r"^# \[+(\w+)", (first_start.STARTER_FILES / "config.toml").read_text(), re.M)
 

@@ -11,7 +11,7 @@ import pytest
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from events_app.web.bodies import MAX_BYTES
+from events_app.common.web.parsing import MAX_BYTES
 from tests.support.homes import Home
 from tests.support.server import Server, run_correx
 

@@ -8,7 +8,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from events_app import dispatcher, store
-from events_app.actors import SYSTEM
+from events_app.common.actors import SYSTEM
 from events_app.encoding import encode
 from events_app.payloads.sessions import SessionCompleted
 from events_app.store import grouping, sql

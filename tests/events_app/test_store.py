@@ -9,7 +9,7 @@ import pytest
 from django.db import DatabaseError, connection, transaction
 
 from events_app import dispatcher, encoding, store
-from events_app.actors import SYSTEM, Actor
+from events_app.common.actors import SYSTEM, Actor
 from events_app.models import Artifact, StoredEvent
 from events_app.payloads.chat import MessageAnswered
 from events_app.payloads.tools import ToolCompleted

@@ -2,7 +2,7 @@
 
 from django.test import Client
 
-from events_app.actors import Role, local_principal
+from events_app.common.actors import Role, local_principal
 
 
 def user(name, *roles):
@@ -20,7 +20,7 @@ def user(name, *roles):
 
 
 def principal(name, *roles, can_approve=True):
-    from events_app.web.principals import principal_for
+    from events_app.common.web.principals import principal_for
 
     return principal_for(user(name, *roles), "token", can_approve=can_approve)
 

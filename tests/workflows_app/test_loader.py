@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from events_app.common.config.faults import FaultyFile
+from events_app.common.config.toml import MAX_FILE_BYTES, read_text
 from workflows_app import loader, references, schemas
 from workflows_app.inputs import InvalidInputs, complete_inputs
-from workflows_app.sources.faults import FaultyFile
-from workflows_app.sources.toml_files import MAX_FILE_BYTES, read_text
 
 GOOD = """
 id = "job"

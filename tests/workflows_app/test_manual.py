@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 import workflows_app
+from events_app.common.config.toml import Table
 from tests.support.model import call, say
 from tests.support.sessions import start
 from workflows_app import definition, registry, template_sandbox
 from workflows_app.expressions import evaluate
-from workflows_app.sources.toml_files import Table
 from workflows_app.templating import render_data
 
 MANUAL = (Path(__file__).parents[2] / "docs/workflows.md").read_text()

@@ -7,11 +7,11 @@ from django.test import Client
 from django.test.utils import CaptureQueriesContext
 
 from events_app import store
+from events_app.common.config.faults import FaultyFile
 from tests.support import accounts
 from tests.support.homes import tampering
 from workflows_app import registry, versions
 from workflows_app.models import WorkflowVersion
-from workflows_app.sources.faults import FaultyFile
 
 
 def text(workflow_id="job", title="Café"):

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from events_app.errors import CorrexError
-from events_app.values import JsonObject
+from events_app.common.config.faults import Fault, suggest
+from events_app.common.errors import CorrexError
+from events_app.common.values import JsonObject
 from workflows_app.guided.composition import Found
 from workflows_app.guided.definition import TERMINAL, Definition, Placed
 from workflows_app.guided.library import META
 from workflows_app.guided.shapes import ActionStep, CheckpointStep, LoopStep, TechniqueStep, walk
-from workflows_app.sources.faults import Fault, suggest
 
 # Names that an agent knows without being told.
 _AMBIENT = {"target_symbol", "impact_report", "model_id"}

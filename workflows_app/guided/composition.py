@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from events_app.values import JsonObject
+from events_app.common.config.faults import Fault, FaultyFile
+from events_app.common.values import JsonObject
 from workflows_app.guided.library import META, Library
 from workflows_app.guided.resources import with_fetchable_links
 from workflows_app.guided.techniques import Block, Part, Technique, parse_technique
-from workflows_app.sources.faults import Fault, FaultyFile
 
 CONTRACT = "TECHNIQUE"
 

@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
-from events_app.values import JsonObject
+from events_app.common.config.faults import Fault, FaultyFile
+from events_app.common.config.toml import validate
+from events_app.common.values import JsonObject
 from workflows_app.graph import Edge, Graph, Node
 from workflows_app.guided.composition import Composer
 from workflows_app.guided.library import META, Folder, Library
 from workflows_app.guided.resources import Resources
 from workflows_app.guided.shapes import Activity, CheckpointStep, Fragments, RuleRef, TechniqueStep, walk
 from workflows_app.guided.yaml_text import parse_yaml
-from workflows_app.sources.faults import Fault, FaultyFile
-from workflows_app.sources.toml_files import validate
 
 TERMINAL = "__terminal__"
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from events_app.common.config.faults import Fault, FaultyFile
+from events_app.common.config.file_stamps import Stamp, stamp_of
+from events_app.common.config.toml import read_text
 from workflows_app.guided.library import MANIFESTS, File, Folder
-from workflows_app.sources.faults import Fault, FaultyFile
-from workflows_app.sources.stamps import Stamp, stamp_of
-from workflows_app.sources.toml_files import read_text
 
 MAX_FILE_BYTES = 1_000_000
 MAX_FOLDER_BYTES = 32_000_000

@@ -8,10 +8,10 @@ from functools import cached_property
 
 from pydantic import TypeAdapter
 
+from events_app.common.config.faults import Fault, FaultyFile
+from events_app.common.config.toml import validate
 from workflows_app.guided.shapes import Manifest
 from workflows_app.guided.yaml_text import parse_yaml
-from workflows_app.sources.faults import Fault, FaultyFile
-from workflows_app.sources.toml_files import validate
 
 META = "meta"
 MANIFESTS = ("workflow.yaml", "workflow.yml")

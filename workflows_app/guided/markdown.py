@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from events_app.values import JsonObject
+from events_app.common.values import JsonObject
 from workflows_app.guided.yaml_text import parse_yaml
 
 if TYPE_CHECKING:

@@ -4,10 +4,10 @@ import json
 from functools import lru_cache
 
 from events_app import store
-from events_app.actors import SYSTEM
-from events_app.cleaning import current_secrets, mask
+from events_app.common.actors import SYSTEM
+from events_app.common.errors import NotFound
+from events_app.common.masking import current_secrets, mask
 from events_app.envelope import SYSTEM_STREAM
-from events_app.errors import NotFound
 from events_app.models import Artifact
 from events_app.payloads.guided_files import GuidedFilePinned
 from events_app.payloads.workflows import WorkflowPinned

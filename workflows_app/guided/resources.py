@@ -5,11 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from events_app.errors import NotFound
-from events_app.values import JsonObject
+from events_app.common.config.faults import FaultyFile
+from events_app.common.errors import NotFound
+from events_app.common.values import JsonObject
 from workflows_app.guided.library import Library
 from workflows_app.guided.markdown import Section, outline, split_front_matter, without_front_matter
-from workflows_app.sources.faults import FaultyFile
 
 _LINK = re.compile(
     r"\]\((?:\.\.?/)*+(?:(?P<workflow>[\w.-]+)/)?resources/(?P<slug>[\w./-]+)\.md(?P<anchor>#[^)\s]{0,300})?\)"

@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 from django.conf import settings
 from pydantic import Field
 
-from events_app.durations import Duration
-from workflows_app.sources.config import Section
-from workflows_app.sources.toml_files import Table
+from events_app.common.config.sections import Section
+from events_app.common.config.toml import Table
+from events_app.common.durations import Duration
 
 PathText = Annotated[str, Field(min_length=1, max_length=4000, pattern=r"^[^\x00]+$")]
 

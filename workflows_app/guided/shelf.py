@@ -7,6 +7,9 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
+from events_app.common.config.faults import Fault, FaultyFile, suggest
+from events_app.common.config.file_stamps import ABSENT, Stamp, stamp_of
+from events_app.common.config.sections import config_path
 from workflows_app import registry
 from workflows_app.guided import checks
 from workflows_app.guided.definition import Definition
@@ -14,9 +17,6 @@ from workflows_app.guided.folders import is_guided, read_folder
 from workflows_app.guided.library import MANIFESTS, META, Folder
 from workflows_app.guided.settings import GUIDED, configured_path
 from workflows_app.registry import Entry, UnknownWorkflow
-from workflows_app.sources.config import config_path
-from workflows_app.sources.faults import Fault, FaultyFile, suggest
-from workflows_app.sources.stamps import ABSENT, Stamp, stamp_of
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
-from events_app.values import JsonObject
+from events_app.common.config.faults import Fault, FaultyFile
+from events_app.common.config.toml import validate
+from events_app.common.values import JsonObject
 from workflows_app.guided.markdown import Section, outline, split_front_matter
 from workflows_app.guided.shapes import Version
-from workflows_app.sources.faults import Fault, FaultyFile
-from workflows_app.sources.toml_files import validate
 
 _ITEM = re.compile(r"\s*(?:[-*]|\d+\.)\s+")
 _NUMBER = re.compile(r"^\d+\.\s*")

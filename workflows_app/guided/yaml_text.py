@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from workflows_app.sources.faults import Fault, FaultyFile
+from events_app.common.config.faults import Fault, FaultyFile
 
 MAX_DEPTH = 64
 # One for each value and for each character of text, with an alias counted at its full size.

@@ -18,12 +18,12 @@ from correx_site.console.approvals import rows
 from correx_site.console.frame import console_page, typed
 from correx_site.templatetags.safe_text import as_json
 from events_app import store
-from events_app.actors import Principal, Role
-from events_app.errors import Conflict
+from events_app.common.actors import Principal, Role
+from events_app.common.errors import Conflict
+from events_app.common.web.parsing import parse_json, validated
+from events_app.common.web.principals import principal_of
 from events_app.models import StoredEvent
 from events_app.payloads.approvals import ApprovalEdited, ApprovalRequested, Terms
-from events_app.web.bodies import parse_json, validated
-from events_app.web.principals import principal_of
 
 GRANT_DURATIONS = (("1h", "1 hour"), ("8h", "8 hours"), ("1d", "1 day"), ("7d", "7 days"), ("30d", "30 days"))
 

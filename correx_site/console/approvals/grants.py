@@ -8,7 +8,7 @@ from django.utils import timezone
 from approvals_app import selectors, services
 from approvals_app.models import Grant, GrantUse
 from correx_site.console.frame import console_page, page_of
-from events_app.actors import Principal
+from events_app.common.actors import Principal
 from events_app.models import StoredEvent
 
 

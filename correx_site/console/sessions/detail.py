@@ -12,11 +12,11 @@ from correx_site.console import timeline
 from correx_site.console.approvals.rows import describe_rows
 from correx_site.console.frame import console_page, cursor, needs_a_model, typed
 from correx_site.console.sessions import event_window
-from events_app.actors import Principal
-from events_app.errors import BadInput, CorrexError, NotFound
+from events_app.common.actors import Principal
+from events_app.common.errors import BadInput, CorrexError, NotFound
+from events_app.common.web.parsing import validated
 from events_app.payloads.sessions import FailureTicketOpened, SessionStarted
 from events_app.payloads.tasks import TasksUpdated
-from events_app.web.bodies import validated
 from sessions_app import services
 from sessions_app.bodies import MessageRequest
 from sessions_app.guided.models import GuidedSession

@@ -9,8 +9,8 @@ from uuid import UUID
 from django.db.models import Max
 
 from events_app import store
+from events_app.common.errors import NotFound
 from events_app.envelope import Event
-from events_app.errors import NotFound
 from events_app.models import StoredEvent
 from events_app.payloads import Payload
 from events_app.payloads.stages import StageStarted

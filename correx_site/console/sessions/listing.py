@@ -5,8 +5,8 @@ from django.http import HttpRequest
 from django.template.response import TemplateResponse
 
 from correx_site.console.frame import console_page, page_of
-from events_app.cleaning import column_text
-from events_app.errors import BadInput
+from events_app.common.errors import BadInput
+from events_app.common.masking import column_text
 from sessions_app.models import Session, Status
 
 LONGEST_SEARCH = 200

@@ -4,9 +4,10 @@ from typing import Any
 from django.core.management.base import CommandError
 
 from correx_site import parts, validation
-from events_app import checkup, installation, keys
-from events_app.checkup import Finding
+from events_app import installation, keys
 from events_app.commands import CorrexCommand
+from events_app.common import doctor
+from events_app.common.doctor import Finding
 
 
 class Command(CorrexCommand):
@@ -40,4 +41,4 @@ class Command(CorrexCommand):
             yield Finding("files", False, f"`correx validate` names the faults in {', '.join(faulty)}")
         else:
             yield Finding("files", True, f"{len(reports)} checked")
-        yield from checkup.findings()
+        yield from doctor.findings()

@@ -2,8 +2,8 @@ from typing import Any
 
 from correx_site import first_start, logs
 from events_app.commands import CorrexCommand
+from events_app.common.config import sections
 from workflows_app.guided import shelf
-from workflows_app.sources import config
 
 
 class Command(CorrexCommand):
@@ -12,7 +12,7 @@ class Command(CorrexCommand):
     def handle(self, *args: Any, **options: Any) -> None:
         from sessions_app.guided import stdio
 
-        config.require_valid()
+        sections.require_valid()
         if not shelf.installed():
             first_start.write_starter_files(self.say)
         logs.log_activity()

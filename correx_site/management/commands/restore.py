@@ -6,9 +6,9 @@ from django.core.management import call_command
 
 from correx_site import backups
 from events_app import installation
-from events_app.actors import local_principal
 from events_app.audit.reports import counted
 from events_app.commands import CorrexCommand
+from events_app.common.actors import local_principal
 from sessions_app import services
 from sessions_app.models import ACTIVE, Session
 

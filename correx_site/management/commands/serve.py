@@ -8,8 +8,8 @@ from django.db import connection
 
 from correx_site import first_start, logs, parts
 from correx_site.long_running import LongRunningCommand
+from events_app.common.config import sections
 from sessions_app import runners
-from workflows_app.sources import config
 
 _EVERY_INTERFACE = ("0.0.0.0", "::")
 
@@ -33,7 +33,7 @@ class Command(LongRunningCommand):
         if not host or not host.isascii():
             raise CommandError("--host must be an address, such as 127.0.0.1 or 0.0.0.0.")
         first_start.write_starter_files(self.say)
-        config.require_valid()
+        sections.require_valid()
         logs.log_activity()
         if connection.vendor == "sqlite":
             # Opening one costs more than most requests do. PostgreSQL's go back to their pool instead.

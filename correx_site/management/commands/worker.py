@@ -8,8 +8,8 @@ from django.db import connection
 
 from correx_site import logs
 from correx_site.long_running import STOP_SIGNALS, LongRunningCommand
+from events_app.common.config import sections
 from sessions_app import runners
-from workflows_app.sources import config
 
 MOST_CONCURRENCY = 1000
 
@@ -30,7 +30,7 @@ class Command(LongRunningCommand):
             )
         if concurrency is not None and not 1 <= concurrency <= MOST_CONCURRENCY:
             raise CommandError(f"--concurrency must be between 1 and {MOST_CONCURRENCY}.")
-        config.require_valid()
+        sections.require_valid()
         logs.log_activity()
         connection.close()
         stopping = threading.Event()

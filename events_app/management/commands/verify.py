@@ -9,7 +9,7 @@ from events_app.audit import database
 from events_app.audit.export_checking import verify_export
 from events_app.audit.progress import on_standard_error
 from events_app.commands import CorrexCommand
-from events_app.errors import BadInput
+from events_app.common.errors import BadInput
 
 
 def public_key(text: str) -> str:

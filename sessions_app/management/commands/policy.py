@@ -8,12 +8,12 @@ from approvals_app import gate
 from approvals_app.described import described_call
 from approvals_app.policy import explaining, loading
 from events_app.commands import CorrexCommand
-from events_app.errors import BadInput
+from events_app.common.errors import BadInput
+from events_app.common.values import JsonObject
+from events_app.common.visible_text import reveal
+from events_app.common.web.parsing import parse_json
 from events_app.payloads.calls import ProposedCall, Tier
 from events_app.payloads.workspaces import Workspace
-from events_app.values import JsonObject
-from events_app.visible_text import reveal
-from events_app.web.bodies import parse_json
 from sessions_app import workspaces
 from sessions_app.tools import executor, registry
 from sessions_app.tools.base import InvalidArguments, ToolContext, ToolError, UnknownTool

@@ -7,9 +7,9 @@ from uuid import UUID
 from events_app import store
 from events_app.audit.walking import last_sequence
 from events_app.commands import CorrexCommand
-from events_app.errors import BadInput, NotFound
+from events_app.common.errors import BadInput, NotFound
+from events_app.common.values import JsonObject
 from events_app.payloads.inference import InferenceStarted
-from events_app.values import JsonObject
 from sessions_app import guided
 from sessions_app.context.rebuild import request_of
 from sessions_app.orchestration.loading import load_state

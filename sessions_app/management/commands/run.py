@@ -4,9 +4,9 @@ from typing import Any
 
 from django.core.management.base import CommandParser
 
-from events_app.actors import local_principal
 from events_app.commands import CorrexCommand
-from events_app.errors import BadInput
+from events_app.common.actors import local_principal
+from events_app.common.errors import BadInput
 
 
 class Command(CorrexCommand):
@@ -30,7 +30,7 @@ class Command(CorrexCommand):
         )
 
     def handle(self, *args: Any, **options: Any) -> None:
-        from events_app.web.bodies import parse_json, validated
+        from events_app.common.web.parsing import parse_json, validated
         from sessions_app import services
         from sessions_app.bodies import StartRequest
         from sessions_app.terminal.displays import JsonDisplay, StoryDisplay

@@ -4,10 +4,10 @@ from datetime import datetime, timedelta
 from typing import Literal
 
 from approvals_app.asking import still_covers, terms_for_call, terms_for_message
+from events_app.common.values import JsonObject
 from events_app.payloads.approvals import ApprovalResolved, Option
 from events_app.payloads.calls import Assessment, ProposedCall
 from events_app.payloads.tools import ToolCompleted, ToolFailed, ToolRefused, ToolStarted
-from events_app.values import JsonObject
 from sessions_app.orchestration.rules.state import Call, SessionState
 from sessions_app.orchestration.rules.steps import AskPeople, GateCall, Step, Wait, fail, record
 

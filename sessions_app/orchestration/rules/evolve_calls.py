@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 from uuid import UUID
 
+from events_app.common.values import JsonObject
 from events_app.payloads.approvals import ApprovalEdited, ApprovalRequested, ApprovalResolved
 from events_app.payloads.sessions import Failure
 from events_app.payloads.tools import (
@@ -15,7 +16,6 @@ from events_app.payloads.tools import (
     ToolRefused,
     ToolStarted,
 )
-from events_app.values import JsonObject
 from sessions_app.orchestration.rules.exchanges import with_results
 from sessions_app.orchestration.rules.state import Call, Request, SessionState, StageRun
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from events_app import canonical
+from events_app.common.values import JsonObject
 from events_app.payloads.calls import Tier
 from events_app.payloads.sessions import Failure
-from events_app.values import JsonObject
 from sessions_app.context import tokens
 from sessions_app.context.journal import Entry
 from sessions_app.inference.base import Message, ModelCall

@@ -1,10 +1,10 @@
 """Entering and leaving a stage."""
 
 from events_app import canonical
+from events_app.common.values import JsonObject
 from events_app.payloads import Payload
 from events_app.payloads.calls import RequestedCall
 from events_app.payloads.stages import StageCompleted, StageStarted, Transition
-from events_app.values import JsonObject
 from sessions_app.orchestration.rules.state import SessionState
 from sessions_app.orchestration.rules.steps import End, Record, Step, fail, record
 from workflows_app import transitions

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Literal
 from uuid import UUID
 
+from events_app.common.values import JsonObject
 from events_app.payloads.approvals import ApprovalKind, ApprovalResolved, Outcome, Terms
 from events_app.payloads.calls import Assessment, RequestedCall
 from events_app.payloads.chat import MessageReceived
@@ -14,7 +15,6 @@ from events_app.payloads.sessions import Budget, ChildFinished, Failure, Session
 from events_app.payloads.stages import StageStarted
 from events_app.payloads.tasks import Task
 from events_app.payloads.tools import ToolStarted
-from events_app.values import JsonObject
 from sessions_app.context.journal import Journal
 
 ENDED = ("completed", "failed", "cancelled")

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from events_app.common.values import JsonObject
 from events_app.payloads.calls import RequestedCall
 from events_app.payloads.inference import ContextCompacted
-from events_app.values import JsonObject
 from sessions_app.context import compaction
 from sessions_app.context.pack import SHARES, Packed, Window, pack, required_tokens
 from sessions_app.inference.base import ModelCall

@@ -44,7 +44,8 @@ class Contestant:
         for name, text in {"count": COUNT, "ask": ASK, "read": READ}.items():
             (folder / f"config/workflows/{name}.toml").write_text(text)
         django.setup()
-        from events_app import actors, dispatcher, installation
+        from events_app import dispatcher, installation
+        from events_app.common import actors
         from sessions_app import runners
 
         installation.prepare(lambda line: None)

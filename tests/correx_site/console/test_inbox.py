@@ -10,7 +10,7 @@ from approvals_app.models import Approval, Delivery, Grant
 from approvals_app.notifications import messages
 from correx_site.console import frame
 from events_app import store
-from events_app.actors import SYSTEM
+from events_app.common.actors import SYSTEM
 from events_app.payloads.calls import Intent, Tier
 from events_app.payloads.tools import ToolStarted
 from tests.correx_site.console.scene import agent_session, ask_from_outside, save_workflows

@@ -1,7 +1,7 @@
 import pytest
 
 from correx_site.console import json_forms
-from events_app.errors import BadInput
+from events_app.common.errors import BadInput
 
 
 def edited(arguments, **typed):

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from correx_site.templatetags.safe_text import diff_lines, listing, prose, sentence, visible
-from events_app.visible_text import reveal
+from events_app.common.visible_text import reveal
 
 MARKUP = [
     "<script>",

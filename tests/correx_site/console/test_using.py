@@ -10,7 +10,7 @@ from django.test.utils import CaptureQueriesContext
 
 from correx_site.console.sessions import event_window
 from events_app import store
-from events_app.actors import SYSTEM
+from events_app.common.actors import SYSTEM
 from events_app.encoding import Encoded
 from events_app.payloads import Payload
 from events_app.payloads.chat import MessageAnswered

@@ -14,10 +14,10 @@ from django.test.utils import CaptureQueriesContext
 from approvals_app.models import Grant
 from correx_site.accounts import services
 from events_app import store
-from events_app.actors import local_principal
 from events_app.admin.base import RecordAdmin
 from events_app.audit import database
 from events_app.audit.export_checking import verify_export
+from events_app.common.actors import local_principal
 from sessions_app.actions.models import Action
 from tests.events_app.admin.reading import ACTIONS, APPROVALS, EVENTS, SESSIONS, get, listed, words
 from tests.events_app.audit.history import make_history

@@ -5,9 +5,9 @@ from django.db import connection
 from django.db.models import Q
 
 from events_app import store
-from events_app.actors import SYSTEM, Actor
 from events_app.admin import paging
 from events_app.admin.paging import Narrowing
+from events_app.common.actors import SYSTEM, Actor
 from events_app.models import Artifact, StoredEvent
 from events_app.payloads.chat import MessageAnswered, MessagesDelivered
 from events_app.payloads.stages import OutputRefused

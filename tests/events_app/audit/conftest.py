@@ -3,7 +3,7 @@ from uuid import uuid4
 import pytest
 
 from events_app import store
-from events_app.actors import SYSTEM
+from events_app.common.actors import SYSTEM
 from events_app.payloads.chat import MessageAnswered
 
 

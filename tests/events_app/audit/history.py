@@ -5,9 +5,9 @@ from types import SimpleNamespace
 from approvals_app import outside, services
 from approvals_app.bodies import Decision, GrantRequest, OutsideRequest
 from events_app import store
-from events_app.actors import SYSTEM
+from events_app.common.actors import SYSTEM
+from events_app.common.errors import CorrexError
 from events_app.encoding import Encoded
-from events_app.errors import CorrexError
 from events_app.payloads import Payload
 from events_app.payloads.tools import ToolStarted
 from tests.support import accounts

@@ -9,10 +9,10 @@ from django.db import connection
 
 from approvals_app.models import Approval, Vote
 from events_app import chain, keys, store
-from events_app.actors import SYSTEM
 from events_app.audit import database, drafts, walking
 from events_app.audit.attestations import BadAttestation
-from events_app.errors import CorrexError
+from events_app.common.actors import SYSTEM
+from events_app.common.errors import CorrexError
 from events_app.models import StoredEvent
 from events_app.payloads.chat import MessageAnswered
 from events_app.payloads.tools import ToolFailed

@@ -10,10 +10,10 @@ from uuid import uuid4
 import pytest
 
 from events_app import store
-from events_app.actors import Actor
 from events_app.audit import attestations, database, export_checking, exporting, progress
 from events_app.audit.export_checking import verify_export
-from events_app.errors import CorrexError, NotFound
+from events_app.common.actors import Actor
+from events_app.common.errors import CorrexError, NotFound
 from events_app.payloads.chat import MessageAnswered
 from tests.events_app.audit import outside_verifier
 from tests.events_app.audit.history import append_unknown

@@ -7,7 +7,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from events_app import store
-from events_app.actors import SYSTEM
+from events_app.common.actors import SYSTEM
 from events_app.envelope import SYSTEM_STREAM
 from events_app.payloads.chat import MessageAnswered
 from events_app.payloads.sessions import Failure, SessionFailed

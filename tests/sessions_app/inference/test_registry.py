@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from events_app.common.config import sections
 from sessions_app.inference import registry
 from sessions_app.inference.base import ProviderError
 from sessions_app.inference.checkups import check_providers
@@ -14,7 +15,6 @@ from sessions_app.inference.config import ProviderConfig
 from tests.support.model import call, fail, hang, say
 from tests.support.server import child_environment
 from tests.support.services import free_port
-from workflows_app.sources import config
 
 MANUAL = Path(__file__).parents[3] / "docs" / "providers.md"
 
@@ -66,7 +66,7 @@ def test_a_provider_that_is_not_configured_is_named(home, model, text, said):
 def test_a_fault_in_a_provider_names_its_field_and_quotes_no_key(home, model, keys, said):
     home.write("config.toml", model.config(**keys))
 
-    [fault] = config.faults()
+    [fault] = sections.faults()
 
     assert said in str(fault)
     assert "sk-secret" not in str(fault)
@@ -153,5 +153,5 @@ def test_the_manual_has_examples_that_load_and_names_every_key():
     examples = re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)
 
     assert examples
-    assert all(config.parse_config(example, "providers.md")["providers"] for example in examples)
+    assert all(sections.parse_config(example, "providers.md")["providers"] for example in examples)
     assert [key for key in ProviderConfig.model_fields if f"`{key}`" not in manual] == []

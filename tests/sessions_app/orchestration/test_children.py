@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from events_app.errors import Conflict
+from events_app.common.errors import Conflict
 from sessions_app.models import Session
 from sessions_app.orchestration.advance import advance
 from sessions_app.orchestration.rules.stages import DEEPEST_CHILD

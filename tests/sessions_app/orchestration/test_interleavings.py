@@ -11,8 +11,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from events_app import store
-from events_app.actors import SYSTEM
-from events_app.errors import Conflict
+from events_app.common.actors import SYSTEM
+from events_app.common.errors import Conflict
 from events_app.payloads.approvals import ApprovalResolved
 from sessions_app.context.rebuild import request_of
 from sessions_app.models import Session

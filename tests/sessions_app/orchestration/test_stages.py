@@ -1,9 +1,9 @@
 import pytest
 
 from events_app import store
-from events_app.actors import SYSTEM
+from events_app.common.actors import SYSTEM
+from events_app.common.errors import Conflict
 from events_app.encoding import Encoded
-from events_app.errors import Conflict
 from events_app.payloads import Payload
 from sessions_app.orchestration.advance import UnknownEventType, advance
 from sessions_app.runners import work

@@ -12,7 +12,7 @@ from django.db import connection
 from django.test import override_settings
 
 from events_app import store
-from events_app.actors import SYSTEM
+from events_app.common.actors import SYSTEM
 from events_app.payloads.inference import InferenceFailed
 from sessions_app.streams import deltas, relay, wakeups
 from tests.sessions_app.streams.sockets import PATIENCE, ids, logged, note, opened

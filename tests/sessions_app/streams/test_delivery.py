@@ -12,9 +12,9 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from correx_site.accounts import services as accounts
 from events_app import store
-from events_app.actors import Role, local_principal
+from events_app.common.actors import Role, local_principal
+from events_app.common.web.parsing import MAX_BYTES
 from events_app.envelope import SYSTEM_STREAM
-from events_app.web.bodies import MAX_BYTES
 from tests.sessions_app.streams.sockets import PATIENCE, ids, logged, note, opened
 from tests.support import accounts as users
 

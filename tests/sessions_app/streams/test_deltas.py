@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from events_app.cleaning import mask
+from events_app.common.masking import mask
 from sessions_app.streams import deltas
 from tests.sessions_app.streams.sockets import opened
 from tests.support.model import say

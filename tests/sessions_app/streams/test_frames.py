@@ -11,7 +11,7 @@ from websockets.exceptions import InvalidStatus
 from correx_site.accounts import services as accounts
 from correx_site.models import Token
 from events_app import store
-from events_app.actors import local_principal
+from events_app.common.actors import local_principal
 from tests.sessions_app.streams.sockets import logged, opened
 from tests.support import accounts as users
 from tests.support.server import CHECKOUT, Server

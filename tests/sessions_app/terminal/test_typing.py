@@ -3,7 +3,7 @@ import io
 import pytest
 
 from approvals_app.replies import ApprovalReply
-from events_app.errors import BadInput
+from events_app.common.errors import BadInput
 from events_app.payloads.approvals import Option
 from sessions_app.terminal.inputs import parse_inputs
 from sessions_app.terminal.prompts import interpret

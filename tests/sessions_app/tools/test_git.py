@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 import pytest
 
 import workflows_app
-from events_app.errors import CorrexError
+from events_app.common.errors import CorrexError
 from events_app.payloads.pushes import BranchPushed
 from sessions_app import services, workspaces
 from sessions_app.bodies import StartRequest

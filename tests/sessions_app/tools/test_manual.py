@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from events_app.common.config import sections
 from events_app.payloads.calls import Tier
 from sessions_app.tools import registry
 from tests.support.server import run_correx
 from tests.support.sessions import save_workflow, start
-from workflows_app.sources import config
 
 REPOSITORY = Path(__file__).parents[3]
 MANUAL = (REPOSITORY / "docs/tools.md").read_text()
@@ -51,7 +51,7 @@ def package(tmp_path, monkeypatch):
 
 
 def test_every_config_example_loads():
-    assert len([config.parse_config(example, "tools.md") for example in examples("toml")]) >= 7
+    assert len([sections.parse_config(example, "tools.md") for example in examples("toml")]) >= 7
 
 
 def test_the_table_gives_each_tools_arguments_tier_and_idempotence():
@@ -131,4 +131,4 @@ def test_doctor_reports_on_each_part(bench, package):
 )
 def test_a_faulty_setting_is_named(home, table, expected):
     home.write("config.toml", table)
-    assert expected in str(config.faults()[0])
+    assert expected in str(sections.faults()[0])

@@ -3,7 +3,9 @@ from contextlib import closing
 
 import pytest
 
-from events_app import cleaning, store
+from events_app import store
+from events_app.common import masking
+from events_app.common.config import sections
 from events_app.models import Artifact
 from sessions_app.tools.output import Capture
 from tests.approvals_app.receiver import Receiver
@@ -12,7 +14,6 @@ from tests.support.model import call, say
 from tests.support.server import Server, run_correx
 from tests.support.services import wait_until
 from tests.support.sessions import save_workflow, start
-from workflows_app.sources import config
 
 SECRET = "s3cr3t-välue-0123456789"
 KEY_FILE = (
@@ -89,10 +90,10 @@ def test_a_named_secret_too_short_to_mask_is_a_fault_and_a_short_provider_key_is
 ):
     monkeypatch.setenv("SHORT", "none")
     home.write("config.toml", model.config(api_key_env="SHORT"))
-    assert cleaning.current_secrets() == {}
+    assert masking.current_secrets() == {}
 
     home.write("config.toml", '[secrets]\nenv = ["SHORT"]')
-    [fault] = config.faults()
+    [fault] = sections.faults()
     assert "SHORT is too short to mask" in fault.message
 
 

@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from correx_site.first_start import EXAMPLES
+from events_app.common.config.faults import FaultyFile
 from tests.support import accounts
 from tests.support.guided import checkpoint_step, save_guided, technique_text
 from workflows_app import registry
@@ -17,7 +18,6 @@ from workflows_app.guided.library import File, Folder
 from workflows_app.guided.resources import Resources
 from workflows_app.guided.techniques import parse_technique
 from workflows_app.guided.yaml_text import dump_yaml, parse_yaml
-from workflows_app.sources.faults import FaultyFile
 
 ACTIVITY = "id: a\nversion: 1.0.0\nname: A\n"
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 40))

@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic_core import ErrorDetails
 
-from events_app.values import JsonObject
-from workflows_app.sources.faults import Fault, suggest
+from events_app.common.config.faults import Fault, suggest
+from events_app.common.values import JsonObject
 
 _EXPECTED = {
     **dict.fromkeys(("dict_type", "model_type", "model_attributes_type", "dataclass_type"), "a table"),

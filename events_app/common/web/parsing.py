@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from django.conf import settings
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from events_app.errors import BadInput
+from events_app.common.errors import BadInput
 
 MAX_BYTES: int = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
 MAX_DEPTH = 64

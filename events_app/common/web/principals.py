@@ -8,9 +8,9 @@ from django.conf import settings
 from django.contrib.auth.models import User
 from django.http import HttpRequest
 
-from events_app.actors import Actor, Channel, Principal, Role
-from events_app.errors import Forbidden
-from events_app.web.failures import RateLimited, Unauthenticated
+from events_app.common.actors import Actor, Channel, Principal, Role
+from events_app.common.errors import Forbidden
+from events_app.common.web.errors import RateLimited, Unauthenticated
 
 _USERS = UUID("6f0e3c1a-52b7-4d0c-9a55-0c7f4a1de9b3")
 

@@ -9,9 +9,9 @@ from django.http import Http404, JsonResponse
 from django.http.multipartparser import MultiPartParserError
 from pydantic import BaseModel
 
-from events_app.cleaning import clean
-from events_app.errors import BadInput, CorrexError, Forbidden, NotFound
-from events_app.web.bodies import TooLarge
+from events_app.common.errors import BadInput, CorrexError, Forbidden, NotFound
+from events_app.common.masking import clean
+from events_app.common.web.parsing import TooLarge
 
 logger = logging.getLogger(__name__)
 

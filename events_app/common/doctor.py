@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from events_app.errors import CorrexError
+from events_app.common.errors import CorrexError
 
 logger = logging.getLogger(__name__)
 

@@ -9,10 +9,10 @@ from typing import Any, Generic, TypeVar, cast
 from django.conf import settings
 from pydantic import TypeAdapter
 
-from events_app.values import JsonObject
-from workflows_app.sources.faults import Fault, FaultyFile, suggest
-from workflows_app.sources.stamps import SAVING_SECONDS, Stamp, stamp_of
-from workflows_app.sources.toml_files import parse_toml, read_text, validate
+from events_app.common.config.faults import Fault, FaultyFile, suggest
+from events_app.common.config.file_stamps import SAVING_SECONDS, Stamp, stamp_of
+from events_app.common.config.toml import parse_toml, read_text, validate
+from events_app.common.values import JsonObject
 
 logger = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from events_app.actors import Actor
-from events_app.errors import CorrexError
+from events_app.common.actors import Actor
+from events_app.common.errors import CorrexError
 
 logger = logging.getLogger("correx.audit")
 

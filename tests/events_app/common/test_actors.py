@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from events_app.actors import local_principal
+from events_app.common.actors import local_principal
 
 
 @pytest.mark.parametrize(("uid", "name"), [(0, "root"), (1_234_567_890, "uid 1234567890")])

@@ -3,7 +3,7 @@ from datetime import timedelta
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from events_app.durations import LONGEST, format_duration, parse_duration
+from events_app.common.durations import LONGEST, format_duration, parse_duration
 
 seeded = settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}

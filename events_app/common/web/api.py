@@ -19,13 +19,13 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from events_app.actors import Principal
-from events_app.errors import BadInput
-from events_app.web.audit import Call, audited
-from events_app.web.bodies import Body, Shape, parse_json, validated
-from events_app.web.documenting import documented
-from events_app.web.failures import MethodNotAllowed, error_response, explain
-from events_app.web.principals import admit, principal_of
+from events_app.common.actors import Principal
+from events_app.common.errors import BadInput
+from events_app.common.web.access_log import Call, audited
+from events_app.common.web.errors import MethodNotAllowed, error_response, explain
+from events_app.common.web.openapi import documented
+from events_app.common.web.parsing import Body, Shape, parse_json, validated
+from events_app.common.web.principals import admit, principal_of
 
 __all__ = [
     "ApiView",

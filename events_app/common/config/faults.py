@@ -2,7 +2,7 @@ import difflib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from events_app.errors import CorrexError
+from events_app.common.errors import CorrexError
 
 MAX_FAULTS = 100
 

@@ -4,8 +4,16 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from events_app.errors import BadInput
-from events_app.web.bodies import MAX_BYTES, MAX_DEPTH, MAX_VALUES, Body, TooLarge, parse_json, validated
+from events_app.common.errors import BadInput
+from events_app.common.web.parsing import (
+    MAX_BYTES,
+    MAX_DEPTH,
+    MAX_VALUES,
+    Body,
+    TooLarge,
+    parse_json,
+    validated,
+)
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal
 
-from events_app.errors import Forbidden
-from events_app.values import Value
+from events_app.common.errors import Forbidden
+from events_app.common.values import Value
 
 Channel = Literal["browser", "token", "local"]
 

@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
-from events_app.values import JsonObject
-from workflows_app.sources.faults import MAX_FAULTS, Fault, FaultyFile
-from workflows_app.sources.shape_faults import explain
+from events_app.common.config.faults import MAX_FAULTS, Fault, FaultyFile
+from events_app.common.config.validation_errors import explain
+from events_app.common.values import JsonObject
 
 Shape = TypeVar("Shape")
 
