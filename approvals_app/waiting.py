@@ -8,9 +8,9 @@ from uuid import UUID
 
 from approvals_app import selectors, services
 from approvals_app.replies import ApprovalReply
-from events_app import tail
 from events_app.common.web.api import off_loop
 from events_app.envelope import Event
+from events_app.store import tail
 
 _CHANGES = ("approval.resolved", "approval.edited")
 

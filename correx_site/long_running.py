@@ -3,7 +3,7 @@
 import signal
 
 from correx_site import logs
-from events_app.commands import CorrexCommand
+from events_app.management.base import CorrexCommand
 from sessions_app.runners import Runner
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)

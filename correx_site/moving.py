@@ -17,7 +17,7 @@ from events_app import installation, keys, store
 from events_app.audit.progress import Progress
 from events_app.common.errors import CorrexError
 from events_app.models import Artifact, KeyFingerprint
-from events_app.store import retirement, triggers
+from events_app.store import moved_marker, triggers
 
 SOURCE = "moving"
 
@@ -38,7 +38,7 @@ def move(file: Path, say: Callable[[str], None], progress: Progress) -> None:
             _check_source(file)
             installation.prepare(say)
             models = _shared_models(file)
-            retirement.retire(connections[SOURCE])
+            moved_marker.retire(connections[SOURCE])
             with store.writing():
                 if store.last_id():
                     raise MoveRefused("The PostgreSQL database has events of its own. Move to an empty one.")
@@ -67,7 +67,7 @@ def _opened(file: Path) -> Iterator[None]:
 
 
 def _check_source(file: Path) -> None:
-    if retirement.is_retired(connections[SOURCE]):
+    if moved_marker.is_retired(connections[SOURCE]):
         raise MoveRefused(f"{file} has been moved already.")
     if KeyFingerprint.objects.using(SOURCE).filter(fingerprint=keys.fingerprint()).first() is None:
         raise MoveRefused(f"The key {keys.key_path()} is not the one that {file} was made with.")

@@ -13,7 +13,7 @@ from filelock import FileLock
 from events_app import keys
 from events_app.common.errors import CorrexError
 from events_app.models import KeyFingerprint
-from events_app.store import retirement
+from events_app.store import moved_marker
 from events_app.store.transactions import APPEND_LOCK
 from events_app.store.triggers import install_triggers
 
@@ -31,7 +31,7 @@ def prepare(say: Callable[[str], None]) -> None:
         _make_folder(settings.CORREX_CONFIG_DIR, say)
         _make_folder(settings.CORREX_DATA_DIR, say)
         with one_process_at_a_time():
-            retirement.refuse_if_retired()
+            moved_marker.refuse_if_retired()
             _migrate(say)
             if not KeyFingerprint.objects.exists():
                 if keys.create_key():

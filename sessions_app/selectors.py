@@ -7,12 +7,12 @@ from uuid import UUID
 from django.db.models import Count
 
 from events_app import store
-from events_app.attribution import Attribution
 from events_app.common.actors import Actor, Principal, Role
 from events_app.common.errors import NotFound
 from events_app.common.values import JsonObject
 from events_app.envelope import SYSTEM_STREAM, Event
 from events_app.models import Artifact, StoredEvent
+from events_app.payloads.attribution import Attribution
 from events_app.payloads.sessions import Failure, FailureTicketOpened, SessionStarted
 from events_app.payloads.stages import StageCompleted
 from events_app.payloads.tasks import Task, TasksUpdated

@@ -20,7 +20,7 @@ from events_app.admin.display import (
     text,
 )
 from events_app.admin.filters import ByDate, by_column
-from events_app.admin.paging import Narrowing
+from events_app.admin.keyset import Narrowing
 from events_app.common.config.faults import FaultyFile
 from events_app.common.errors import NotFound
 from events_app.encoding import address_of

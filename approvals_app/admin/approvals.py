@@ -11,7 +11,7 @@ from approvals_app.models import ActionOutcome, Approval, Kind, Status
 from events_app.admin.base import RecordAdmin
 from events_app.admin.display import Section, badge, brief, facts, joined, link, list_link, person, text
 from events_app.admin.filters import ByDate, by_column, by_question
-from events_app.admin.paging import Narrowing
+from events_app.admin.keyset import Narrowing
 from events_app.models import StoredEvent
 from events_app.payloads.calls import RiskLevel
 from events_app.payloads.tools import ToolStarted

@@ -10,7 +10,7 @@ from events_app import store
 from events_app.admin.base import RecordAdmin
 from events_app.admin.display import Section, badge, block, data, difference, facts, link, note, text
 from events_app.admin.filters import ByDate
-from events_app.admin.paging import Narrowing
+from events_app.admin.keyset import Narrowing
 
 
 @admin.register(PolicyVersion)

@@ -9,10 +9,10 @@ from django.utils.safestring import SafeString
 
 from events_app import store
 from events_app.admin.base import RecordAdmin
+from events_app.admin.changelist import as_id
 from events_app.admin.display import Section, block, facts, link, note, stream_link, text
 from events_app.admin.filters import ByDate
-from events_app.admin.lists import as_id
-from events_app.admin.paging import Narrowing
+from events_app.admin.keyset import Narrowing
 from events_app.common.errors import NotFound
 from events_app.models import Artifact, StoredEvent
 

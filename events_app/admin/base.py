@@ -13,9 +13,9 @@ from django.template.response import TemplateResponse
 
 from events_app import store
 from events_app.admin import downloads
+from events_app.admin.changelist import KeysetList, as_id
 from events_app.admin.display import Section
-from events_app.admin.lists import KeysetList, as_id
-from events_app.admin.paging import Narrowing
+from events_app.admin.keyset import Narrowing
 from events_app.common.errors import BadInput, NotFound
 from events_app.common.visible_text import reveal
 
@@ -99,7 +99,7 @@ class RecordAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
 
     @admin.action(description="Verify the sessions of the selected rows")
     def verify(self, request: HttpRequest, queryset: QuerySet[Any]) -> None:
-        from events_app.audit.database import verify_sessions
+        from events_app.audit.verify_database import verify_sessions
 
         report = verify_sessions(self._streams(queryset))
         self.message_user(request, report.lines[0], messages.SUCCESS if report.passed else messages.ERROR)

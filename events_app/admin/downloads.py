@@ -12,7 +12,7 @@ from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpRequest, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
-from events_app.audit import exporting
+from events_app.audit import export as exporting
 from events_app.audit.progress import as_lines
 from events_app.common.errors import Conflict, CorrexError
 from events_app.store import sql
@@ -42,7 +42,7 @@ def verification(request: HttpRequest) -> StreamingHttpResponse:
 
 
 def _verify(lines: queue.SimpleQueue[str | None]) -> None:
-    from events_app.audit.database import verify
+    from events_app.audit.verify_database import verify
 
     try:
         lines.put(str(verify(progress=as_lines("Verifying", lines.put))))

@@ -11,6 +11,7 @@ from django.views.decorators.http import require_POST
 from events_app import canonical, store
 from events_app.admin import downloads
 from events_app.admin.base import RecordAdmin, as_uuid
+from events_app.admin.changelist import as_id
 from events_app.admin.display import (
     Section,
     badge,
@@ -26,10 +27,9 @@ from events_app.admin.display import (
     text,
 )
 from events_app.admin.filters import ByDate, Filter, by_column, by_question, distinct_values
-from events_app.admin.lists import as_id
-from events_app.admin.paging import Narrowing
+from events_app.admin.keyset import Narrowing
 from events_app.admin.summaries import stored_data, summary
-from events_app.audit.walking import references_of
+from events_app.audit.scan import references_of
 from events_app.common.actors import SYSTEM
 from events_app.common.errors import NotFound
 from events_app.common.visible_text import reveal

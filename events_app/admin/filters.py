@@ -10,7 +10,7 @@ from django.db.models import Model, Q
 from django.http import HttpRequest
 
 from events_app import store
-from events_app.admin.paging import Narrowing
+from events_app.admin.keyset import Narrowing
 from events_app.common.errors import BadInput
 from events_app.common.visible_text import reveal
 from events_app.store import sql

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from events_app.audit.checking import Checker
+from events_app.audit.rules import Checker
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,9 @@ from datetime import datetime
 from typing import Literal
 from uuid import UUID
 
-from events_app.attribution import Attribution, attribute
 from events_app.common.actors import Actor
 from events_app.common.values import JsonObject, Value
+from events_app.payloads.attribution import Attribution, attribute
 from events_app.payloads.base import Payload
 from events_app.payloads.workspaces import Workspace
 

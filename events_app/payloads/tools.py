@@ -88,3 +88,36 @@ class ToolInterrupted(Payload, name="tool.interrupted"):
 
     call_id: str
     tool: str
+
+
+class BranchPushed(Payload, name="git.pushed"):
+    """A remote accepted the commit `head`. `base` is where the session's work began, if it had a start."""
+
+    remote: str
+    url: str
+    branch: str
+    base: str | None
+    head: str
+
+
+Severity = Literal["error", "warning", "information", "hint"]
+
+
+class Diagnostic(Value):
+    """Lines and columns count from 1."""
+
+    line: int
+    column: int
+    severity: Severity
+    code: str = ""
+    message: str
+
+
+class DiagnosticsPulled(Payload, name="diagnostics.pulled"):
+    """What a language server said of a file or, in `skipped`, why none did. Only the first are listed."""
+
+    path: str
+    server: str | None = None
+    diagnostics: tuple[Diagnostic, ...] = ()
+    total: int = 0
+    skipped: str | None = None

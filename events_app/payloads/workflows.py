@@ -10,3 +10,12 @@ class WorkflowPinned(Payload, name="workflow.pinned"):
     hash: str
     file: str
     text: str
+
+
+class GuidedFilePinned(Payload, name="workflow.file_pinned"):
+    """A file of a guided workflow was kept. The `workflow.pinned` event of each version lists its files."""
+
+    stored_apart = ("text",)
+
+    path: str
+    text: str

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 from uuid import UUID
 
-from events_app import chain, dispatcher, keys, projections
+from events_app import chain, keys, projections
 from events_app.chain import Row
 from events_app.common.actors import Actor
 from events_app.common.errors import Conflict
@@ -12,7 +12,7 @@ from events_app.common.masking import column_text
 from events_app.encoding import Encoded, encode
 from events_app.envelope import Event
 from events_app.payloads import Payload
-from events_app.store import sql
+from events_app.store import listeners, sql
 from events_app.store.transactions import writing
 
 _HEAD = """
@@ -85,7 +85,7 @@ def append_all(appends: Sequence[Append]) -> list[list[Event]]:
         appended.extend(written)
         for events in results:
             projections.project(events)
-            dispatcher.before_commit(events)
+            listeners.before_commit(events)
     return results
 
 

@@ -7,9 +7,8 @@ from contextlib import contextmanager, nullcontext
 
 from django.db import transaction
 
-from events_app import dispatcher
 from events_app.envelope import Event
-from events_app.store import sql
+from events_app.store import listeners, sql
 
 logger = logging.getLogger("correx.log")
 
@@ -65,7 +64,7 @@ def writing() -> Iterator[list[Event]]:
 
 def _announce(events: list[Event]) -> None:
     _log(events, "committed")
-    dispatcher.dispatch(events)
+    listeners.dispatch(events)
 
 
 def _log(events: list[Event], outcome: str) -> None:

@@ -13,7 +13,7 @@ from events_app import canonical
 from events_app.admin.base import RecordAdmin, as_uuid
 from events_app.admin.display import Section, badge, brief, joined, link, text
 from events_app.admin.filters import ByDate, by_column, by_question
-from events_app.admin.paging import Narrowing
+from events_app.admin.keyset import Narrowing
 from events_app.admin.summaries import summary
 from events_app.models import StoredEvent
 from events_app.payloads.calls import RiskLevel

@@ -10,6 +10,7 @@ from django.utils.safestring import SafeString
 
 from events_app import store
 from events_app.admin.base import RecordAdmin
+from events_app.admin.changelist import as_id
 from events_app.admin.display import (
     Section,
     badge,
@@ -25,8 +26,7 @@ from events_app.admin.display import (
 )
 from events_app.admin.events import EventAdmin, timeline
 from events_app.admin.filters import ByDate, Filter, by_column, distinct_values
-from events_app.admin.lists import as_id
-from events_app.admin.paging import Narrowing
+from events_app.admin.keyset import Narrowing
 from events_app.common.visible_text import reveal
 from events_app.models import StoredEvent
 from sessions_app.guided.models import GuidedSession

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from uuid import UUID
 
-from events_app import dispatcher
 from events_app.envelope import Event
 from events_app.payloads.sessions import SessionCancelled
+from events_app.store import listeners
 from sessions_app.models import Session, Status
 
 _watched: dict[UUID, threading.Event] = {}
@@ -40,4 +40,4 @@ def _on_commit(events: Sequence[Event]) -> None:
             _notice(event.session_id)
 
 
-dispatcher.subscribe(_on_commit)
+listeners.subscribe(_on_commit)

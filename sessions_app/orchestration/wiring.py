@@ -1,7 +1,7 @@
 """What the apps below this one cannot import for themselves."""
 
 from approvals_app import editing
-from events_app import dispatcher
+from events_app.store import listeners
 from sessions_app import runners
 from sessions_app.orchestration.tool_calls import inspect_edit
 
@@ -10,4 +10,4 @@ editing.use_inspector(inspect_edit)
 if runners.is_cluster():
     from sessions_app.runners.cluster import jobs
 
-    dispatcher.join_transactions(jobs.enqueue_woken)
+    listeners.join_transactions(jobs.enqueue_woken)

@@ -9,8 +9,8 @@ from uuid import UUID
 from django.conf import settings
 from filelock import FileLock, Timeout
 
-from events_app import dispatcher
 from events_app.envelope import Event
+from events_app.store import listeners
 from sessions_app.orchestration.rules.status import WAKING
 from sessions_app.runners import work
 from sessions_app.runners.base import Statistics
@@ -34,7 +34,7 @@ class EmbeddedRunner:
         self._session_locks = (settings.CORREX_DATA_DIR / "sessions.lock").open("a")
         self._paused_until: dict[UUID, float] = {}
         self._pool = Pool(self._advance, concurrency or THREADS)
-        self._unsubscribe = dispatcher.subscribe(self._on_commit)
+        self._unsubscribe = listeners.subscribe(self._on_commit)
         self._chores = Chores((self._find_work, POLL_SECONDS), *SHARED)
 
     def is_healthy(self) -> bool:

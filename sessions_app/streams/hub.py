@@ -7,10 +7,11 @@ from contextlib import ExitStack, asynccontextmanager
 from uuid import UUID
 from weakref import WeakKeyDictionary
 
-from events_app import store, tail
+from events_app import store
 from events_app.common.web.api import off_loop
 from events_app.envelope import Event
 from events_app.payloads import accounts
+from events_app.store import tail
 from sessions_app.streams import deltas, frames, wakeups
 from sessions_app.streams.deltas import Delta
 from sessions_app.streams.frames import Frame

@@ -9,9 +9,10 @@ from contextlib import ExitStack
 from typing import Self
 from uuid import UUID
 
-from events_app import dispatcher, store
+from events_app import store
 from events_app.envelope import Event
 from events_app.models import StoredEvent
+from events_app.store import listeners
 from sessions_app import selectors
 from sessions_app.streams import deltas
 from sessions_app.streams.deltas import Delta
@@ -29,7 +30,7 @@ class Feed:
         self._subscriptions = ExitStack()
 
     def __enter__(self) -> Self:
-        self._subscriptions.callback(dispatcher.subscribe(lambda events: self._news.set()))
+        self._subscriptions.callback(listeners.subscribe(lambda events: self._news.set()))
         self._subscriptions.callback(deltas.subscribe(self._on_text))
         return self
 

@@ -9,7 +9,7 @@ from pydantic import Field, ValidationError
 from approvals_app import gate
 from events_app.common.values import JsonObject, Value
 from events_app.payloads.calls import Capability, Intent, ProposedCall, Tier
-from events_app.payloads.diagnostics import Diagnostic, DiagnosticsPulled, Severity
+from events_app.payloads.tools import Diagnostic, DiagnosticsPulled, Severity
 from sessions_app.tools import disk, lsp, paths, sandbox
 from sessions_app.tools.base import Outdated, ToolContext, ToolError, ToolResult
 from sessions_app.tools.config import LANGUAGE_SERVERS, LanguageServer

@@ -12,7 +12,7 @@ from pydantic import Field
 from events_app.common import masking
 from events_app.common.values import JsonObject
 from events_app.payloads.calls import Capability, Intent, ProposedCall, Tier
-from events_app.payloads.pushes import BranchPushed
+from events_app.payloads.tools import BranchPushed
 from sessions_app import workspaces
 from sessions_app.tools import git as gits
 from sessions_app.tools import processes

@@ -13,7 +13,7 @@ from approvals_app.errors import AlreadySettled
 from approvals_app.history import History
 from approvals_app.models import Approval, Vote
 from events_app import store
-from events_app.audit.database import verify
+from events_app.audit.verify_database import verify
 from events_app.common.actors import SYSTEM
 from events_app.payloads.tools import ToolStarted
 from tests.approvals_app.sessions import (

@@ -6,7 +6,7 @@ import pytest
 
 from approvals_app import gate, selectors
 from approvals_app.models import Grant
-from events_app.audit.database import verify
+from events_app.audit.verify_database import verify
 from sessions_app import services
 from sessions_app.bodies import StartRequest
 from tests.approvals_app.sessions import (

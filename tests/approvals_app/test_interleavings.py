@@ -11,7 +11,7 @@ from approvals_app import deciding, selectors, services
 from approvals_app.asking import terms_for_message
 from approvals_app.bodies import Decision
 from approvals_app.deciding import Request
-from events_app.audit.database import verify
+from events_app.audit.verify_database import verify
 from events_app.common.actors import Actor, Principal, Role
 from events_app.common.errors import CorrexError
 from events_app.payloads.approvals import ApprovalRequested, Origin

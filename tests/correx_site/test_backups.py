@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from correx_site import backups, moving
 from events_app import installation, store
-from events_app.audit import database, exporting
+from events_app.audit import export, verify_database
 from events_app.audit.progress import unwatched
 from events_app.common.errors import CorrexError
 from tests.events_app.audit.history import WRITE, append_unknown, make_history
@@ -51,7 +51,7 @@ def test_a_running_correx_is_backed_up_and_goes_on_elsewhere(any_home, tmp_path,
 
     with Server(any_home) as server, ThreadPoolExecutor(1) as pool:
         waiting, token = start().wait_for("waiting"), server.token("approver-1", "approver")
-        (tmp_path / "attestation.json").write_text(database.attest())
+        (tmp_path / "attestation.json").write_text(verify_database.attest())
         writer = pool.submit(keep_writing)
         try:
             succeeds(any_home, "backup", backup)
@@ -69,7 +69,7 @@ def test_a_running_correx_is_backed_up_and_goes_on_elsewhere(any_home, tmp_path,
         decision = {"decision": "approve", "digest": pending.terms.digest}
         assert client.post(f"/approvals/{pending.approval_id}/decision", json=decision).status_code == 200
         assert waiting.run().row.status == "completed"
-        assert database.verify(attestation_path=tmp_path / "attestation.json").passed
+        assert verify_database.verify(attestation_path=tmp_path / "attestation.json").passed
         with pytest.raises(IntegrityError, match="append-only"), connection.cursor() as cursor:
             cursor.execute("DELETE FROM events")
         with pytest.raises(backups.BackupFailed, match=r"exists|has tables"):
@@ -135,7 +135,7 @@ def test_postgresql_is_restored_and_backed_up_by_an_ordinary_role_with_a_passwor
 
     with Home(tmp_path / "guarded", url).in_use():
         backups.restore(tmp_path / "first", print)
-        assert "OK: 1 event" in str(database.verify())
+        assert "OK: 1 event" in str(verify_database.verify())
         backups.back_up(tmp_path / "second", print)
     with (
         Home(tmp_path / "guarded", postgres.url(name).replace("correx@", "guarded@")).in_use(),
@@ -151,8 +151,8 @@ def test_moving_to_postgresql_keeps_every_hash_user_and_token(home, postgres, tm
     file, running = home.data_dir / "correx.sqlite3", FileLock(home.data_dir / "runner.lock")
     with moved.in_use(), running, pytest.raises(moving.MoveRefused, match="Stop it first"):
         moving.move(file, print, unwatched)
-    (tmp_path / "attestation.json").write_text(database.attest())
-    before = b"".join(exporting.export("jsonl"))
+    (tmp_path / "attestation.json").write_text(verify_database.attest())
+    before = b"".join(export.export("jsonl"))
 
     assert "OK: " in succeeds(moved, "move-database")
 
@@ -163,10 +163,10 @@ def test_moving_to_postgresql_keeps_every_hash_user_and_token(home, postgres, tm
     with moved.in_use():
         with pytest.raises(moving.MoveRefused, match="has been moved already"):
             moving.move(file, print, unwatched)
-        assert b"".join(exporting.export("jsonl")) == before
+        assert b"".join(export.export("jsonl")) == before
         assert accounts.user("approver-1").password == "md5$salt$digest"
         assert accounts.user("newcomer", "auditor").id > accounts.user("approver-2").id
         assert bearer(token).get("/approvals").status_code == 200
         assert history.waiting.decide().run().row.status == "completed"
-        assert database.verify(attestation_path=tmp_path / "attestation.json").passed
+        assert verify_database.verify(attestation_path=tmp_path / "attestation.json").passed
         assert store.load(history.release.id)[-1].type == "session.completed"

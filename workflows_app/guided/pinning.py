@@ -9,8 +9,7 @@ from events_app.common.errors import NotFound
 from events_app.common.masking import current_secrets, mask
 from events_app.envelope import SYSTEM_STREAM
 from events_app.models import Artifact
-from events_app.payloads.guided_files import GuidedFilePinned
-from events_app.payloads.workflows import WorkflowPinned
+from events_app.payloads.workflows import GuidedFilePinned, WorkflowPinned
 from workflows_app import versions
 from workflows_app.graph import Graph
 from workflows_app.guided.definition import Definition

@@ -3,7 +3,7 @@ from pathlib import Path
 from typing import Any
 
 from correx_site import backups
-from events_app.commands import CorrexCommand
+from events_app.management.base import CorrexCommand
 
 
 class Command(CorrexCommand):

@@ -5,9 +5,9 @@ from django.core.management.base import CommandError
 
 from correx_site import parts, validation
 from events_app import installation, keys
-from events_app.commands import CorrexCommand
 from events_app.common import doctor
 from events_app.common.doctor import Finding
+from events_app.management.base import CorrexCommand
 
 
 class Command(CorrexCommand):

@@ -1,8 +1,8 @@
 from typing import Any
 
 from correx_site import first_start, logs
-from events_app.commands import CorrexCommand
 from events_app.common.config import sections
+from events_app.management.base import CorrexCommand
 from workflows_app.guided import shelf
 
 

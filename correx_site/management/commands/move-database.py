@@ -7,7 +7,7 @@ from django.core.management import call_command
 
 from correx_site import moving
 from events_app.audit.progress import on_standard_error
-from events_app.commands import CorrexCommand
+from events_app.management.base import CorrexCommand
 
 
 class Command(CorrexCommand):

@@ -7,8 +7,8 @@ from django.core.management import call_command
 from correx_site import backups
 from events_app import installation
 from events_app.audit.reports import counted
-from events_app.commands import CorrexCommand
 from events_app.common.actors import local_principal
+from events_app.management.base import CorrexCommand
 from sessions_app import services
 from sessions_app.models import ACTIVE, Session
 

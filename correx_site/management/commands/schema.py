@@ -1,7 +1,7 @@
 import json
 from typing import Any
 
-from events_app.commands import CorrexCommand
+from events_app.management.base import CorrexCommand
 
 
 class Command(CorrexCommand):

@@ -8,8 +8,8 @@ from django.core.management.base import CommandError
 
 from correx_site.accounts import services
 from correx_site.tables import tabulate
-from events_app.commands import CorrexCommand
 from events_app.common.actors import Role, local_principal
+from events_app.management.base import CorrexCommand
 
 _ROLES = (
     "operator starts and steers sessions; approver decides; auditor enters the admin; admin does all. "

@@ -6,7 +6,7 @@ from django.conf import settings
 from django.core.management.base import CommandError
 
 from correx_site import validation
-from events_app.commands import CorrexCommand
+from events_app.management.base import CorrexCommand
 
 
 class Command(CorrexCommand):

@@ -1,9 +1,9 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from events_app.audit import database
+from events_app.audit import verify_database
 from events_app.audit.progress import on_standard_error
-from events_app.commands import CorrexCommand
+from events_app.management.base import CorrexCommand
 
 
 class Command(CorrexCommand):
@@ -16,8 +16,8 @@ class Command(CorrexCommand):
 
     def handle(self, *args: Any, **options: Any) -> str:
         if options["public_key"]:
-            return database.public_key()
+            return verify_database.public_key()
         with on_standard_error("Checking") as progress:
-            attestation = database.attest(progress)
-        self.say(f"Signed with {database.public_key()}. Keep it where this server cannot change it.")
+            attestation = verify_database.attest(progress)
+        self.say(f"Signed with {verify_database.public_key()}. Keep it where this server cannot change it.")
         return attestation

@@ -3,9 +3,9 @@ from argparse import ArgumentParser
 from typing import Any
 from uuid import UUID
 
-from events_app.audit import database, exporting
+from events_app.audit import export, verify_database
 from events_app.audit.progress import on_standard_error
-from events_app.commands import CorrexCommand
+from events_app.management.base import CorrexCommand
 
 
 class Command(CorrexCommand):
@@ -21,8 +21,8 @@ class Command(CorrexCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         sessions = options["session"] and list(dict.fromkeys(options["session"]))
-        with database.errors_explained(), on_standard_error("Exporting") as progress:
+        with verify_database.errors_explained(), on_standard_error("Exporting") as progress:
             sys.stdout.buffer.writelines(
-                exporting.export(options["format"], sessions=sessions, progress=progress)
+                export.export(options["format"], sessions=sessions, progress=progress)
             )
             sys.stdout.buffer.flush()

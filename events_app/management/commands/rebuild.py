@@ -1,9 +1,9 @@
 from typing import Any
 
-from events_app.audit import database
+from events_app.audit import verify_database
 from events_app.audit.progress import on_standard_error
 from events_app.audit.reports import counted
-from events_app.commands import CorrexCommand
+from events_app.management.base import CorrexCommand
 
 
 class Command(CorrexCommand):
@@ -11,7 +11,7 @@ class Command(CorrexCommand):
 
     def handle(self, *args: Any, **options: Any) -> str:
         with on_standard_error("Rebuilding") as progress:
-            events, corrected = database.rebuild(progress)
+            events, corrected = verify_database.rebuild(progress)
         return (
             f"Rebuilt the projections from {counted(events, 'event')}; {counted(corrected, 'row')} corrected."
         )

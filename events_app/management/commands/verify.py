@@ -5,11 +5,11 @@ from typing import Any
 
 from django.core.management.base import CommandError
 
-from events_app.audit import database
-from events_app.audit.export_checking import verify_export
+from events_app.audit import verify_database
 from events_app.audit.progress import on_standard_error
-from events_app.commands import CorrexCommand
+from events_app.audit.verify_export import verify_export
 from events_app.common.errors import BadInput
+from events_app.management.base import CorrexCommand
 
 
 def public_key(text: str) -> str:
@@ -41,7 +41,9 @@ class Command(CorrexCommand):
             raise BadInput("--public-key checks an attestation, so it needs --attestation.")
         with on_standard_error("Verifying") as progress:
             if file is None:
-                report = database.verify(attestation_path=attestation, pinned_key=key, progress=progress)
+                report = verify_database.verify(
+                    attestation_path=attestation, pinned_key=key, progress=progress
+                )
             else:
                 report = verify_export(
                     file,

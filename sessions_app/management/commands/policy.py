@@ -7,11 +7,11 @@ from uuid import uuid4
 from approvals_app import gate
 from approvals_app.described import described_call
 from approvals_app.policy import explaining, loading
-from events_app.commands import CorrexCommand
 from events_app.common.errors import BadInput
 from events_app.common.values import JsonObject
 from events_app.common.visible_text import reveal
 from events_app.common.web.parsing import parse_json
+from events_app.management.base import CorrexCommand
 from events_app.payloads.calls import ProposedCall, Tier
 from events_app.payloads.workspaces import Workspace
 from sessions_app import workspaces

@@ -5,10 +5,10 @@ from typing import Any
 from uuid import UUID
 
 from events_app import store
-from events_app.audit.walking import last_sequence
-from events_app.commands import CorrexCommand
+from events_app.audit.scan import last_sequence
 from events_app.common.errors import BadInput, NotFound
 from events_app.common.values import JsonObject
+from events_app.management.base import CorrexCommand
 from events_app.payloads.inference import InferenceStarted
 from sessions_app import guided
 from sessions_app.context.rebuild import request_of

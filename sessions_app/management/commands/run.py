@@ -4,9 +4,9 @@ from typing import Any
 
 from django.core.management.base import CommandParser
 
-from events_app.commands import CorrexCommand
 from events_app.common.actors import local_principal
 from events_app.common.errors import BadInput
+from events_app.management.base import CorrexCommand
 
 
 class Command(CorrexCommand):

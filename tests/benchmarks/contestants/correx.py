@@ -44,14 +44,15 @@ class Contestant:
         for name, text in {"count": COUNT, "ask": ASK, "read": READ}.items():
             (folder / f"config/workflows/{name}.toml").write_text(text)
         django.setup()
-        from events_app import dispatcher, installation
+        from events_app import installation
         from events_app.common import actors
+        from events_app.store import listeners
         from sessions_app import runners
 
         installation.prepare(lambda line: None)
         self.principal = actors.local_principal()
         self.commits = defaultdict(queue.SimpleQueue)
-        dispatcher.subscribe(self._on_commit)
+        listeners.subscribe(self._on_commit)
         self.runner = runners.start()
 
     def _on_commit(self, events):

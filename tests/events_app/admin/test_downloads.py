@@ -5,7 +5,7 @@ from uuid import uuid4
 import psutil
 
 from events_app import store
-from events_app.audit.export_checking import verify_export
+from events_app.audit.verify_export import verify_export
 from events_app.common.actors import SYSTEM
 from events_app.payloads.chat import MessageAnswered
 from tests.events_app.admin.reading import EVENTS

@@ -2,7 +2,7 @@ import json
 
 from django.core.management import call_command
 
-from events_app.audit import database
+from events_app.audit import verify_database
 from sessions_app.guided.models import GuidedSession
 from tests.events_app.admin.reading import SESSIONS, get, listed, words
 from tests.support import accounts
@@ -32,4 +32,4 @@ def test_a_guided_session_is_found_replayed_and_rebuilt_and_its_versions_are_com
     ]
     assert stages == ["plan", None]
     assert json.loads(call_command("replay", session_id))["guided"]["history"]
-    assert database.verify().passed
+    assert verify_database.verify().passed

@@ -15,8 +15,8 @@ from approvals_app.models import Grant
 from correx_site.accounts import services
 from events_app import store
 from events_app.admin.base import RecordAdmin
-from events_app.audit import database
-from events_app.audit.export_checking import verify_export
+from events_app.audit import verify_database
+from events_app.audit.verify_export import verify_export
 from events_app.common.actors import local_principal
 from sessions_app.actions.models import Action
 from tests.events_app.admin.reading import ACTIONS, APPROVALS, EVENTS, SESSIONS, get, listed, words
@@ -70,7 +70,7 @@ def test_nobody_adds_edits_or_deletes_a_record_superusers_included(history):
         assert model.objects.count() == count
 
     assert store.last_id() == last_id
-    assert database.verify().passed
+    assert verify_database.verify().passed
 
 
 def test_an_actions_page_tells_its_whole_story(history, auditor):

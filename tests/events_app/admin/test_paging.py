@@ -5,8 +5,8 @@ from django.db import connection
 from django.db.models import Q
 
 from events_app import store
-from events_app.admin import paging
-from events_app.admin.paging import Narrowing
+from events_app.admin import keyset
+from events_app.admin.keyset import Narrowing
 from events_app.common.actors import SYSTEM, Actor
 from events_app.models import Artifact, StoredEvent
 from events_app.payloads.chat import MessageAnswered, MessagesDelivered
@@ -18,7 +18,7 @@ from tests.support import accounts
 def every_page(rows, key, *narrowings, size):
     below = None
     while True:
-        page = paging.page_of(rows, key, [*narrowings, Narrowing(below=below)], size)
+        page = keyset.page_of(rows, key, [*narrowings, Narrowing(below=below)], size)
         yield page.ids
         if (below := page.next_below) is None:
             return
@@ -27,7 +27,7 @@ def every_page(rows, key, *narrowings, size):
 def test_pages_give_each_matching_row_once_and_newest_first_across_windows(any_home):
     kinds = [MessageAnswered(text="a"), MessagesDelivered(count=1), OutputRefused(stage="s", reasons=())]
     person = Actor(kind="user", id="1", name="operator")
-    for actor, count in ((person, 4), (SYSTEM, paging.WINDOW * 2), (person, 5)):
+    for actor, count in ((person, 4), (SYSTEM, keyset.WINDOW * 2), (person, 5)):
         store.append(uuid4(), [kinds[n % 3] for n in range(count)], actor=actor, after=0)
     events, names = StoredEvent.objects.all(), ["message.answered", "message.delivered"]
     of_types, by_person = Narrowing([Q(type=name) for name in names]), Narrowing([Q(actor_name="operator")])
@@ -55,14 +55,14 @@ def test_rows_that_share_a_key_are_not_lost_between_pages(any_home):
 
 def test_a_list_goes_on_through_its_links_without_losing_a_match(home):
     person = Actor(kind="user", id="1", name="operator")
-    for text, count in (("needle", 60), ("hay", paging.WINDOW * 2), ("needle", 3)):
+    for text, count in (("needle", 60), ("hay", keyset.WINDOW * 2), ("needle", 3)):
         store.append(uuid4(), [MessageAnswered(text=text)] * count, actor=person, after=0)
     needles = StoredEvent.objects.filter(payload__contains="needle").order_by("-id")
     auditor = accounts.signed_in("auditor", "auditor")
 
     def slow_disk(execute, statement, *arguments):
-        if f"LIMIT {paging.WINDOW}" in statement:
-            time.sleep(paging.SEARCH_SECONDS)
+        if f"LIMIT {keyset.WINDOW}" in statement:
+            time.sleep(keyset.SEARCH_SECONDS)
         return execute(statement, *arguments)
 
     with connection.execute_wrapper(slow_disk):

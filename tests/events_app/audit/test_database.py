@@ -9,7 +9,7 @@ from django.db import connection
 
 from approvals_app.models import Approval, Vote
 from events_app import chain, keys, store
-from events_app.audit import database, drafts, walking
+from events_app.audit import scan, shadow_tables, verify_database
 from events_app.audit.attestations import BadAttestation
 from events_app.common.actors import SYSTEM
 from events_app.common.errors import CorrexError
@@ -28,7 +28,7 @@ pytestmark = pytest.mark.usefixtures("any_home")
 @pytest.fixture
 def attested(streams, tmp_path):
     made = streams()
-    (tmp_path / "attestation.json").write_text(database.attest())
+    (tmp_path / "attestation.json").write_text(verify_database.attest())
     return made, tmp_path / "attestation.json"
 
 
@@ -38,7 +38,7 @@ def change(statement):
 
 
 def every_row():
-    return {table: list(table.objects.order_by("pk").values()) for table in drafts.tables()}
+    return {table: list(table.objects.order_by("pk").values()) for table in shadow_tables.tables()}
 
 
 @pytest.mark.parametrize(
@@ -56,13 +56,13 @@ def test_an_altered_event_is_named_and_is_neither_attested_nor_rebuilt(streams, 
     stream = streams()[1]
     change(statement)
 
-    report = database.verify()
+    report = verify_database.verify()
 
     assert not report.passed
     assert report.lines[1].startswith(f"Session {stream}, sequence 2: ")
     assert problem in report.lines[1]
-    for refusing in (database.attest, database.rebuild):
-        with pytest.raises(database.LogFailsItsCheck, match=f"{stream}, sequence 2"):
+    for refusing in (verify_database.attest, verify_database.rebuild):
+        with pytest.raises(verify_database.LogFailsItsCheck, match=f"{stream}, sequence 2"):
             refusing()
 
 
@@ -72,7 +72,7 @@ def test_only_an_attestation_shows_that_the_end_was_removed(attested, removed_fr
     made, attestation = attested
     change(f"DELETE FROM events WHERE id >= {removed_from}")
 
-    alone, against = database.verify(), database.verify(attestation_path=attestation)
+    alone, against = verify_database.verify(), verify_database.verify(attestation_path=attestation)
 
     assert alone.passed
     assert "cannot prove that the newest events or sessions were not removed" in str(alone)
@@ -85,9 +85,9 @@ def test_a_session_removed_from_the_middle_leaves_a_gap_and_the_attestation_name
     made, attestation = attested
     change("DELETE FROM events WHERE id BETWEEN 4 AND 6")
 
-    assert "No event has an id from 4 to 6" in str(database.verify())
+    assert "No event has an id from 4 to 6" in str(verify_database.verify())
     named = f"Session {made[1]}, sequence 1: the whole session is missing"
-    assert named in str(database.verify(attestation_path=attestation))
+    assert named in str(verify_database.verify(attestation_path=attestation))
 
 
 def test_an_attestation_catches_a_rewrite_by_the_holder_of_the_key(attested):
@@ -101,8 +101,8 @@ def test_an_attestation_catches_a_rewrite_by_the_holder_of_the_key(attested):
             payload=forged.payload, hash=new_hash, seal=keys.seal(new_hash)
         )
 
-    assert database.verify().passed
-    report = database.verify(attestation_path=attestation)
+    assert verify_database.verify().passed
+    report = verify_database.verify(attestation_path=attestation)
     assert f"Session {made[0]}, sequence 3: this is not the attested hash" in str(report)
 
 
@@ -110,12 +110,12 @@ def test_an_attestation_still_holds_after_more_events_but_not_under_another_key(
     _, attestation = attested
     streams()
 
-    report = database.verify(attestation_path=attestation)
+    report = verify_database.verify(attestation_path=attestation)
 
     assert report.passed
     assert "cannot vouch for 9 later events" in str(report)
     with pytest.raises(BadAttestation, match="forged, or from another installation"):
-        database.verify(attestation_path=attestation, pinned_key="0" * 64)
+        verify_database.verify(attestation_path=attestation, pinned_key="0" * 64)
 
 
 def test_a_row_planted_below_the_first_id_is_found(streams):
@@ -124,7 +124,7 @@ def test_a_row_planted_below_the_first_id_is_found(streams):
     planted.id, planted.session_id = -4, uuid4()
     planted.save(force_insert=True)
 
-    assert f"Session {planted.session_id}, sequence 1" in str(database.verify())
+    assert f"Session {planted.session_id}, sequence 1" in str(verify_database.verify())
 
 
 def test_a_row_of_the_wrong_shape_is_named(streams):
@@ -132,35 +132,35 @@ def test_a_row_of_the_wrong_shape_is_named(streams):
     change(f"UPDATE events SET {'at' if connection.vendor == 'sqlite' else 'type'} = 'never' WHERE id = 2")
 
     with pytest.raises(CorrexError, match=rf"(?s){stream}.*sequence 2"):
-        database.attest()
+        verify_database.attest()
 
 
 def test_rebuilding_gives_identical_rows_and_repairs_those_that_verifying_reports(any_home):
     """D4: the history holds an event of an unknown type."""
     history = make_history(any_home)
     rows = every_row()
-    assert "1 event of a type that this release does not know" in str(database.verify())
-    assert database.rebuild() == (store.last_id(), 0)
+    assert "1 event of a type that this release does not know" in str(verify_database.verify())
+    assert verify_database.rebuild() == (store.last_id(), 0)
 
     Session.objects.filter(id=history.rejected.id).update(status="completed")
     Vote.objects.filter(actor_name="approver-2").delete()
     invented = Action.objects.first()
     invented.event_id = 10**6
     invented.save()
-    report = str(database.verify())
+    report = str(verify_database.verify())
 
     assert f"row {history.rejected.id} has status 'completed' where the log gives 'failed'" in report
     assert "The projection votes disagrees" in report
     assert f"row 1000000 of session {invented.session_id} comes from no event" in report
-    assert database.rebuild()[1] == 3
+    assert verify_database.rebuild()[1] == 3
     assert every_row() == rows
 
     with connection.cursor() as cursor:
-        for table in drafts.tables():
+        for table in shadow_tables.tables():
             cursor.execute(f"DELETE FROM {table._meta.db_table}")
-    database.rebuild()
+    verify_database.rebuild()
     assert every_row() == rows
-    assert database.verify().passed
+    assert verify_database.verify().passed
     assert history.waiting.decide().run().row.status == "completed"
 
 
@@ -174,7 +174,7 @@ def test_a_call_whose_session_is_cancelled_under_it_is_unknown_until_its_result_
     store.append(session.id, [killed], actor=SYSTEM, after=None)
 
     assert Action.objects.get().outcome == "failed"
-    assert database.verify().passed
+    assert verify_database.verify().passed
 
 
 def test_a_rebuild_that_meets_altered_history_changes_nothing(any_home):
@@ -183,8 +183,8 @@ def test_a_rebuild_that_meets_altered_history_changes_nothing(any_home):
     rows = every_row()
     change("UPDATE events SET payload = replace(payload, 'rejected', 'approved')")
 
-    with pytest.raises(database.LogFailsItsCheck):
-        database.rebuild()
+    with pytest.raises(verify_database.LogFailsItsCheck):
+        verify_database.rebuild()
 
     assert every_row() == rows
     assert Approval.objects.get().status == "rejected"
@@ -210,10 +210,10 @@ def test_writers_go_on_while_the_log_is_verified_and_rebuilt_and_their_log_passe
         write_one()
         writers = [pool.submit(keep_writing) for _ in range(3)]
         try:
-            attestation.write_text(database.attest())
-            assert database.rebuild()[1] == 0
+            attestation.write_text(verify_database.attest())
+            assert verify_database.rebuild()[1] == 0
             # A whole write at each report of progress, also in the last phase, under the snapshot.
-            report = database.verify(
+            report = verify_database.verify(
                 attestation_path=attestation, progress=lambda *_: pool.submit(write_one).result(timeout=25)
             )
         finally:
@@ -221,11 +221,11 @@ def test_writers_go_on_while_the_log_is_verified_and_rebuilt_and_their_log_passe
         [writer.result() for writer in writers]
 
     assert report.passed, report
-    assert database.verify().passed
+    assert verify_database.verify().passed
 
 
 def test_a_batch_holds_a_bounded_amount_of_artifacts():
-    large = [MessageAnswered(text=str(number) * (walking.BATCH_BYTES // 2)) for number in range(5)]
+    large = [MessageAnswered(text=str(number) * (scan.BATCH_BYTES // 2)) for number in range(5)]
     store.append(uuid4(), large, actor=SYSTEM, after=0)
 
-    assert [len(batch) for batch in walking.walk_log(until=5)] == [2, 2, 1]
+    assert [len(batch) for batch in scan.walk_log(until=5)] == [2, 2, 1]

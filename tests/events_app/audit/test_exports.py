@@ -10,8 +10,9 @@ from uuid import uuid4
 import pytest
 
 from events_app import store
-from events_app.audit import attestations, database, export_checking, exporting, progress
-from events_app.audit.export_checking import verify_export
+from events_app.audit import attestations, export, progress, verify_database
+from events_app.audit import verify_export as export_checking
+from events_app.audit.verify_export import verify_export
 from events_app.common.actors import Actor
 from events_app.common.errors import CorrexError, NotFound
 from events_app.payloads.chat import MessageAnswered
@@ -22,8 +23,8 @@ from tests.events_app.audit.history import append_unknown
 class Exported:
     def __init__(self, folder, streams):
         self.streams, self.file, self.attestation = streams, folder / "log.jsonl", folder / "attestation.json"
-        self.attestation.write_text(database.attest())
-        self.content = b"".join(exporting.export("jsonl"))
+        self.attestation.write_text(verify_database.attest())
+        self.content = b"".join(export.export("jsonl"))
         self.records = [json.loads(line) for line in self.content.splitlines()]
 
     def verify(self, content=None, **options):
@@ -92,7 +93,7 @@ def test_without_an_attestation_or_a_pinned_key_the_report_says_what_is_not_prov
     assert alone.passed
     assert "cannot prove" in str(alone)
     assert "--public-key" in str(exported.verify())
-    assert "--public-key" not in str(exported.verify(public_key=database.public_key()))
+    assert "--public-key" not in str(exported.verify(public_key=verify_database.public_key()))
 
 
 def test_a_pinned_key_refuses_an_attestation_that_a_forger_signed(exported):
@@ -104,7 +105,7 @@ def test_a_pinned_key_refuses_an_attestation_that_a_forger_signed(exported):
     shortened = [*exported.records[:-5], exported.records[-1]]
     assert exported.verify(shortened).passed
     with pytest.raises(attestations.BadAttestation, match="forged"):
-        exported.verify(shortened, public_key=database.public_key())
+        exported.verify(shortened, public_key=verify_database.public_key())
 
 
 def rehashed(records):
@@ -135,15 +136,15 @@ def test_a_forgery_with_new_hashes_passes_alone_and_fails_against_an_attestation
     for name, forgery in forgeries.items():
         assert not exported.verify(forgery, attestation_path=None).passed, name
         assert exported.verify(rehashed(forgery), attestation_path=None).passed, name
-        report = exported.verify(rehashed(forgery), public_key=database.public_key())
+        report = exported.verify(rehashed(forgery), public_key=verify_database.public_key())
         assert not report.passed, name
         assert f"Session {stream}, sequence " in str(report), name
 
 
 def test_a_removed_session_cannot_be_hidden_by_calling_the_rest_a_selection(exported):
     """V1"""
-    relabelled = b"".join(exporting.export("jsonl", sessions=exported.streams[:2]))
-    key = database.public_key()
+    relabelled = b"".join(export.export("jsonl", sessions=exported.streams[:2]))
+    key = verify_database.public_key()
 
     assert not exported.verify(relabelled, public_key=key).passed
     assert exported.verify(relabelled, public_key=key, may_be_partial=True).passed
@@ -177,7 +178,7 @@ def test_altered_artifacts_repeated_keys_and_a_cut_file_fail(exported):
 
 
 def test_one_sessions_export_verifies_and_says_that_it_covers_no_other(exported):
-    content = b"".join(exporting.export("jsonl", sessions=exported.streams[1:2]))
+    content = b"".join(export.export("jsonl", sessions=exported.streams[1:2]))
     header, *rest = map(json.loads, content.splitlines())
 
     report = exported.verify(content)
@@ -188,7 +189,7 @@ def test_one_sessions_export_verifies_and_says_that_it_covers_no_other(exported)
     assert not exported.verify([header, *rest[:-2], rest[-1]]).passed
     assert not exported.verify([header, rest[-1]], attestation_path=None).passed
     with pytest.raises(NotFound):
-        exporting.export("jsonl", sessions=[uuid4()])
+        export.export("jsonl", sessions=[uuid4()])
 
 
 def test_files_that_an_editor_saved_again_give_the_same_result(exported):
@@ -204,7 +205,7 @@ def test_files_that_an_editor_saved_again_give_the_same_result(exported):
 def test_what_is_no_export_is_refused_with_its_cause(exported, tmp_path):
     causes = {
         b"": "not JSON",
-        b"".join(exporting.export("csv")): "not JSON",
+        b"".join(export.export("csv")): "not JSON",
         b"[" * 100_000: "nested too deeply",
         b"x" * (export_checking.LONGEST_LINE + 1): "longer than 64 MiB",
     }
@@ -239,7 +240,7 @@ def test_an_unknown_type_and_awkward_text_export_and_verify(any_home, tmp_path, 
     assert [record["type"] for record in exported.records if record.get("known") is False] == [
         "teleport.finished"
     ]
-    rows = list(csv.DictReader(io.StringIO(b"".join(exporting.export("csv")).decode(), newline="")))
+    rows = list(csv.DictReader(io.StringIO(b"".join(export.export("csv")).decode(), newline="")))
     assert (rows[9]["known"], json.loads(rows[9]["payload"])) == ("no", {"distance": 3, "where": "<far>"})
     assert json.loads(rows[11]["payload"])["text"] == "\0\ufffd\r\n" * 900
 
@@ -253,7 +254,7 @@ def test_no_cell_of_a_csv_can_become_a_formula_whatever_the_list_separator(home)
             store.append(
                 uuid4(), [MessageAnswered(text=text)], actor=Actor(kind="user", id=text, name=text), after=0
             )
-    content = b"".join(exporting.export("csv")).decode()
+    content = b"".join(export.export("csv")).decode()
 
     for separator in ",;\t":
         for row in csv.reader(io.StringIO(content, newline=""), delimiter=separator):
@@ -266,15 +267,15 @@ def test_no_cell_of_a_csv_can_become_a_formula_whatever_the_list_separator(home)
 
 
 def test_a_cell_is_cut_visibly_before_a_spreadsheet_would_spill_it():
-    assert exporting.inert("x" * 40_000).endswith("[cut; the JSONL export has all of it]")
-    assert len(exporting.inert(";=" * 40_000)) < 32_767
+    assert export.inert("x" * 40_000).endswith("[cut; the JSONL export has all of it]")
+    assert len(export.inert(";=" * 40_000)) < 32_767
 
 
 def test_long_work_reports_its_progress(exported):
     said = []
 
-    list(exporting.export("jsonl", progress=progress.as_lines("Exporting", said.append, every_seconds=0)))
-    database.rebuild(progress.as_lines("Rebuilding", said.append, every_seconds=0))
-    database.verify(progress=progress.as_lines("Too short to mention", said.append, every_seconds=600))
+    list(export.export("jsonl", progress=progress.as_lines("Exporting", said.append, every_seconds=0)))
+    verify_database.rebuild(progress.as_lines("Rebuilding", said.append, every_seconds=0))
+    verify_database.verify(progress=progress.as_lines("Too short to mention", said.append, every_seconds=600))
 
     assert said == ["Exporting: 100%", "Rebuilding: 100%"]

@@ -9,8 +9,9 @@ from uuid import UUID
 import pytest
 
 from events_app import chain, keys
-from events_app.audit import attestations, database, exporting
-from events_app.audit.export_checking import verify_export
+from events_app.audit import attestations, verify_database
+from events_app.audit import export as exporting
+from events_app.audit.verify_export import verify_export
 from tests.events_app.audit import outside_verifier
 from tests.events_app.audit.history import make_history
 
@@ -63,8 +64,12 @@ def test_keys_seals_and_attestations_are_the_golden_ones(tmp_path, settings):
 
 def test_a_verifier_written_from_the_format_page_agrees_with_correx(home, tmp_path):
     history = make_history(home)
-    export, attestation, key = tmp_path / "log.jsonl", tmp_path / "attestation.json", database.public_key()
-    attestation.write_text(database.attest())
+    export, attestation, key = (
+        tmp_path / "log.jsonl",
+        tmp_path / "attestation.json",
+        verify_database.public_key(),
+    )
+    attestation.write_text(verify_database.attest())
 
     for sessions in (None, [history.release.id, history.rejected.id]):
         content = b"".join(exporting.export("jsonl", sessions=sessions))

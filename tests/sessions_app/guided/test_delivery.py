@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from events_app import store
-from events_app.payloads.guided_files import GuidedFilePinned
+from events_app.payloads.workflows import GuidedFilePinned
 from tests.support.guided import save_guided, technique_text
 
 TOKENS = {"context_tokens": 200_000}

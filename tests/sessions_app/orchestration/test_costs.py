@@ -4,8 +4,7 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from events_app import dispatcher
-from events_app.store import sql
+from events_app.store import listeners, sql
 from sessions_app.orchestration.advance import advance
 from tests.support.model import call, say
 from tests.support.sessions import save_workflow, start
@@ -16,7 +15,7 @@ AGENT = '[stages.work]\nkind = "agent"\nprompt = "Go"\ntools = ["list_dir", "ask
 @pytest.fixture
 def commits(home):
     seen = []
-    stop = dispatcher.subscribe(lambda events: seen.append([event.type for event in events]))
+    stop = listeners.subscribe(lambda events: seen.append([event.type for event in events]))
     yield seen
     stop()
 

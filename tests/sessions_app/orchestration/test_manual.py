@@ -1,7 +1,7 @@
 import re
 from pathlib import Path
 
-from events_app.attribution import _LAYERS
+from events_app.payloads.attribution import _LAYERS
 from tests.support.model import say
 from tests.support.sessions import start
 

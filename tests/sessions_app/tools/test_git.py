@@ -15,7 +15,7 @@ import pytest
 
 import workflows_app
 from events_app.common.errors import CorrexError
-from events_app.payloads.pushes import BranchPushed
+from events_app.payloads.tools import BranchPushed
 from sessions_app import services, workspaces
 from sessions_app.bodies import StartRequest
 from sessions_app.models import Session

@@ -6,8 +6,9 @@ from collections.abc import Callable
 
 from django.db import connection
 
-from events_app import dispatcher, store
-from events_app.dispatcher import Listener
+from events_app import store
+from events_app.store import listeners
+from events_app.store.listeners import Listener
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +26,7 @@ class _Reader(threading.Thread):
         self.is_failing = False
 
     def run(self) -> None:
-        unsubscribe = dispatcher.subscribe(lambda events: self.woken.set())
+        unsubscribe = listeners.subscribe(lambda events: self.woken.set())
         while self.is_wanted:
             # Cleared before the read: a commit after this line either is read now or wakes the next round.
             self.woken.clear()

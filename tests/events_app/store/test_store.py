@@ -8,11 +8,12 @@ from uuid import uuid4
 import pytest
 from django.db import DatabaseError, connection, transaction
 
-from events_app import dispatcher, encoding, store
+from events_app import encoding, store
 from events_app.common.actors import SYSTEM, Actor
 from events_app.models import Artifact, StoredEvent
 from events_app.payloads.chat import MessageAnswered
 from events_app.payloads.tools import ToolCompleted
+from events_app.store import listeners
 from tests.support.homes import tampering
 
 pytestmark = pytest.mark.usefixtures("any_home")
@@ -58,7 +59,7 @@ def test_an_append_that_missed_an_event_is_refused():
 
 def test_a_transaction_over_several_streams_is_all_or_nothing_and_is_announced_only_when_committed():
     heard = []
-    unsubscribe = dispatcher.subscribe(lambda events: heard.append(texts(events)))
+    unsubscribe = listeners.subscribe(lambda events: heard.append(texts(events)))
 
     def write_both(after):
         with store.writing():

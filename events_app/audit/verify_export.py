@@ -11,11 +11,11 @@ from uuid import UUID
 from pydantic import Field
 
 from events_app.audit import attestations
-from events_app.audit.checking import Checker
 from events_app.audit.progress import Progress, unwatched
 from events_app.audit.records import Count, Hex32, Record, TimeText, UuidText, parse_object, shaped
 from events_app.audit.reports import Report, report
-from events_app.audit.walking import references_of
+from events_app.audit.rules import Checker
+from events_app.audit.scan import references_of
 from events_app.chain import Row
 from events_app.common.errors import BadInput
 

@@ -9,9 +9,9 @@ from typing import Any
 from uuid import UUID
 
 from events_app import canonical, encoding, store
-from events_app.audit import walking
+from events_app.audit import scan
 from events_app.audit.progress import Progress, unwatched
-from events_app.audit.walking import Entry
+from events_app.audit.scan import Entry
 from events_app.chain import Row
 from events_app.common.errors import NotFound
 from events_app.payloads import PAYLOAD_TYPES
@@ -39,7 +39,7 @@ def export(
 ) -> Iterator[bytes]:
     """The whole log as it is now, or the given streams, in pieces of bounded size."""
     for session_id in sessions or ():
-        if not walking.last_sequence(session_id):
+        if not scan.last_sequence(session_id):
             raise NotFound(f"There is no session {session_id}.")
     batches = _batches(sessions, progress)
     return _as_csv(batches) if file_format == "csv" else _as_jsonl(batches, sessions)
@@ -55,13 +55,13 @@ def inert(cell: str) -> str:
 def _batches(sessions: Sequence[UUID] | None, progress: Progress) -> Iterator[list[Entry]]:
     if sessions is None:
         last_id = store.last_id()
-        for batch in walking.walk_log(until=last_id):
+        for batch in scan.walk_log(until=last_id):
             yield batch
             progress(batch[-1].row.id, last_id)
         return
     for session_id in sessions:
-        last_sequence = walking.last_sequence(session_id)
-        for batch in walking.walk_session(session_id):
+        last_sequence = scan.last_sequence(session_id)
+        for batch in scan.walk_session(session_id):
             yield batch
             progress(batch[-1].row.sequence, last_sequence)
 

@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from events_app.admin.filters import PLACE, ByDate, Filter
-from events_app.admin.paging import Narrowing, page_of
+from events_app.admin.keyset import Narrowing, page_of
 from events_app.common.errors import BadInput
 
 LONGEST_PARAMETER = 1000

@@ -1,7 +1,7 @@
 import threading
 from uuid import uuid4
 
-from events_app import tail
+from events_app.store import tail
 from tests.sessions_app.streams.sockets import note
 from tests.support.services import wait_until
 

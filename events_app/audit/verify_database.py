@@ -12,11 +12,11 @@ from django.db import DatabaseError
 from pydantic import ValidationError
 
 from events_app import keys, store
-from events_app.audit import attestations, drafts, walking
-from events_app.audit.checking import PROBLEMS_LISTED, Checker
+from events_app.audit import attestations, scan, shadow_tables
 from events_app.audit.progress import Progress, unwatched
 from events_app.audit.reports import Report, report
-from events_app.audit.walking import Entry
+from events_app.audit.rules import PROBLEMS_LISTED, Checker
+from events_app.audit.scan import Entry
 from events_app.common.errors import Conflict, CorrexError
 from events_app.envelope import Event
 
@@ -58,14 +58,14 @@ def verify(
     checker = Checker(
         attestations.read(attestation_path, public_key=expected_key) if attestation_path else None
     )
-    with errors_explained(), drafts.drafting():
+    with errors_explained(), shadow_tables.drafting():
         _draft_tail(checker, progress)
-        with drafts.snapshot():
+        with shadow_tables.snapshot():
             # What was appended meanwhile, so that the drafts and the real tables stand at the same event.
             _draft_tail(checker, progress)
             if not checker.problems.count:
-                for table in drafts.tables():
-                    for difference in drafts.differences(table, limit=PROBLEMS_LISTED):
+                for table in shadow_tables.tables():
+                    for difference in shadow_tables.differences(table, limit=PROBLEMS_LISTED):
                         checker.problems.add(f"{difference} `correx rebuild` repairs it.")
     checker.finish()
     return report(
@@ -76,7 +76,7 @@ def verify(
 def verify_sessions(sessions: Collection[UUID]) -> Report:
     checker = Checker(sessions=frozenset(sessions))
     for session_id in sessions:
-        for batch in walking.walk_session(session_id):
+        for batch in scan.walk_session(session_id):
             for entry in batch:
                 _check(checker, entry)
     checker.finish()
@@ -86,18 +86,18 @@ def verify_sessions(sessions: Collection[UUID]) -> Report:
 def rebuild(progress: Progress = unwatched) -> tuple[int, int]:
     """Make the projections again from checked events. Gives the events read and the rows corrected."""
     checker = Checker()
-    with errors_explained(), drafts.drafting():
+    with errors_explained(), shadow_tables.drafting():
         _draft_tail(checker, progress)
-        with drafts.snapshot():
+        with shadow_tables.snapshot():
             _draft_tail(checker, progress)
-            if not checker.problems.count and drafts.are_all_equal():
+            if not checker.problems.count and shadow_tables.are_all_equal():
                 return checker.events, 0
         _refuse_faults(checker, "nothing was rebuilt")
         # Writers wait only for this last part.
         with store.writing():
             _draft_tail(checker, progress)
             _refuse_faults(checker, "nothing was rebuilt")
-            return checker.events, sum(drafts.adopt(table) for table in drafts.tables())
+            return checker.events, sum(shadow_tables.adopt(table) for table in shadow_tables.tables())
 
 
 def _refuse_faults(checker: Checker, consequence: str) -> None:
@@ -118,7 +118,7 @@ def _checked_tail(checker: Checker, progress: Progress) -> Iterator[list[Event]]
     last_id = store.last_id()
     # From below zero at first, or a row planted there would be listed but never checked.
     after = checker.last_id if checker.events else -(2**63)
-    for batch in walking.walk_log(after=after, until=last_id):
+    for batch in scan.walk_log(after=after, until=last_id):
         events = [_check(checker, entry) for entry in batch]
         if not checker.problems.count:
             yield events
@@ -142,11 +142,11 @@ def _draft_tail(checker: Checker, progress: Progress) -> None:
     for batches, events in enumerate(_checked_tail(checker, progress)):
         # Each time that the drafts have doubled.
         if batches > 1 and batches.bit_count() == 1:
-            drafts.update_statistics()
-        with drafts.one_commit():
-            for run in drafts.runs(events):
+            shadow_tables.update_statistics()
+        with shadow_tables.one_commit():
+            for run in shadow_tables.runs(events):
                 try:
-                    drafts.apply(run)
+                    shadow_tables.apply(run)
                 except ValidationError:
                     checker.fault(run[0].row, "a newer release wrote this or a following event; use that one")
                     break

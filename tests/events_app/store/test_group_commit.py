@@ -7,11 +7,11 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from events_app import dispatcher, store
+from events_app import store
 from events_app.common.actors import SYSTEM
 from events_app.encoding import encode
 from events_app.payloads.sessions import SessionCompleted
-from events_app.store import grouping, sql
+from events_app.store import group_commit, listeners, sql
 from events_app.store.appending import append_all
 from events_app.store.transactions import APPEND_LOCK
 from tests.support.services import wait_until
@@ -22,7 +22,7 @@ WRITERS = 6
 @pytest.fixture
 def commits(any_home):
     seen = []
-    stop = dispatcher.subscribe(lambda events: seen.append(len(events)))
+    stop = listeners.subscribe(lambda events: seen.append(len(events)))
     yield seen
     stop()
 
@@ -53,7 +53,7 @@ def queue_up(works):
         threads.submit(together, hold)
         holding.wait(60)
         outcomes = [threads.submit(together, work) for work in works]
-        wait_until(lambda: len(grouping._queue) == len(works) + 1)
+        wait_until(lambda: len(group_commit._queue) == len(works) + 1)
         release.set()
     return outcomes
 
