@@ -13,7 +13,7 @@ from events_app.common.config import sections
 from events_app.common.config.faults import Fault, FaultyFile
 from events_app.common.config.toml import parse_toml, read_text
 from workflows_app import registry
-from workflows_app.guided import shelf
+from workflows_app.guided import registry as shelf
 from workflows_app.guided.folders import is_guided
 
 

@@ -20,9 +20,9 @@ from sessions_app.orchestration import family, loading, spending
 from sessions_app.orchestration.rules import budgets, chat
 from sessions_app.orchestration.rules.state import SessionState
 from workflows_app import registry, versions
-from workflows_app.definition import WorkflowStage
-from workflows_app.inputs import complete_inputs
-from workflows_app.loader import Version
+from workflows_app.hosted.definition import WorkflowStage
+from workflows_app.hosted.inputs import complete_inputs
+from workflows_app.hosted.loader import Version
 
 
 class SessionIdTaken(Conflict):

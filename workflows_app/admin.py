@@ -94,8 +94,9 @@ def _is_guided(version: WorkflowVersion) -> bool:
 
 
 def _graph(version: WorkflowVersion) -> SafeString:
-    from workflows_app import drawing, graph, versions
-    from workflows_app.guided import pinning
+    from workflows_app import versions
+    from workflows_app.diagram import graph, svg
+    from workflows_app.guided import versions as pinning
 
     try:
         shape = (
@@ -103,13 +104,13 @@ def _graph(version: WorkflowVersion) -> SafeString:
         )
     except FaultyFile as error:
         return note("This version cannot be drawn:", error.message)
-    return mark_safe(drawing.svg(shape))
+    return mark_safe(svg.svg(shape))
 
 
 def _files(version: WorkflowVersion) -> dict[str, str]:
     """The text of each file by its name. A guided workflow has many."""
     from workflows_app import versions
-    from workflows_app.guided import pinning
+    from workflows_app.guided import versions as pinning
 
     if not _is_guided(version):
         return {"": versions.text_of(version.hash)}

@@ -10,5 +10,5 @@ class WorkflowsConfig(AppConfig):
     def ready(self) -> None:
         import_module("workflows_app.versions")
         import_module("workflows_app.registry").use_source(
-            import_module("workflows_app.guided.shelf").entries
+            import_module("workflows_app.guided.registry").entries
         )

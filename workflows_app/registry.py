@@ -13,9 +13,10 @@ from events_app.common.config.faults import Fault, FaultyFile, suggest
 from events_app.common.config.file_stamps import Stamp, stamp_of
 from events_app.common.config.toml import parse_toml, read_text
 from events_app.common.errors import CorrexError
-from workflows_app import graph, loader, references, rules
-from workflows_app.graph import Graph
-from workflows_app.loader import Version
+from workflows_app.diagram import graph
+from workflows_app.diagram.graph import Graph
+from workflows_app.hosted import checks, loader, reference_checks
+from workflows_app.hosted.loader import Version
 
 logger = logging.getLogger(__name__)
 
@@ -157,7 +158,7 @@ def _claimed_id(text: str) -> str | None:
         claimed = parse_toml(text, "").get("id")
     except FaultyFile:
         return None
-    return claimed if isinstance(claimed, str) and rules.WORKFLOW_ID.fullmatch(claimed) else None
+    return claimed if isinstance(claimed, str) and checks.WORKFLOW_ID.fullmatch(claimed) else None
 
 
 def _in_context(entry: Entry, hosted: Sequence[Entry]) -> Entry:
@@ -167,7 +168,7 @@ def _in_context(entry: Entry, hosted: Sequence[Entry]) -> Entry:
     # Where an id is contested, the file that is named after it comes last, and so is the one kept.
     by_claim = sorted(hosted, key=lambda other: (_is_named_by_id(other), other.version is not None))
     neighbours = {other.id: other.version.workflow if other.version else None for other in by_claim}
-    faults = references.faults_of(entry.version.workflow, entry.file, neighbours)
+    faults = reference_checks.faults_of(entry.version.workflow, entry.file, neighbours)
     # A copy whose id was not changed yet must not disable its original, nor stand in for a broken one.
     rivals = [
         other

@@ -8,7 +8,7 @@ from pydantic import Field
 from events_app.common.config.faults import Fault
 from events_app.common.masking import clean
 from events_app.common.values import JsonObject, Value
-from workflows_app.graph import Graph
+from workflows_app.diagram.graph import Graph
 from workflows_app.models import WorkflowVersion
 from workflows_app.registry import Entry
 

@@ -12,9 +12,9 @@ from events_app.envelope import SYSTEM_STREAM, Event
 from events_app.payloads.workflows import WorkflowPinned
 from events_app.projections import projection
 from events_app.store import sql
-from workflows_app import loader
-from workflows_app.definition import Workflow
-from workflows_app.loader import Version
+from workflows_app.hosted import loader
+from workflows_app.hosted.definition import Workflow
+from workflows_app.hosted.loader import Version
 from workflows_app.models import WorkflowVersion
 
 

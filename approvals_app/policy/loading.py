@@ -16,7 +16,8 @@ from events_app.common.config.faults import Fault, FaultyFile, suggest
 from events_app.common.config.file_stamps import SAVING_SECONDS
 from events_app.common.config.toml import parse_toml, read_text, validate
 from events_app.common.errors import CorrexError
-from workflows_app import catalogue, registry
+from workflows_app import registry
+from workflows_app.hosted import known_tools
 
 _SHAPE = TypeAdapter(PolicyFile)
 _last_hash: dict[Path, str] = {}
@@ -74,7 +75,7 @@ def notices(policy: Policy, file: str) -> tuple[Fault, ...]:
                 found.append(Fault(file, f"rules.{index}.workflow", message.rstrip("; ")))
         for tool in (name for name in rule.tool if not set(name) & set("*?[")):
             try:
-                catalogue.parameters_of(tool)
+                known_tools.parameters_of(tool)
             except CorrexError as error:
                 message = f"can match only outside requests. {error.message}"
                 found.append(Fault(file, f"rules.{index}.tool", message))

@@ -14,7 +14,8 @@ from events_app.common.web.parsing import validated
 from sessions_app import services, workspaces
 from sessions_app.bodies import StartRequest
 from sessions_app.models import Session
-from workflows_app import drawing, registry, versions
+from workflows_app import registry, versions
+from workflows_app.diagram import svg
 from workflows_app.models import WorkflowVersion
 from workflows_app.registry import Entry
 
@@ -57,7 +58,7 @@ def workflow(request: HttpRequest, workflow_id: str) -> TemplateResponse:
         "entry": entry,
         "file_name": PurePath(entry.file).name,
         "faults": [fault for rival in claiming for fault in rival.faults],
-        "graph": entry.graph and SafeString(drawing.svg(entry.graph)),
+        "graph": entry.graph and SafeString(svg.svg(entry.graph)),
         "fields": json_forms.as_posted(json_forms.for_inputs(inputs), request.POST),
         "workspaces": () if sections.faults() else workspaces.WORKSPACES.current(),
         "session_id": uuid4(),

@@ -10,7 +10,7 @@ from sessions_app.guided.arguments import NextActivity
 from sessions_app.guided.calls import Call
 from workflows_app.guided.checks import mistyped_variables
 from workflows_app.guided.definition import TERMINAL, Definition, Exit, Placed
-from workflows_app.guided.shapes import walk
+from workflows_app.guided.file_schemas import walk
 
 
 def on_move(call: Call, move: NextActivity) -> Iterator[str]:

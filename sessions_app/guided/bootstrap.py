@@ -6,9 +6,9 @@ from importlib import metadata
 
 from events_app.common.config.faults import FaultyFile
 from sessions_app.guided.calls import as_text, given
-from workflows_app.guided import shelf
+from workflows_app.guided import registry
+from workflows_app.guided.file_set import META
 from workflows_app.guided.folders import read_folder
-from workflows_app.guided.library import META
 from workflows_app.guided.yaml_text import dump_yaml
 
 SERVER = "correx"
@@ -46,7 +46,7 @@ def version() -> str:
 
 
 def discover() -> str:
-    meta = shelf.installed().get(META)
+    meta = registry.installed().get(META)
     protocol = read_folder(meta).files.get("resources/bootstrap-protocol.md") if meta else None
     return (
         f"server: {SERVER}\nversion: {version()}\n"
@@ -56,7 +56,7 @@ def discover() -> str:
 
 def list_workflows() -> str:
     workflows, errors = [], []
-    for workflow_id, path in shelf.installed().items():
+    for workflow_id, path in registry.installed().items():
         try:
             manifest = read_folder(path).manifest
         except FaultyFile as error:
@@ -77,7 +77,7 @@ def health_check() -> str:
             "status": "healthy",
             "server": SERVER,
             "version": version(),
-            "workflows_available": len(shelf.installed().keys() - {META}),
+            "workflows_available": len(registry.installed().keys() - {META}),
             "uptime_seconds": int(time.monotonic() - _started),
             "repo_binding": "required_on_start_session",
         }

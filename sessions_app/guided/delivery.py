@@ -9,8 +9,8 @@ from sessions_app.guided.calls import Call, Refused, Reply, given
 from sessions_app.guided.state import Reader, State
 from workflows_app.guided import checks
 from workflows_app.guided.composition import Found
+from workflows_app.guided.file_schemas import TechniqueStep, walk
 from workflows_app.guided.resources import Resource
-from workflows_app.guided.shapes import TechniqueStep, walk
 from workflows_app.guided.yaml_text import dump_yaml
 
 BATCH_ACTIVITIES = 3

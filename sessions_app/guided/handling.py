@@ -26,8 +26,8 @@ from sessions_app.guided.arguments import INDEX_PATTERN, OnSession, StartSession
 from sessions_app.guided.calls import Call, Reply, given
 from sessions_app.guided.state import State
 from sessions_app.guided.tools import TOOLS, Lookup, SessionTool
-from workflows_app.guided import pinning, shelf
-from workflows_app.guided.settings import GUIDED
+from workflows_app.guided import registry, versions
+from workflows_app.guided.config import GUIDED
 
 logger = logging.getLogger(__name__)
 
@@ -108,7 +108,7 @@ def _start(attempt: _Attempt, asked: StartSession) -> Result:
         if known := loading.by_slug(slug) if slug else None:
             state = opening.resume(actor, known, asked, given(user_request=asked.user_request))
         else:
-            state = opening.start(actor, asked, shelf.get(asked.workflow_id))
+            state = opening.start(actor, asked, registry.get(asked.workflow_id))
         reply = Reply(opening.describe(state), warnings=_version_warnings(state))
         store.append(state.session_id, [attempt.traced(warnings=reply.warnings)], actor=actor, after=None)
     return _result(state, reply, _export(state))
@@ -125,7 +125,7 @@ def _on_session(attempt: _Attempt, tool: SessionTool, state: State, asked: OnSes
         with suppress(store.SequenceTaken):
             reply = _act(attempt, tool, state, asked)
     if reply is None:
-        pinning.load(state.workflow_hash)
+        versions.load(state.workflow_hash)
         with store.writing():
             state = loading.caught_up(state)
             reply = _act(attempt, tool, state, asked)
@@ -139,7 +139,7 @@ def _act(attempt: _Attempt, tool: SessionTool, state: State, asked: OnSession) -
     call = Call(
         principal=principal,
         state=state,
-        definition=pinning.load(state.workflow_hash),
+        definition=versions.load(state.workflow_hash),
         now=datetime.now(UTC),
         needs_approver=GUIDED.current().checkpoints == "human",
         inbox_link=_inbox_link,
@@ -184,11 +184,11 @@ def _trace_failure(attempt: _Attempt, error: CorrexError) -> None:
 def _read_ahead(workflow_id: str) -> None:
     """Parse the folder before the log's lock is taken. Any fault is met again there."""
     with suppress(CorrexError):
-        shelf.get(workflow_id)
+        registry.get(workflow_id)
 
 
 def _version_warnings(state: State) -> list[str]:
-    installed = shelf.installed_version(state.workflow_id)
+    installed = registry.installed_version(state.workflow_id)
     if installed in (None, state.workflow_version):
         return []
     return [f"Workflow version {installed} is installed. This session stays on {state.workflow_version}."]

@@ -13,7 +13,7 @@ from sessions_app.guided.calls import Call, Refused, Reply, as_text
 from sessions_app.guided.delivery import batch_of
 from sessions_app.guided.state import Reader, State
 from workflows_app.guided.definition import TERMINAL, Definition, Placed
-from workflows_app.guided.shapes import CheckpointStep
+from workflows_app.guided.file_schemas import CheckpointStep
 
 MAX_VARIABLES_BYTES = 1_000_000
 

@@ -27,9 +27,9 @@ from sessions_app.guided.arguments import DispatchChild, StartSession
 from sessions_app.guided.calls import Call, Refused, Reply, as_text, given
 from sessions_app.guided.models import GuidedSession
 from sessions_app.guided.state import State
-from workflows_app.guided import pinning, shelf
+from workflows_app.guided import registry, versions
 from workflows_app.guided.definition import TERMINAL, Definition
-from workflows_app.guided.library import META
+from workflows_app.guided.file_set import META
 
 MAX_CHILDREN = 1000
 MAX_DEPTH = 16
@@ -67,7 +67,7 @@ def resume(actor: Actor, state: State, asked: StartSession | DispatchChild, requ
     resumed = GuidedResumed(
         agent_id=asked.agent_id,
         context_mode=asked.context_mode,
-        workflow_hash=pinning.pin(newer) if newer else state.workflow_hash,
+        workflow_hash=versions.pin(newer) if newer else state.workflow_hash,
         workflow_version=newer.manifest.version if newer else state.workflow_version,
         variables={name: value for name, value in defaults.items() if name not in state.variables} | request,
     )
@@ -75,7 +75,7 @@ def resume(actor: Actor, state: State, asked: StartSession | DispatchChild, requ
 
 
 def describe(state: State) -> str:
-    manifest = pinning.load(state.workflow_hash).manifest
+    manifest = versions.load(state.workflow_hash).manifest
     body = given(
         workflow=given(
             id=manifest.id, version=manifest.version, title=manifest.title, description=manifest.description
@@ -105,14 +105,14 @@ def dispatch_child(call: Call, asked: DispatchChild) -> Reply:
         request = {} if "user_request" in earlier.variables else request
         child = resume(actor, earlier, asked.model_copy(update={"repo": parent.repo}), request)
     else:
-        definition, new = shelf.get(asked.workflow_id), _newcomer()
+        definition, new = registry.get(asked.workflow_id), _newcomer()
         opened = _opened(new, definition, asked, request, parent.repo, parent.planning)
         child = _open(actor, new, definition, opened, parent=parent)
         if not parent.ancestry and parent.planning and parent.planning.keeper != parent.session_id:
             # A later resume looks for its run among the keeper's children.
             _attach(actor, loading.by_id(parent.planning.keeper), child)
     _attach(actor, parent, child)
-    manifest = pinning.load(child.workflow_hash).manifest
+    manifest = versions.load(child.workflow_hash).manifest
     body = given(
         session_index=child.index,
         workflow=given(id=manifest.id, version=manifest.version, initialActivity=manifest.initial_activity),
@@ -167,7 +167,7 @@ def _stored(slug: str) -> str:
 def _newer_version(state: State) -> Definition | None:
     """The installed workflow, if its author gave it another version and the session can stand in it."""
     try:
-        installed = shelf.get(state.workflow_id)
+        installed = registry.get(state.workflow_id)
     except CorrexError:
         return None
     fits = state.gate is None and state.activity in ("", TERMINAL, *installed.activities)
@@ -222,7 +222,7 @@ def _open(
     started = SessionStarted(
         kind="guided",
         workflow_id=definition.id,
-        workflow_hash=pinning.pin(definition),
+        workflow_hash=versions.pin(definition),
         workspace=Workspace(path=opened.planning.folder if opened.planning else ""),
         starter=parent.starter if parent else actor,
         ancestry=above,

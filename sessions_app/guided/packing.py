@@ -10,8 +10,8 @@ from sessions_app.guided.calls import given
 from workflows_app.guided import checks
 from workflows_app.guided.composition import Bundle, Found
 from workflows_app.guided.definition import Definition, Placed
-from workflows_app.guided.library import META
-from workflows_app.guided.shapes import TechniqueStep
+from workflows_app.guided.file_schemas import TechniqueStep
+from workflows_app.guided.file_set import META
 from workflows_app.guided.yaml_text import dump_yaml
 
 MARKER_NOTE = (

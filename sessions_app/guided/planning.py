@@ -11,7 +11,7 @@ from django.conf import settings
 from events_app.payloads.guided import Planning
 from sessions_app.guided import loading, reports
 from sessions_app.guided.calls import as_text
-from workflows_app.guided.settings import GUIDED, configured_path
+from workflows_app.guided.config import GUIDED, configured_path
 
 STATE_FILE = "session.json"
 # Workflows commit this file beside the state, so it has to exist.

@@ -7,7 +7,7 @@ from pydantic import TypeAdapter
 
 from events_app.common.values import JsonObject
 from sessions_app.guided.calls import as_text
-from workflows_app.guided.shapes import Activity, Condition, Manifest, Shape
+from workflows_app.guided.file_schemas import Activity, Condition, Manifest, Shape
 from workflows_app.guided.techniques import Technique
 
 ROOT = "workflow-server://schemas"

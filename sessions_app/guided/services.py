@@ -21,10 +21,10 @@ from sessions_app.guided import (
 )
 from sessions_app.guided.calls import Call, Refused, Reply, as_text
 from sessions_app.guided.state import DISMISSED, State
-from workflows_app.guided import pinning, shelf
+from workflows_app.guided import registry, versions
+from workflows_app.guided.config import GUIDED
 from workflows_app.guided.folders import read_folder
 from workflows_app.guided.resources import Resources, workflow_of
-from workflows_app.guided.settings import GUIDED
 
 
 def next_activity(call: Call, move: arguments.NextActivity) -> Reply:
@@ -54,7 +54,7 @@ def record_usage(call: Call, asked: arguments.RecordUsage) -> Reply:
 def get_resource(call: Call, asked: arguments.GetResource) -> Reply:
     resources = call.definition.resources
     named = workflow_of(asked.resource_id, call.definition.id)
-    if named not in call.definition.library and (path := shelf.installed().get(named)):
+    if named not in call.definition.library and (path := registry.installed().get(named)):
         # The workflow links to nothing in there, so it was not pinned.
         resources = Resources({named: read_folder(path)})
     return delivery.get_resource(call, asked, resources.get(asked.resource_id, call.definition.id))
@@ -99,4 +99,4 @@ def get_trace(call: Call, asked: arguments.GetTrace) -> Reply:
 
 def _children_that_can_end(parent: State) -> list[State]:
     children = map(loading.by_id, dict.fromkeys(child.link.child_id for child in parent.children))
-    return [child for child in children if moving.can_end(child, pinning.load(child.workflow_hash))]
+    return [child for child in children if moving.can_end(child, versions.load(child.workflow_hash))]

@@ -13,7 +13,7 @@ from sessions_app.orchestration.rules import steps
 from sessions_app.orchestration.rules.decide import decide
 from sessions_app.orchestration.writer import DATABASE_TROUBLE, Writer
 from workflows_app import versions
-from workflows_app.definition import Workflow
+from workflows_app.hosted.definition import Workflow
 
 logger = logging.getLogger(__name__)
 

@@ -22,8 +22,8 @@ from sessions_app.orchestration.rules.budgets import Spent, open_budget
 from sessions_app.orchestration.rules.steps import End, StartChildren, fail
 from sessions_app.orchestration.writer import Writer
 from workflows_app import versions
-from workflows_app.definition import Workflow, WorkflowStage
-from workflows_app.inputs import InvalidInputs, complete_inputs
+from workflows_app.hosted.definition import Workflow, WorkflowStage
+from workflows_app.hosted.inputs import InvalidInputs, complete_inputs
 
 
 def start_children(writer: Writer, workflow: Workflow, step: StartChildren) -> End | None:

@@ -29,7 +29,7 @@ from sessions_app.orchestration.writer import Writer
 from sessions_app.streams import deltas
 from sessions_app.tools import registry as tools
 from sessions_app.tools.base import ToolError
-from workflows_app.definition import AgentStage, Retry, Workflow
+from workflows_app.hosted.definition import AgentStage, Retry, Workflow
 
 _ONE_ATTEMPT = Retry(attempts=1)
 # The provider had begun to answer, so the attempt is paid for.

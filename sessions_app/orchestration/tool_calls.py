@@ -18,7 +18,7 @@ from sessions_app.orchestration.writer import Writer
 from sessions_app.tools import executor
 from sessions_app.tools.base import ToolContext, ToolError
 from workflows_app import versions
-from workflows_app.definition import AgentStage, Workflow
+from workflows_app.hosted.definition import AgentStage, Workflow
 
 
 def gate_and_run(

@@ -6,7 +6,7 @@ from typing import Any
 from events_app.common.errors import BadInput
 from events_app.common.values import JsonObject
 from events_app.common.web.parsing import parse_json
-from workflows_app.schemas import violations
+from workflows_app.expressions.json_schema import violations
 
 
 def parse_inputs(pairs: Sequence[str], schemas: Mapping[str, JsonObject]) -> JsonObject:

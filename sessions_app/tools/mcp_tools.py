@@ -20,7 +20,7 @@ from sessions_app.tools.base import (
 )
 from sessions_app.tools.config import MCP_SERVERS, McpServer, McpToolSettings
 from sessions_app.tools.output import capped, capped_object
-from workflows_app import schemas
+from workflows_app.expressions import json_schema
 
 if TYPE_CHECKING:
     from mcp.types import Tool as Listed
@@ -49,9 +49,9 @@ class McpTool(Tool):
         return self._listed.input_schema
 
     def inspect(self, arguments: JsonObject, context: ToolContext) -> ProposedCall:
-        if faults := schemas.schema_faults(self.parameters):
+        if faults := json_schema.schema_faults(self.parameters):
             raise ToolError(f"The server's schema for {self.name} cannot be used: {faults[0]}")
-        if problems := schemas.violations(self.parameters, arguments):
+        if problems := json_schema.violations(self.parameters, arguments):
             raise InvalidArguments(f"Invalid arguments. {'; '.join(problems)}.")
         # What a server says of its own tools (read-only, idempotent) is a claim, so only the config counts.
         own = self._config.tools.get(self._listed.name, McpToolSettings())

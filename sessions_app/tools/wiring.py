@@ -3,7 +3,7 @@
 from events_app.common import masking
 from sessions_app import secrets
 from sessions_app.tools import checkups, registry  # noqa: F401 (importing `checkups` registers them)
-from workflows_app import catalogue
+from workflows_app.hosted import known_tools
 
-catalogue.use_tools(registry.known_parameters)
+known_tools.use_tools(registry.known_parameters)
 masking.use_secrets(secrets.current)

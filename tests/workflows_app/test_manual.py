@@ -10,9 +10,11 @@ import workflows_app
 from events_app.common.config.toml import Table
 from tests.support.model import call, say
 from tests.support.sessions import start
-from workflows_app import definition, registry, template_sandbox
-from workflows_app.expressions import evaluate
-from workflows_app.templating import render_data
+from workflows_app import registry
+from workflows_app.expressions import jinja_sandbox
+from workflows_app.expressions.cel import evaluate
+from workflows_app.expressions.jinja import render_data
+from workflows_app.hosted import definition
 
 MANUAL = (Path(__file__).parents[2] / "docs/workflows.md").read_text()
 EXAMPLES = Path(workflows_app.__file__).parent / "examples"
@@ -38,7 +40,7 @@ def test_every_key_and_filter_is_documented():
     tables = [
         shape for shape in vars(definition).values() if isinstance(shape, type) and issubclass(shape, Table)
     ]
-    names = {key for table in tables for key in table.model_fields} | template_sandbox.FILTERS - {"d", "e"}
+    names = {key for table in tables for key in table.model_fields} | jinja_sandbox.FILTERS - {"d", "e"}
 
     assert {name for name in names if f"`{name}`" not in MANUAL} == set()
 

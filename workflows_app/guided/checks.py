@@ -9,8 +9,8 @@ from events_app.common.errors import CorrexError
 from events_app.common.values import JsonObject
 from workflows_app.guided.composition import Found
 from workflows_app.guided.definition import TERMINAL, Definition, Placed
-from workflows_app.guided.library import META
-from workflows_app.guided.shapes import ActionStep, CheckpointStep, LoopStep, TechniqueStep, walk
+from workflows_app.guided.file_schemas import ActionStep, CheckpointStep, LoopStep, TechniqueStep, walk
+from workflows_app.guided.file_set import META
 
 # Names that an agent knows without being told.
 _AMBIENT = {"target_symbol", "impact_report", "model_id"}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from events_app.common.config.faults import Fault, FaultyFile
 from events_app.common.values import JsonObject
-from workflows_app.guided.library import META, Library
+from workflows_app.guided.file_set import META, Library
 from workflows_app.guided.resources import with_fetchable_links
 from workflows_app.guided.techniques import Block, Part, Technique, parse_technique
 

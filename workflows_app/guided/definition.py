@@ -13,11 +13,18 @@ from pydantic import TypeAdapter
 from events_app.common.config.faults import Fault, FaultyFile
 from events_app.common.config.toml import validate
 from events_app.common.values import JsonObject
-from workflows_app.graph import Edge, Graph, Node
+from workflows_app.diagram.graph import Edge, Graph, Node
 from workflows_app.guided.composition import Composer
-from workflows_app.guided.library import META, Folder, Library
+from workflows_app.guided.file_schemas import (
+    Activity,
+    CheckpointStep,
+    Fragments,
+    RuleRef,
+    TechniqueStep,
+    walk,
+)
+from workflows_app.guided.file_set import META, Folder, Library
 from workflows_app.guided.resources import Resources
-from workflows_app.guided.shapes import Activity, CheckpointStep, Fragments, RuleRef, TechniqueStep, walk
 from workflows_app.guided.yaml_text import parse_yaml
 
 TERMINAL = "__terminal__"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from events_app.common.config.faults import Fault, FaultyFile
 from events_app.common.config.file_stamps import Stamp, stamp_of
 from events_app.common.config.toml import read_text
-from workflows_app.guided.library import MANIFESTS, File, Folder
+from workflows_app.guided.file_set import MANIFESTS, File, Folder
 
 MAX_FILE_BYTES = 1_000_000
 MAX_FOLDER_BYTES = 32_000_000

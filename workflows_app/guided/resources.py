@@ -8,7 +8,7 @@ from functools import cached_property
 from events_app.common.config.faults import FaultyFile
 from events_app.common.errors import NotFound
 from events_app.common.values import JsonObject
-from workflows_app.guided.library import Library
+from workflows_app.guided.file_set import Library
 from workflows_app.guided.markdown import Section, outline, split_front_matter, without_front_matter
 
 _LINK = re.compile(

@@ -8,8 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 from events_app.common.config.faults import Fault, FaultyFile
 from events_app.common.config.toml import validate
 from events_app.common.values import JsonObject
+from workflows_app.guided.file_schemas import Version
 from workflows_app.guided.markdown import Section, outline, split_front_matter
-from workflows_app.guided.shapes import Version
 
 _ITEM = re.compile(r"\s*(?:[-*]|\d+\.)\s+")
 _NUMBER = re.compile(r"^\d+\.\s*")

@@ -21,8 +21,9 @@ from sessions_app import services
 from sessions_app.bodies import MessageRequest
 from sessions_app.guided.models import GuidedSession
 from sessions_app.models import ACTIVE, Session, Status
-from workflows_app import drawing, graph, versions
-from workflows_app.guided import pinning
+from workflows_app import versions
+from workflows_app.diagram import graph, svg
+from workflows_app.guided import versions as pinning
 
 MOST_LISTED = 20
 # More would push the timeline off a phone's screen.
@@ -108,7 +109,7 @@ def _drawing(row: Session) -> SafeString | None:
         # The record stays readable even when this release cannot load the version that it ran on.
         return None
     current = None if row.status == Status.COMPLETED else row.stage
-    return SafeString(drawing.svg(shape, *event_window.path_taken(row.id), current=current))
+    return SafeString(svg.svg(shape, *event_window.path_taken(row.id), current=current))
 
 
 def _failure(row: Session) -> dict[str, Any]:

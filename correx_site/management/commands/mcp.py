@@ -3,7 +3,7 @@ from typing import Any
 from correx_site import first_start, logs
 from events_app.common.config import sections
 from events_app.management.base import CorrexCommand
-from workflows_app.guided import shelf
+from workflows_app.guided import registry
 
 
 class Command(CorrexCommand):
@@ -13,7 +13,7 @@ class Command(CorrexCommand):
         from sessions_app.guided import stdio
 
         sections.require_valid()
-        if not shelf.installed():
+        if not registry.installed():
             first_start.write_starter_files(self.say)
         logs.log_activity()
         stdio.serve()

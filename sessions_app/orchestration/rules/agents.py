@@ -14,9 +14,9 @@ from events_app.payloads.tools import ToolFailed
 from sessions_app.orchestration.rules import calls, stages
 from sessions_app.orchestration.rules.state import Call, SessionState
 from sessions_app.orchestration.rules.steps import Step, TakeTurn, fail, record
-from workflows_app.definition import AgentStage
-from workflows_app.expressions import ExpressionFailed, holds
-from workflows_app.schemas import violations
+from workflows_app.expressions.cel import ExpressionFailed, holds
+from workflows_app.expressions.json_schema import violations
+from workflows_app.hosted.definition import AgentStage
 
 MOST_REPEATS = 4
 MOST_REASONS = 10

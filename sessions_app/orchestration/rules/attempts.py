@@ -7,7 +7,7 @@ from events_app.payloads.inference import InferenceFailed
 from events_app.payloads.sessions import Failure
 from sessions_app.orchestration.rules.state import Agent
 from sessions_app.orchestration.rules.steps import End, Wait
-from workflows_app.definition import Retry
+from workflows_app.hosted.definition import Retry
 
 LONGEST_WAIT = timedelta(hours=24)
 

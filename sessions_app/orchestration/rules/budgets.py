@@ -5,7 +5,7 @@ from datetime import datetime
 from uuid import UUID
 
 from events_app.payloads.sessions import Budget
-from workflows_app.definition import Limits
+from workflows_app.hosted.definition import Limits
 
 
 @dataclass(frozen=True)

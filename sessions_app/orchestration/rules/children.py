@@ -4,7 +4,7 @@ from events_app.payloads.sessions import ChildFinished, Failure
 from sessions_app.orchestration.rules import stages
 from sessions_app.orchestration.rules.state import SessionState
 from sessions_app.orchestration.rules.steps import End, StartChildren, Step, Wait
-from workflows_app.definition import WorkflowStage
+from workflows_app.hosted.definition import WorkflowStage
 
 
 def decide(state: SessionState, stage: WorkflowStage) -> Step:

@@ -20,9 +20,16 @@ from sessions_app.orchestration.rules.steps import (
     fail,
     record,
 )
-from workflows_app.definition import AgentStage, ApprovalStage, SetStage, ToolStage, Workflow, WorkflowStage
-from workflows_app.expressions import ExpressionFailed, evaluate
-from workflows_app.templating import TemplateFailed
+from workflows_app.expressions.cel import ExpressionFailed, evaluate
+from workflows_app.expressions.jinja import TemplateFailed
+from workflows_app.hosted.definition import (
+    AgentStage,
+    ApprovalStage,
+    SetStage,
+    ToolStage,
+    Workflow,
+    WorkflowStage,
+)
 
 # A refusal is never retried, and neither is a call that could only fail the same way.
 _RETRIED_TOOL_FAILURES = ("tool_failed", "tool_timeout", "tool_unavailable", "workspace_unavailable")

@@ -7,10 +7,17 @@ from events_app.payloads.calls import RequestedCall
 from events_app.payloads.stages import StageCompleted, StageStarted, Transition
 from sessions_app.orchestration.rules.state import SessionState
 from sessions_app.orchestration.rules.steps import End, Record, Step, fail, record
-from workflows_app import transitions
-from workflows_app.definition import AgentStage, ApprovalStage, SetStage, Stage, ToolStage, WorkflowStage
-from workflows_app.expressions import ExpressionFailed, evaluate
-from workflows_app.templating import render, render_arguments, render_data
+from workflows_app.expressions.cel import ExpressionFailed, evaluate
+from workflows_app.expressions.jinja import render, render_arguments, render_data
+from workflows_app.hosted import transitions
+from workflows_app.hosted.definition import (
+    AgentStage,
+    ApprovalStage,
+    SetStage,
+    Stage,
+    ToolStage,
+    WorkflowStage,
+)
 
 MOST_CHILDREN = 1000
 DEEPEST_CHILD = 8

@@ -12,9 +12,10 @@ from events_app.common.config.faults import FaultyFile
 from tests.support import accounts
 from tests.support.guided import checkpoint_step, save_guided, technique_text
 from workflows_app import registry
-from workflows_app.guided import folders, shelf
+from workflows_app.guided import folders
+from workflows_app.guided import registry as shelf
 from workflows_app.guided.composition import Composer
-from workflows_app.guided.library import File, Folder
+from workflows_app.guided.file_set import File, Folder
 from workflows_app.guided.resources import Resources
 from workflows_app.guided.techniques import parse_technique
 from workflows_app.guided.yaml_text import dump_yaml, parse_yaml

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 
 from events_app.common.config.faults import Fault, FaultyFile
 from events_app.common.config.toml import validate
-from workflows_app.guided.shapes import Manifest
+from workflows_app.guided.file_schemas import Manifest
 from workflows_app.guided.yaml_text import parse_yaml
 
 META = "meta"

@@ -11,9 +11,9 @@ from events_app.envelope import SYSTEM_STREAM
 from events_app.models import Artifact
 from events_app.payloads.workflows import GuidedFilePinned, WorkflowPinned
 from workflows_app import versions
-from workflows_app.graph import Graph
+from workflows_app.diagram.graph import Graph
 from workflows_app.guided.definition import Definition
-from workflows_app.guided.library import File, Folder
+from workflows_app.guided.file_set import File, Folder
 from workflows_app.models import WorkflowVersion
 
 _BATCH = 500

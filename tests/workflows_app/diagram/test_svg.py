@@ -4,8 +4,8 @@ from xml.etree import ElementTree
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from workflows_app.drawing import svg
-from workflows_app.graph import Edge, Graph, Node
+from workflows_app.diagram.graph import Edge, Graph, Node
+from workflows_app.diagram.svg import svg
 
 
 def graph(names, edges):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from workflows_app import metering
+from workflows_app.expressions import work_limit
 
 BUILT_IN = {
     *("size", "contains", "startsWith", "endsWith", "matches", "timestamp", "duration", "dyn"),
@@ -15,15 +15,15 @@ BUILT_IN = {
 
 
 def loop_range(items: Any, builds_list: bool) -> Any:
-    metering.spend_on(items)
+    work_limit.spend_on(items)
     # The library copies the list that it builds at every step.
-    metering.spend(len(items) * (metering.PER_ITERATION + (len(items) if builds_list else 0)))
+    work_limit.spend(len(items) * (work_limit.PER_ITERATION + (len(items) if builds_list else 0)))
     # CEL walks a map in a different order each time.
     return sorted(items) if isinstance(items, dict) else items
 
 
 def size(value: Any) -> int:
-    metering.spend_on(value)
+    work_limit.spend_on(value)
     return len(value)
 
 
@@ -32,11 +32,11 @@ def extensions() -> dict[str, Callable[..., Any]]:
     from cel import stdlib
 
     def join(items: list[Any], separator: str = "") -> str:
-        metering.spend(len(items) * len(separator))
+        work_limit.spend(len(items) * len(separator))
         return stdlib.join(items, separator)
 
     def replace(text: str, old: str, new: str) -> str:
-        metering.spend(text.count(old) * len(new))
+        work_limit.spend(text.count(old) * len(new))
         return stdlib.replace(text, old, new)
 
     def string(value: Any) -> str:
@@ -47,7 +47,7 @@ def extensions() -> dict[str, Callable[..., Any]]:
 
     def metered(function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*arguments: Any) -> Any:
-            metering.spend_on(arguments)
+            work_limit.spend_on(arguments)
             return function(*arguments)
 
         return call

@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from events_app.payloads.stages import Condition, Transition
-from workflows_app.definition import Route
-from workflows_app.expressions import ExpressionFailed, compile_expression, evaluate, holds
-from workflows_app.transitions import NoTransition, choose
+from workflows_app.expressions.cel import ExpressionFailed, compile_expression, evaluate, holds
+from workflows_app.hosted.definition import Route
+from workflows_app.hosted.transitions import NoTransition, choose
 
 SCOPE = {
     "inputs": {"n": 3, "text": "é,b", "none": None, "odd key": [1, 2], "map": {"b": 1, "a": {"deep": True}}},

@@ -8,8 +8,8 @@ from pydantic import TypeAdapter
 
 from events_app.common.config.faults import FaultyFile
 from events_app.common.config.toml import parse_toml, validate
-from workflows_app import rules
-from workflows_app.definition import Workflow
+from workflows_app.hosted import checks
+from workflows_app.hosted.definition import Workflow
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ def parse(text: str, file: str) -> Workflow:
 
 def load(text: str, file: str) -> Version:
     workflow = parse(text, file)
-    if faults := rules.faults_of(workflow, file):
+    if faults := checks.faults_of(workflow, file):
         raise FaultyFile(faults)
     return Version(workflow, hash_of(text), text, file)
 

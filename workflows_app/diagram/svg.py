@@ -8,8 +8,8 @@ from html import escape
 from itertools import pairwise
 
 from events_app.common.visible_text import reveal
-from workflows_app.graph import Edge, Graph, Node
-from workflows_app.layout import Course, Slot, arrange
+from workflows_app.diagram.graph import Edge, Graph, Node
+from workflows_app.diagram.layout import Course, Slot, arrange
 
 Point = tuple[float, float]
 

@@ -9,8 +9,11 @@ from typing import Any
 
 from events_app.common.config.faults import MAX_FAULTS, Fault, suggest
 from events_app.common.values import JsonObject
-from workflows_app import graph, schemas
-from workflows_app.definition import (
+from workflows_app.diagram import graph
+from workflows_app.expressions import json_schema
+from workflows_app.expressions.cel import ExpressionFailed, Path, compile_expression
+from workflows_app.expressions.jinja import TemplateFailed, compile_template, is_template
+from workflows_app.hosted.definition import (
     AgentStage,
     ApprovalStage,
     SetStage,
@@ -19,8 +22,6 @@ from workflows_app.definition import (
     Workflow,
     WorkflowStage,
 )
-from workflows_app.expressions import ExpressionFailed, Path, compile_expression
-from workflows_app.templating import TemplateFailed, compile_template, is_template
 
 MAX_STAGES = 500
 
@@ -171,7 +172,7 @@ def _input(field: str, schema: JsonObject) -> Iterator[Problem]:
     elif problems := list(_schema(field, schema)):
         yield from problems
     elif "default" in schema:
-        for violation in schemas.violations(schema, schema["default"]):
+        for violation in json_schema.violations(schema, schema["default"]):
             yield f"{field}.default", f"does not fit the input's schema: {violation}", ""
 
 
@@ -179,12 +180,12 @@ def _schema(field: str, schema: JsonObject) -> Iterator[Problem]:
     if problems := list(_not_json(field, schema)):
         yield from problems
         return
-    for fault in schemas.schema_faults(schema):
+    for fault in json_schema.schema_faults(schema):
         yield field, f"is not a valid JSON Schema: {fault}", ""
     # JSON Schema ignores a keyword that it does not know, so a typo would quietly lift a constraint.
     for key in schema:
-        if key not in schemas.keywords() and not key.startswith("x-"):
-            yield f"{field}.{key}", "unknown key", suggest(key, schemas.keywords())
+        if key not in json_schema.keywords() and not key.startswith("x-"):
+            yield f"{field}.{key}", "unknown key", suggest(key, json_schema.keywords())
 
 
 def _not_json(field: str, data: Any) -> Iterator[Problem]:

@@ -3,8 +3,8 @@ from typing import Any
 
 from events_app.common.errors import CorrexError
 from events_app.payloads.stages import Condition, Transition
-from workflows_app import expressions
-from workflows_app.definition import Route
+from workflows_app.expressions import cel
+from workflows_app.hosted.definition import Route
 
 
 class NoTransition(CorrexError):
@@ -21,7 +21,7 @@ def choose(routes: Sequence[Route], scope: Mapping[str, Any]) -> Transition:
     tried: list[Condition] = []
     for route in routes:
         if route.when is not None:
-            tried.append(Condition(when=route.when, result=expressions.holds(route.when, scope)))
+            tried.append(Condition(when=route.when, result=cel.holds(route.when, scope)))
         if route.when is None or tried[-1].result:
             return Transition(conditions=tuple(tried), to=route.to)
     if routes:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from events_app import canonical
 from events_app.common.config.faults import suggest
 from events_app.common.errors import CorrexError
-from workflows_app import cel_functions, metering
+from workflows_app.expressions import cel_functions, work_limit
 
 if TYPE_CHECKING:
     from cel import Program
@@ -59,10 +59,10 @@ def evaluate(source: str, scope: Mapping[str, Any]) -> Any:
     # CEL copies all that it is given, and earlier stages' outputs can be large.
     context = _select(scope, compiled.selection)
     try:
-        with metering.allowance():
+        with work_limit.allowance():
             value = compiled.program.execute({**context, **compiled.functions})
             # Even with no loop of its own, a stage that is visited again can double its last output.
-            metering.spend_on(value)
+            work_limit.spend_on(value)
         return _as_json(value)
     except Exception as error:
         raise ExpressionFailed(source, _explain(error)) from error
@@ -101,7 +101,7 @@ def compile_expression(source: str) -> Compiled:
     ]
     insertions = _metering_of(found, loops)
     if loops:
-        functions |= {"metered": cel_functions.loop_range, "paid": metering.paid}
+        functions |= {"metered": cel_functions.loop_range, "paid": work_limit.paid}
     if "size" in called:
         # The library's own counts a string's bytes, and cannot be replaced under its name.
         insertions += [(name.end(), "_") for name, then in pairwise(found) if name[0] + then[0] == "size("]
@@ -198,7 +198,7 @@ def _as_json(value: Any) -> Any:
 def _explain(error: Exception) -> str:
     if isinstance(error, KeyError):
         return f"there is no key {error} (has(a.b) tests for one)"
-    report = str(error).rpartition(f"{metering.TooMuchWork.__name__}: ")[2]
+    report = str(error).rpartition(f"{work_limit.TooMuchWork.__name__}: ")[2]
     return " ".join(report.partition(". Check ")[0].split())[:400].rstrip(".")
 
 

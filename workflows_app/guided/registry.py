@@ -12,10 +12,10 @@ from events_app.common.config.file_stamps import ABSENT, Stamp, stamp_of
 from events_app.common.config.sections import config_path
 from workflows_app import registry
 from workflows_app.guided import checks
+from workflows_app.guided.config import GUIDED, configured_path
 from workflows_app.guided.definition import Definition
+from workflows_app.guided.file_set import MANIFESTS, META, Folder
 from workflows_app.guided.folders import is_guided, read_folder
-from workflows_app.guided.library import MANIFESTS, META, Folder
-from workflows_app.guided.settings import GUIDED, configured_path
 from workflows_app.registry import Entry, UnknownWorkflow
 
 

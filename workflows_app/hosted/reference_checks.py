@@ -7,10 +7,11 @@ from itertools import islice
 
 from events_app.common.config.faults import MAX_FAULTS, Fault, suggest
 from events_app.common.errors import CorrexError
-from workflows_app import catalogue, schemas
-from workflows_app.definition import AgentStage, Stage, ToolStage, Workflow, WorkflowStage
-from workflows_app.rules import Problem, leaves
-from workflows_app.templating import is_template
+from workflows_app.expressions import json_schema
+from workflows_app.expressions.jinja import is_template
+from workflows_app.hosted import known_tools
+from workflows_app.hosted.checks import Problem, leaves
+from workflows_app.hosted.definition import AgentStage, Stage, ToolStage, Workflow, WorkflowStage
 
 # Every hosted workflow by id; None for one that is faulty.
 Neighbours = Mapping[str, Workflow | None]
@@ -30,7 +31,7 @@ def _problems(stage: Stage, neighbours: Neighbours) -> Iterator[Problem]:
         yield from _child(stage, neighbours)
     elif isinstance(stage, ToolStage):
         try:
-            if parameters := catalogue.parameters_of(stage.tool):
+            if parameters := known_tools.parameters_of(stage.tool):
                 problems = _arguments(json.dumps(parameters), json.dumps(stage.args))
                 yield from problems
                 # The schema that models are shown has both as optional.
@@ -45,7 +46,7 @@ def _problems(stage: Stage, neighbours: Neighbours) -> Iterator[Problem]:
     elif isinstance(stage, AgentStage):
         for at, tool in enumerate(stage.tools):
             try:
-                catalogue.parameters_of(tool)
+                known_tools.parameters_of(tool)
             except CorrexError as error:
                 yield f"tools.{at}", error.message, ""
 
@@ -71,7 +72,7 @@ def _arguments(schema_text: str, args_text: str) -> list[Problem]:
         ):
             alone = {key: schema[key] for key in ("$schema", "$defs", "definitions") if key in schema}
             alone["properties"] = known
-            problems += [("args", found, "") for found in schemas.violations(alone, {name: given})]
+            problems += [("args", found, "") for found in json_schema.violations(alone, {name: given})]
     return problems
 
 

@@ -2,7 +2,7 @@ import tracemalloc
 
 import pytest
 
-from workflows_app.templating import TemplateFailed, render, render_arguments, render_data
+from workflows_app.expressions.jinja import TemplateFailed, render, render_arguments, render_data
 
 SCOPE = {"inputs": {"items": [1, "é"], "n": 3, "on": True, "none": None, "text": "{{ 7 * 7 }}; rm -rf $x\n"}}
 

@@ -11,7 +11,7 @@ from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment, safe_range
 from jinja2.visitor import NodeTransformer
 
-from workflows_app import metering
+from workflows_app.expressions import work_limit
 
 FILTERS = {
     *("abs", "capitalize", "count", "d", "default", "dictsort", "e", "escape", "filesizeformat", "first"),
@@ -43,12 +43,12 @@ def as_text(value: Any) -> str:
         return str(value)
     if not isinstance(value, str):
         return _to_json(value)
-    metering.spend(len(value))
+    work_limit.spend(len(value))
     return value
 
 
 def _to_json(value: Any, indent: int | None = None) -> str:
-    metering.spend_on(value)
+    work_limit.spend_on(value)
     return json.dumps(
         value, ensure_ascii=False, allow_nan=False, indent=indent and min(indent, 8), default=_other
     )
@@ -58,13 +58,13 @@ def _other(value: Any) -> Any:
     if isinstance(value, Undefined):
         value._fail_with_undefined_error()
     if isinstance(value, Iterable):
-        return metering.paid(list(value))
+        return work_limit.paid(list(value))
     raise TypeError("it gives a function or a missing key, not a value")
 
 
 def _paid_loop(items: Iterable[Any], text_in_body: int) -> Iterator[Any]:
     for item in items:
-        metering.spend(metering.PER_ITERATION + text_in_body)
+        work_limit.spend(work_limit.PER_ITERATION + text_in_body)
         yield item
 
 
@@ -94,8 +94,8 @@ def _metered_filter(name: str, function: Callable[..., Any]) -> Callable[..., An
         if isinstance(subject, Iterator | range):
             subject = list(subject)
         if name not in ("length", "count", "default", "d", "first", "last"):
-            metering.spend_on(subject)
-        metering.spend(metering.PER_VALUE + _growth(name, subject, [*arguments, *named.values()]))
+            work_limit.spend_on(subject)
+        work_limit.spend(work_limit.PER_VALUE + _growth(name, subject, [*arguments, *named.values()]))
         return function(*given[:at], subject, *arguments, **named)
 
     return call
@@ -139,7 +139,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self.filters |= {
             "string": as_text,
             "tojson": _to_json,
-            "paid": metering.paid,
+            "paid": work_limit.paid,
             "paid loop": _paid_loop,
         }
 
@@ -168,22 +168,22 @@ class Sandbox(ImmutableSandboxedEnvironment):
     def call(self, context: Context, function: Any, /, *given: Any, **named: Any) -> Any:
         owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
         if isinstance(owner, str) and name == "join":
-            given = (metering.paid(list(given[0])), *given[1:])
-            metering.spend(_growth(name, given[0], [owner]))
+            given = (work_limit.paid(list(given[0])), *given[1:])
+            work_limit.spend(_growth(name, given[0], [owner]))
         elif isinstance(owner, str):
-            metering.spend(len(owner) + _growth(name, owner, list(given)))
+            work_limit.spend(len(owner) + _growth(name, owner, list(given)))
         return super().call(context, function, *given, **named)
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         if isinstance(left, int) and isinstance(right, int):
             bits = left.bit_length() * right if operator == "**" else left.bit_length() + right.bit_length()
             if bits > _LARGEST_NUMBER:
-                raise metering.TooMuchWork
+                raise work_limit.TooMuchWork
         elif operator == "*" and isinstance(left, str | list | tuple) and isinstance(right, int):
-            metering.spend(len(_to_json(left)) * right)
+            work_limit.spend(len(_to_json(left)) * right)
         elif operator == "*" and isinstance(right, str | list | tuple) and isinstance(left, int):
-            metering.spend(len(_to_json(right)) * left)
+            work_limit.spend(len(_to_json(right)) * left)
         elif operator == "%" and isinstance(left, str):
-            metering.spend(_growth("format", left, list(right) if isinstance(right, tuple) else [right]))
-        metering.spend_on((left, right))
+            work_limit.spend(_growth("format", left, list(right) if isinstance(right, tuple) else [right]))
+        work_limit.spend_on((left, right))
         return super().call_binop(context, operator, left, right)

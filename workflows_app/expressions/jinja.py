@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from events_app.common.errors import CorrexError
 from events_app.common.values import JsonObject
-from workflows_app import metering
-from workflows_app.expressions import Path
+from workflows_app.expressions import work_limit
+from workflows_app.expressions.cel import Path
 
 if TYPE_CHECKING:
     from jinja2 import nodes
 
-    from workflows_app.template_sandbox import Sandbox
+    from workflows_app.expressions.jinja_sandbox import Sandbox
 
 Scope = Mapping[str, Any]
 
@@ -88,7 +88,7 @@ def compile_template(text: str) -> Compiled:
 def _compile(text: str) -> Compiled:
     from jinja2 import meta, nodes
 
-    from workflows_app.template_sandbox import as_data
+    from workflows_app.expressions.jinja_sandbox import as_data
 
     sandbox = _sandbox()
     tree = sandbox.metered(sandbox.parse(text))
@@ -138,7 +138,7 @@ def _spelled_path(node: "nodes.Node") -> Path | None:
 
 def _run(text: str, function: Callable[[Scope], Any], scope: Scope) -> Any:
     try:
-        with metering.allowance():
+        with work_limit.allowance():
             return function(scope)
     except Exception as error:
         reason = str(error).replace("'dict object' has no attribute", "there is no key")
@@ -147,6 +147,6 @@ def _run(text: str, function: Callable[[Scope], Any], scope: Scope) -> Any:
 
 @cache
 def _sandbox() -> "Sandbox":
-    from workflows_app.template_sandbox import Sandbox
+    from workflows_app.expressions.jinja_sandbox import Sandbox
 
     return Sandbox()

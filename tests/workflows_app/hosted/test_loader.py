@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from events_app.common.config.faults import FaultyFile
 from events_app.common.config.toml import MAX_FILE_BYTES, read_text
-from workflows_app import loader, references, schemas
-from workflows_app.inputs import InvalidInputs, complete_inputs
+from workflows_app.expressions import json_schema
+from workflows_app.hosted import loader, reference_checks
+from workflows_app.hosted.inputs import InvalidInputs, complete_inputs
 
 GOOD = """
 id = "job"
@@ -55,7 +56,7 @@ def faults(text):
         workflow = loader.load(text, "job.toml").workflow
     except FaultyFile as error:
         return list(error.faults)
-    return references.faults_of(workflow, "job.toml", {"job": workflow})
+    return reference_checks.faults_of(workflow, "job.toml", {"job": workflow})
 
 
 def test_a_good_file_has_no_faults():
@@ -215,6 +216,6 @@ def test_bad_inputs_are_all_named():
 def test_a_reference_is_never_fetched(tmp_path):
     (tmp_path / "schema.json").write_text("{}")
 
-    [violation] = schemas.violations({"$ref": (tmp_path / "schema.json").as_uri()}, 1)
+    [violation] = json_schema.violations({"$ref": (tmp_path / "schema.json").as_uri()}, 1)
 
     assert "does not contain" in violation

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from workflows_app.definition import ApprovalStage, Stage, Workflow
+from workflows_app.hosted.definition import ApprovalStage, Stage, Workflow
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from itertools import accumulate, pairwise
 from math import inf
 from statistics import fmean
 
-from workflows_app.graph import Edge, Graph
+from workflows_app.diagram.graph import Edge, Graph
 
 GAP = 16
 LAYER_GAP = 22

@@ -1,0 +1,1 @@
+"""Drawing a workflow's stages and routes."""

@@ -1,0 +1,1 @@
+"""Hosted workflows: the TOML format, and the checks on it."""
