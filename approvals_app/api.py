@@ -10,7 +10,7 @@ from pydantic import Field
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from approvals_app import outside, selectors, services, waiting
+from approvals_app import selectors, services
 from approvals_app.bodies import Decision, GrantRequest, OutsideRequest
 from approvals_app.errors import UnknownGrant
 from approvals_app.models import Approval, Delivery, Grant, GrantUse
@@ -22,6 +22,7 @@ from approvals_app.replies import (
     GrantReply,
     UseReply,
 )
+from approvals_app.requests import long_poll, outside
 from events_app.common.web.api import ApiView, async_api, documented, paginate, parse_body, parse_query
 from events_app.common.web.parsing import Body
 from events_app.payloads.approvals import ApprovalKind
@@ -71,7 +72,7 @@ class Approvals(ApiView):
 @documented(query=Wait, replies={200: ApprovalReply}, errors=[404])
 async def approval(request: HttpRequest, id: UUID) -> ApprovalReply:
     """Read a request or, with `wait`, wait for its outcome."""
-    return await waiting.settled(id, parse_query(request, Wait).wait)
+    return await long_poll.settled(id, parse_query(request, Wait).wait)
 
 
 class Decisions(ApiView):

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from uuid import UUID
 
-from approvals_app import grants, risk
-from approvals_app.policy import judging, loading
+from approvals_app import grants
+from approvals_app.policy import loader, risk
+from approvals_app.policy import verdict as judging
 from approvals_app.policy.rules import Policy
 from events_app import canonical, store
 from events_app.common.actors import SYSTEM
@@ -58,7 +59,7 @@ def digest_of(call: ProposedCall) -> str:
 
 def protected_paths(workflow_id: str) -> list[str]:
     """Patterns, as in `.gitignore`, for the paths under a rule that denies or needs a quorum."""
-    return judging.protected_paths(loading.current(), workflow_id)
+    return judging.protected_paths(loader.current(), workflow_id)
 
 
 def readable(workflow_id: str, tool: str) -> Callable[[str], bool]:
@@ -66,7 +67,7 @@ def readable(workflow_id: str, tool: str) -> Callable[[str], bool]:
 
     Rules with no `path` have had their say on the call as a whole.
     """
-    policy = loading.current()
+    policy = loader.current()
     on_paths = replace(policy, rules=tuple(r for r in policy.rules if r.path and r.action != "allow"))
 
     def is_readable(path: str) -> bool:
@@ -79,7 +80,7 @@ def readable(workflow_id: str, tool: str) -> Callable[[str], bool]:
 
 def policy_in_force() -> Policy:
     """The policy, recorded in the system stream before anything is judged under it."""
-    policy = loading.current()
+    policy = loader.current()
     if _is_new(policy):
         with store.writing():
             if _is_new(policy):

@@ -5,8 +5,8 @@ from uuid import UUID
 
 from django.db.models import Q
 
-from approvals_app.deciding import call_key
 from approvals_app.models import Grant
+from approvals_app.requests.rules import call_key
 from events_app import store
 from events_app.common.actors import Actor
 from events_app.common.errors import NotFound

@@ -7,10 +7,8 @@ from uuid import UUID
 
 from django.db.models import Count, Prefetch
 
-from approvals_app import deciding
 from approvals_app.bodies import GrantRequest
 from approvals_app.errors import UnknownApproval, UnknownGrant
-from approvals_app.history import History
 from approvals_app.models import Approval, Delivery, Grant, GrantUse, Kind, Status, Vote
 from approvals_app.replies import (
     ApprovalReply,
@@ -21,6 +19,8 @@ from approvals_app.replies import (
     UseReply,
     VoteReply,
 )
+from approvals_app.requests import rules
+from approvals_app.requests.stream import History
 from events_app import store
 from events_app.common.actors import Actor
 from events_app.common.web.links import public_url
@@ -78,9 +78,7 @@ def preview_grant(approval_id: UUID, wanted: GrantRequest) -> GrantPreview:
     history = History.of(approval_id)
     now = datetime.now(UTC)
     return _preview(
-        deciding.grant_on(
-            history.request, wanted, grant_id=approval_id, session_id=history.stream_id, now=now
-        )
+        rules.grant_on(history.request, wanted, grant_id=approval_id, session_id=history.stream_id, now=now)
     )
 
 

@@ -4,11 +4,11 @@ import logging
 from datetime import UTC, datetime
 from uuid import UUID, uuid4
 
-from approvals_app import deciding, editing
 from approvals_app.bodies import Decision
 from approvals_app.errors import AlreadySettled, EditDenied, OwnRequest, StaleDigest, UnknownGrant
-from approvals_app.history import History
 from approvals_app.models import Approval, Grant, Status
+from approvals_app.requests import edits, rules
+from approvals_app.requests.stream import History
 from events_app import store
 from events_app.common.actors import SYSTEM, Actor, Principal, Role
 from events_app.common.errors import CorrexError, Forbidden
@@ -31,9 +31,9 @@ def decide(principal: Principal, approval_id: UUID, decision: Decision) -> None:
     try:
         _check_early(history, principal, decision)
         edited = None
-        if decision.arguments is not None and deciding.is_edit(history.request, decision):
+        if decision.arguments is not None and rules.is_edit(history.request, decision):
             # Before the lock, as it reads files. The digest is checked again under the lock.
-            edited = editing.edited_terms(history, decision.arguments)
+            edited = edits.edited_terms(history, decision.arguments)
         with store.writing():
             _vote(history.caught_up(), principal, decision, edited)
     except _REFUSALS as refusal:
@@ -47,9 +47,9 @@ def preview_edit(principal: Principal, approval_id: UUID, decision: Decision) ->
     """The terms that a decision's arguments would get, without deciding anything."""
     history = History.of(approval_id)
     _check_early(history, principal, decision)
-    if decision.arguments is None or not deciding.is_edit(history.request, decision):
+    if decision.arguments is None or not rules.is_edit(history.request, decision):
         return history.request.terms
-    return editing.edited_terms(history, decision.arguments)
+    return edits.edited_terms(history, decision.arguments)
 
 
 def relay(principal: Principal, approval_id: UUID, option: str, *, comment: str = "") -> ApprovalResolved:
@@ -112,7 +112,7 @@ def expire(approval_id: UUID) -> None:
 
 
 def revoke_grant(principal: Principal, grant_id: UUID) -> None:
-    deciding.require_approver(principal)
+    rules.require_approver(principal)
     with store.writing():
         grant = Grant.objects.filter(id=grant_id).first()
         if grant is None:
@@ -130,17 +130,17 @@ def _check_early(history: History, principal: Principal, decision: Decision) -> 
         # A vote cast in time may still be committing, so only the lock can tell that it expired.
         expire(history.request.id)
         history = history.caught_up()
-    deciding.check(history.request, principal, decision, now)
+    rules.check(history.request, principal, decision, now)
 
 
 def _vote(history: History, principal: Principal, decision: Decision, edited: Terms | None) -> None:
     now = _now()
-    events = deciding.decide(history.request, principal, decision, now, edited=edited)
+    events = rules.decide(history.request, principal, decision, now, edited=edited)
     if not events:
         return
     history = history.appended(*events, actor=principal.actor)
     if decision.grant:
-        grant = deciding.grant_on(
+        grant = rules.grant_on(
             history.request, decision.grant, grant_id=uuid4(), session_id=history.stream_id, now=now
         )
         store.append(SYSTEM_STREAM, [grant], actor=principal.actor, after=None, caused_by=store.last_id())
@@ -149,7 +149,7 @@ def _vote(history: History, principal: Principal, decision: Decision, edited: Te
 def _expired_if_due(history: History) -> History:
     if not history.request.is_overdue(_now()):
         return history
-    return history.appended(deciding.expiry(history.request), actor=SYSTEM)
+    return history.appended(rules.expiry(history.request), actor=SYSTEM)
 
 
 def _now() -> datetime:

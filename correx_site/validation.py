@@ -8,7 +8,7 @@ from pathlib import Path
 
 from django.conf import settings
 
-from approvals_app.policy import loading as policy
+from approvals_app.policy import loader as policy
 from events_app.common.config import sections
 from events_app.common.config.faults import Fault, FaultyFile
 from events_app.common.config.toml import parse_toml, read_text

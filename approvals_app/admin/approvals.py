@@ -6,7 +6,7 @@ from django.db.models import Q, prefetch_related_objects
 from django.http import HttpRequest
 from django.utils.safestring import SafeString
 
-from approvals_app.admin.story import request_sections
+from approvals_app.admin.request_detail import request_sections
 from approvals_app.models import ActionOutcome, Approval, Kind, Status
 from events_app.admin.base import RecordAdmin
 from events_app.admin.display import Section, badge, brief, facts, joined, link, list_link, person, text

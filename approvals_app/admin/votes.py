@@ -6,7 +6,7 @@ from django.db.models import prefetch_related_objects
 from django.http import HttpRequest
 from django.utils.safestring import SafeString
 
-from approvals_app.admin.story import request_sections
+from approvals_app.admin.request_detail import request_sections
 from approvals_app.models import Vote
 from events_app.admin.base import RecordAdmin
 from events_app.admin.display import Section, badge, brief, data, facts, link, person, text

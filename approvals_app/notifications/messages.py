@@ -8,7 +8,7 @@ from datetime import UTC
 
 from approvals_app.models import Approval, Kind
 from approvals_app.notifications.targets import EXPIRING
-from approvals_app.risk import is_rated
+from approvals_app.policy.risk import is_rated
 from approvals_app.selectors import link
 from events_app import canonical, store
 from events_app.common.values import JsonObject

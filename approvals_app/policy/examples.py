@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from approvals_app.described import described_call
+from approvals_app.policy.declared_call import described_call
 from approvals_app.policy.matching import concerns, matches
 from approvals_app.policy.rules import Example, Rule
 from approvals_app.shell.parsing import parts_of

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 
 from approvals_app.policy.rules import Rule, folded
-from approvals_app.shell.parts import Part, Word
+from approvals_app.shell.syntax import Part, Word
 from events_app.payloads.calls import ProposedCall
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from approvals_app.shell.parts import Part
+from approvals_app.shell.syntax import Part
 from approvals_app.shell.wrappers import SHELLS
 from events_app.payloads.calls import RiskLevel
 

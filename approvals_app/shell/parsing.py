@@ -14,8 +14,8 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from approvals_app.shell import wrappers
-from approvals_app.shell.guessing import unreadable
-from approvals_app.shell.parts import Part, Word
+from approvals_app.shell.syntax import Part, Word
+from approvals_app.shell.unparsed import unreadable
 from approvals_app.shell.words import KEYWORDS, word_of
 from events_app.payloads.calls import ProposedCall
 

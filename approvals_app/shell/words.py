@@ -2,7 +2,7 @@
 
 import re
 
-from approvals_app.shell.parts import Word
+from approvals_app.shell.syntax import Word
 
 KEYWORDS = {"if", "then", "elif", "else", "fi", "for", "while", "until", "do", "done", "case", "esac", "in",
             "select", "function", "!", "{", "}", "[[", "]]"}  # fmt: skip

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from approvals_app.shell.parts import Part, Word
+from approvals_app.shell.syntax import Part, Word
 
 SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "ash", "csh", "tcsh", "fish"})
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from django.utils.safestring import SafeString
 
-from approvals_app.admin.story import judgement, request_sections
+from approvals_app.admin.request_detail import judgement, request_sections
 from approvals_app.models import Approval, Grant
 from events_app import store
 from events_app.admin.display import Section, badge, data, facts, joined, link, note, table

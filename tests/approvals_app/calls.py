@@ -2,7 +2,8 @@
 
 import textwrap
 
-from approvals_app.policy import judging, loading
+from approvals_app.policy import loader
+from approvals_app.policy import verdict as judging
 from events_app.payloads.calls import Intent, ProposedCall, Tier
 
 
@@ -31,7 +32,7 @@ def fetch(*hosts):
 def policy(*rules):
     """Each rule is the inside of a TOML inline table."""
     tables = ",\n".join("{" + " ".join(textwrap.dedent(rule).split("\n")) + "}" for rule in rules)
-    return loading.parse(f"rules = [\n{tables}\n]")
+    return loader.parse(f"rules = [\n{tables}\n]")
 
 
 def verdict(rules, call, workflow="build"):

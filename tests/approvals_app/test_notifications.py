@@ -14,10 +14,12 @@ from django.test import Client
 from django.test.utils import CaptureQueriesContext
 from standardwebhooks import WebhookVerificationError
 
-from approvals_app import checkups, notifications, outside, selectors
+from approvals_app import doctor, notifications, selectors
 from approvals_app.bodies import OutsideRequest
 from approvals_app.models import Delivery
-from approvals_app.notifications import delivering, queueing, targets
+from approvals_app.notifications import delivery as delivering
+from approvals_app.notifications import outbox, targets
+from approvals_app.requests import outside
 from events_app import store
 from events_app.common.config import sections
 from tests.approvals_app import manual
@@ -126,7 +128,7 @@ def test_a_failure_is_visible_and_retried_while_the_request_stays_pending(any_ho
     assert request["status"] == "pending"
     assert sorted(row["target"] for row in failing) == ["notifications.team", "webhooks.hook"]
     assert all(row in request["notifications"] and "answered 503" in row["error"] for row in failing)
-    assert [finding.ok for finding in checkups.check_notifications()] == [False, False]
+    assert [finding.ok for finding in doctor.check_notifications()] == [False, False]
     failures = store.read(types=["notification.failed"])
     assert [event.payload.approval_id for event in failures] == [approval_id] * 2
     assert "The receiver answered 503." in caplog.text
@@ -137,7 +139,7 @@ def test_a_failure_is_visible_and_retried_while_the_request_stays_pending(any_ho
     attempts = [post for post in receiver.posts if post.path == "/hook"]
     assert len(attempts) > 1
     assert len({(post.headers["webhook-id"], post.body) for post in attempts}) == 1
-    assert [finding.ok for finding in checkups.check_notifications()] == [True, True]
+    assert [finding.ok for finding in doctor.check_notifications()] == [True, True]
 
 
 def test_a_message_is_given_up_after_about_three_days_and_the_log_says_so(home, receiver):
@@ -214,7 +216,7 @@ def test_several_senders_at_once_send_each_message_once(any_home, receiver):
     asked = sorted(str(ask()) for _ in range(12))
 
     def as_another_process_would():
-        queueing.queue_new(targets.configured())
+        outbox.queue_new(targets.configured())
         delivering.drain("webhooks.hook")
 
     at_once(*[as_another_process_would] * 4)
@@ -254,7 +256,7 @@ def test_a_target_that_is_set_up_wrongly_says_how(home, receiver, monkeypatch, s
     approval_id = ask()
     deliver()
     assert cause in selectors.describe(approval_id).notifications[0].error
-    assert [cause in finding.detail for finding in checkups.check_notifications()] == [True]
+    assert [cause in finding.detail for finding in doctor.check_notifications()] == [True]
     assert cause in server_log.getvalue()
     assert "hidden-token" not in server_log.getvalue()
 

@@ -4,8 +4,9 @@ import threading
 
 import pytest
 
-from approvals_app import gate, risk
-from approvals_app.policy import judging, loading
+from approvals_app import gate
+from approvals_app.policy import loader, risk
+from approvals_app.policy import verdict as judging
 from correx_site import validation
 from events_app import store
 from events_app.envelope import SYSTEM_STREAM
@@ -250,7 +251,7 @@ def test_each_change_of_the_file_takes_effect_at_once_and_is_recorded_once(any_h
         any_home.write("policy.toml", text)
         verdicts.append(assessed(write("a")))
         assert assessed(write("a")) == verdicts[-1]
-    loading.policy_path().unlink()
+    loader.policy_path().unlink()
     verdicts.append(assessed(write("a")))
 
     assert [found.action for found in verdicts] == ["ask", "allow", "deny", "allow", "ask"]
@@ -266,14 +267,14 @@ def test_each_change_of_the_file_takes_effect_at_once_and_is_recorded_once(any_h
 
 def test_a_policy_saved_on_windows_gives_the_same_verdict(home):
     text = '[[rules]]  \npath = "café/**"\t\naction = "deny"\n'
-    loading.policy_path().write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+    loader.policy_path().write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     assert assessed(read("café/menu")).rule == "rule 1 (path café/**)"
     assert assessed(read("cafe\N{COMBINING ACUTE ACCENT}/menu")).action == "deny"
 
 
 @pytest.mark.parametrize("damage", ["utf-16", "dangling link", "folder"])
 def test_a_policy_that_cannot_be_read_denies(home, damage):
-    path = loading.policy_path()
+    path = loader.policy_path()
     match damage:
         case "utf-16":
             path.write_text("rules = []", encoding="utf-16")
@@ -330,7 +331,7 @@ def test_policy_check_prints_the_verdict_first_and_then_why(home):
 
 
 def test_the_manuals_policies_load_and_give_the_verdicts_that_it_lists():
-    policies = [loading.parse(text) for text in manual.examples("policy", "toml")]
+    policies = [loader.parse(text) for text in manual.examples("policy", "toml")]
     assert [loaded.faults for loaded in policies] == [(), ()]
     listed = re.findall(r"^\| `(.*)` \| (allow|ask|deny) \|", manual.page("policy"), re.MULTILINE)
     assert len(listed) == 9

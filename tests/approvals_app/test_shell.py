@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from approvals_app import risk
+from approvals_app.policy import risk
 from approvals_app.shell import parsing
 from tests.approvals_app.calls import policy, shell, verdict
 from tests.support.server import CHECKOUT

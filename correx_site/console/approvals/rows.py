@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from approvals_app import risk, selectors
+from approvals_app import selectors
 from approvals_app.models import Approval, DeliveryStatus
+from approvals_app.policy import risk
 from approvals_app.replies import ApprovalReply, DeliveryReply
 from events_app.payloads.approvals import Terms
 

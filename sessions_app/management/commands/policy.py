@@ -5,8 +5,8 @@ from typing import Any
 from uuid import uuid4
 
 from approvals_app import gate
-from approvals_app.described import described_call
-from approvals_app.policy import explaining, loading
+from approvals_app.policy import explain, loader
+from approvals_app.policy.declared_call import described_call
 from events_app.common.errors import BadInput
 from events_app.common.values import JsonObject
 from events_app.common.visible_text import reveal
@@ -38,12 +38,12 @@ class Command(CorrexCommand):
         arguments = parse_json(options["json"])
         if not isinstance(arguments, dict):
             raise BadInput('The arguments must be a JSON object, such as {"command": "ls"}.')
-        policy = loading.read(options["policy"]) if options["policy"] else loading.current()
+        policy = loader.read(options["policy"]) if options["policy"] else loader.current()
         with TemporaryDirectory() as empty:
             folder = Path(empty).resolve() if workspace is None else workspaces.locate(workspace)
             context = ToolContext(uuid4(), workflow, Workspace(path=str(folder), name=workspace))
             call = self._inspected(tool, arguments, context)
-        for line in explaining.explain(policy, call, workflow, gate.assess_under(policy, call, workflow)):
+        for line in explain.explain(policy, call, workflow, gate.assess_under(policy, call, workflow)):
             self.stdout.write(reveal(line))
 
     def _inspected(self, tool: str, arguments: JsonObject, context: ToolContext) -> ProposedCall:

@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 from typing import Literal
 
-from approvals_app.asking import still_covers, terms_for_call, terms_for_message
+from approvals_app.requests.terms import still_covers, terms_for_call, terms_for_message
 from events_app.common.values import JsonObject
 from events_app.payloads.approvals import ApprovalResolved, Option
 from events_app.payloads.calls import Assessment, ProposedCall

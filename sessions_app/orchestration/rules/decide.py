@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from approvals_app.asking import terms_for_message
+from approvals_app.requests.terms import terms_for_message
 from events_app.payloads.approvals import Option
 from events_app.payloads.sessions import Failure
 from events_app.payloads.stages import StageRetryScheduled

@@ -2,9 +2,9 @@
 
 from types import SimpleNamespace
 
-from approvals_app import outside
 from approvals_app.bodies import GrantRequest, OutsideRequest
 from approvals_app.models import Approval, Grant
+from approvals_app.requests import outside
 from tests.support import accounts
 from tests.support.guided import checkpoint_step, in_process, save_guided
 from tests.support.model import call, calls, fail, say

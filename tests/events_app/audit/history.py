@@ -2,8 +2,9 @@
 
 from types import SimpleNamespace
 
-from approvals_app import outside, services
+from approvals_app import services
 from approvals_app.bodies import Decision, GrantRequest, OutsideRequest
+from approvals_app.requests import outside
 from events_app import store
 from events_app.common.actors import SYSTEM
 from events_app.common.errors import CorrexError

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from django.db import connection
 
 from approvals_app.models import Approval, Delivery, DeliveryStatus, Status
-from approvals_app.notifications import messages, queueing, sending, targets
+from approvals_app.notifications import messages, outbox, targets, transports
 from approvals_app.notifications.targets import Channel, Target, Undelivered
 from events_app import store
 from events_app.common.actors import SYSTEM
@@ -37,7 +37,7 @@ def deliver_due() -> None:
         return
     if not configured:
         return
-    queueing.queue_new(configured)
+    outbox.queue_new(configured)
     due = Delivery.objects.filter(due_at__lte=datetime.now(UTC))
     with _senders_lock:
         for name in configured:
@@ -105,12 +105,12 @@ def _send(target: Target, delivery: Delivery) -> DeliveryStatus:
         title, body = messages.for_people(delivery.topic, approval)
         # No pooled connection is held while the other side takes its time.
         connection.close()
-        sending.notify(target, title, body)
+        transports.notify(target, title, body)
     else:
         event = store.load_event(delivery.event_id)
         message = messages.for_programs(event)
         connection.close()
-        sending.post(target, f"msg_{event.row.hash.hex()[:32]}", message)
+        transports.post(target, f"msg_{event.row.hash.hex()[:32]}", message)
     return DeliveryStatus.DELIVERED
 
 

@@ -7,10 +7,11 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from uuid import uuid4
 
-from approvals_app import deciding, selectors, services
-from approvals_app.asking import terms_for_message
+from approvals_app import selectors, services
 from approvals_app.bodies import Decision
-from approvals_app.deciding import Request
+from approvals_app.requests import rules
+from approvals_app.requests.rules import Request
+from approvals_app.requests.terms import terms_for_message
 from events_app.audit.verify_database import verify
 from events_app.common.actors import Actor, Principal, Role
 from events_app.common.errors import CorrexError
@@ -158,8 +159,8 @@ def test_the_rules_alone_over_many_more_orders():
             voter = Principal(person, frozenset({Role.APPROVER}), "token", can_approve)
             with suppress(CorrexError):
                 edited = terms(edit) if edit != version else None
-                for event in deciding.decide(request, voter, decision, now, edited=edited):
-                    request = deciding.evolve(request, person, event)
+                for event in rules.decide(request, voter, decision, now, edited=edited):
+                    request = rules.evolve(request, person, event)
 
             if not expected and can_approve and now < deadline and seen == version:
                 if rejects:

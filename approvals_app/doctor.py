@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from approvals_app.models import Delivery, DeliveryStatus
-from approvals_app.notifications import sending, targets
-from approvals_app.policy import loading
+from approvals_app.notifications import targets, transports
+from approvals_app.policy import loader
 from events_app.common.doctor import Finding, checkup
 
 
 @checkup
 def check_policy() -> Iterator[Finding]:
-    policy = loading.current()
+    policy = loader.current()
     if policy.faults:
         yield Finding("policy", False, f"every call is denied: {'; '.join(map(str, policy.faults))}")
     else:
@@ -22,7 +22,7 @@ def check_notifications() -> Iterator[Finding]:
     for name, target in targets.configured().items():
         try:
             target.address()
-            sending.notifier(target) if isinstance(target, targets.Channel) else sending.signer(target)
+            transports.notifier(target) if isinstance(target, targets.Channel) else transports.signer(target)
         except targets.Undelivered as error:
             yield Finding(name, False, error.message)
             continue

@@ -5,14 +5,15 @@ from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 from uuid import UUID, uuid4
 
-from approvals_app import gate, risk
+from approvals_app import gate
 from approvals_app.bodies import OutsideRequest
-from approvals_app.described import described_call
 from approvals_app.errors import IdTaken
-from approvals_app.history import History
 from approvals_app.models import Approval
-from approvals_app.policy import judging
+from approvals_app.policy import risk
+from approvals_app.policy import verdict as judging
+from approvals_app.policy.declared_call import described_call
 from approvals_app.policy.rules import Policy
+from approvals_app.requests.stream import History
 from events_app import canonical, store
 from events_app.common.actors import SYSTEM, Principal, Role
 from events_app.common.errors import BadInput

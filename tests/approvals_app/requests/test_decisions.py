@@ -7,11 +7,12 @@ import pytest
 from django.db import connections
 from django.test.utils import CaptureQueriesContext
 
-from approvals_app import deciding, selectors, services
+from approvals_app import selectors, services
 from approvals_app.bodies import Decision
 from approvals_app.errors import AlreadySettled
-from approvals_app.history import History
 from approvals_app.models import Approval, Vote
+from approvals_app.requests import rules
+from approvals_app.requests.stream import History
 from events_app import store
 from events_app.audit.verify_database import verify
 from events_app.common.actors import SYSTEM
@@ -234,7 +235,7 @@ def test_a_latecomer_is_told_of_a_vote_that_was_cast_in_time_and_is_slow_to_comm
     def win():
         with store.writing():
             history = History.of(request.id)
-            events = deciding.decide(history.request, winner, decision, request.requested_at)
+            events = rules.decide(history.request, winner, decision, request.requested_at)
             history.appended(*events, actor=winner.actor)
             voted.set()
             wait_until(has_read.is_set)

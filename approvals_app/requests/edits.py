@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 from uuid import UUID
 
 from approvals_app import gate
-from approvals_app.asking import terms_for_call
 from approvals_app.errors import EditDenied, InvalidDecision
-from approvals_app.history import History
+from approvals_app.requests.stream import History
+from approvals_app.requests.terms import terms_for_call
 from events_app.common.masking import clean
 from events_app.common.values import JsonObject
 from events_app.payloads.approvals import Terms

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 from typing import Self
 from uuid import UUID
 
-from approvals_app import deciding
-from approvals_app.deciding import Request
 from approvals_app.errors import UnknownApproval
 from approvals_app.models import Approval
+from approvals_app.requests import rules
+from approvals_app.requests.rules import Request
 from events_app import store
 from events_app.common.actors import Actor
 from events_app.envelope import Event
@@ -48,5 +48,5 @@ class History:
         request = self.request
         for event in events:
             if event.type.startswith("approval."):
-                request = deciding.evolve(request, event.actor, event.payload)
+                request = rules.evolve(request, event.actor, event.payload)
         return replace(self, request=request, sequence=events[-1].sequence if events else self.sequence)

@@ -3,7 +3,7 @@
 import re
 from itertools import dropwhile, islice
 
-from approvals_app.shell.parts import Part, Word
+from approvals_app.shell.syntax import Part, Word
 from approvals_app.shell.words import KEYWORDS
 from approvals_app.shell.wrappers import is_wrapper
 

@@ -1,0 +1,1 @@
+"""A request for a person's decision, from asking to settling."""
