@@ -8,7 +8,7 @@ os.environ.setdefault("DJANGO_SETTINGS_MODULE", "correx_site.settings")
 django.setup(set_prefix=False)
 
 from correx_site.routing import route  # noqa: E402
-from sessions_app.guided.http import application as mcp_application  # noqa: E402
+from sessions_app.mcp.http import application as mcp_application  # noqa: E402
 from sessions_app.streams.routing import websocket_urlpatterns  # noqa: E402
 
 application = route(sockets=websocket_urlpatterns, mcp=mcp_application)

@@ -13,9 +13,9 @@ from events_app.payloads.sessions import SessionFailed, SessionStarted, SessionS
 from events_app.payloads.stages import StageStarted
 from events_app.projections import projection
 from events_app.store import sql
+from sessions_app.hosted.rules.state import ENDED
+from sessions_app.hosted.rules.status import REOPENING, STATUS_AFTER, WAKING, status_after
 from sessions_app.models import Session
-from sessions_app.orchestration.rules.state import ENDED
-from sessions_app.orchestration.rules.status import REOPENING, STATUS_AFTER, WAKING, status_after
 
 Columns = dict[str, Any]
 

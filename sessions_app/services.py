@@ -15,10 +15,10 @@ from events_app.payloads.sessions import Budget, ChildFinished, SessionResumed, 
 from events_app.replay import Replay
 from sessions_app import selectors, workspaces
 from sessions_app.bodies import MessageRequest, StartRequest
+from sessions_app.hosted import family, spending, state_cache
+from sessions_app.hosted.rules import budgets, chat
+from sessions_app.hosted.rules.state import SessionState
 from sessions_app.models import ACTIVE, Session, Status
-from sessions_app.orchestration import family, loading, spending
-from sessions_app.orchestration.rules import budgets, chat
-from sessions_app.orchestration.rules.state import SessionState
 from workflows_app import registry, versions
 from workflows_app.hosted.definition import WorkflowStage
 from workflows_app.hosted.inputs import complete_inputs
@@ -117,12 +117,12 @@ def send_message(principal: Principal, session_id: UUID, request: MessageRequest
 def _resumptions(
     session_id: UUID, *, inherited: tuple[Budget, ...]
 ) -> Iterator[tuple[Replay[SessionState], SessionResumed]]:
-    replay = loading.load(session_id)
+    replay = state_cache.load(session_id)
     state = replay.state
     if state.status != Status.FAILED:
         raise WrongStatus(f"Session {session_id} is {state.status}. Only a failed session can be resumed.")
     limits = versions.load(state.origin.workflow_hash).budget
-    spent = spending.spent_by(session_id, root_id=loading.root_of(session_id, state))
+    spent = spending.spent_by(session_id, root_id=state_cache.root_of(session_id, state))
     granted = inherited + budgets.open_budget(session_id, limits, datetime.now(UTC), spent)
     yield replay, SessionResumed(budgets=granted)
     for child in state.run.children.values() if state.run else ():

@@ -13,10 +13,10 @@ from events_app.common.config.sections import Section
 from events_app.common.config.toml import Table
 from events_app.common.errors import CorrexError
 from events_app.payloads.workspaces import Workspace
-from sessions_app.tools import worktrees
 from sessions_app.tools.base import WorkspaceUnavailable
 from sessions_app.tools.config import AbsolutePath
-from sessions_app.tools.git import GitFailed
+from sessions_app.tools.files import worktrees
+from sessions_app.tools.files.git import GitFailed
 
 
 class UnknownWorkspace(CorrexError):

@@ -12,7 +12,7 @@ from events_app.payloads.sessions import SessionCancelled, SessionFailed
 from events_app.payloads.tools import ToolAssessed, ToolCompleted, ToolFailed, ToolInterrupted, ToolStarted
 from events_app.projections import projection
 from events_app.store import sql
-from sessions_app.actions.finding import latest_about
+from sessions_app.actions.lookup import latest_about
 from sessions_app.actions.models import Action, Outcome
 
 

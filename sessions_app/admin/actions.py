@@ -18,8 +18,8 @@ from events_app.admin.summaries import summary
 from events_app.models import StoredEvent
 from events_app.payloads.calls import RiskLevel
 from sessions_app.actions.models import USUAL, Action, Outcome
+from sessions_app.admin.action_detail import action_sections
 from sessions_app.admin.sessions import ByStarter
-from sessions_app.admin.story import action_sections
 
 
 def _allowed_by(*ways: str) -> list[Q]:

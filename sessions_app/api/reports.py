@@ -9,7 +9,7 @@ from events_app.common.web.api import ApiView, documented, parse_query
 from events_app.common.web.parsing import Body
 from sessions_app import selectors
 from sessions_app.inference import registry
-from sessions_app.inference.probes import ProviderHealth
+from sessions_app.inference.health import ProviderHealth
 from sessions_app.replies import LayerCount
 
 

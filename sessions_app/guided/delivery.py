@@ -3,7 +3,7 @@
 from events_app.common.errors import NotFound
 from events_app.common.values import JsonObject
 from events_app.payloads.guided import ContentDelivered
-from sessions_app.guided import packing
+from sessions_app.guided import bundles
 from sessions_app.guided.arguments import GetActivity, GetResource, GetTechnique, OnSession
 from sessions_app.guided.calls import Call, Refused, Reply, given
 from sessions_app.guided.state import Reader, State
@@ -37,12 +37,12 @@ def batch_of(reader: Reader, context_tokens: int) -> JsonObject:
 
 
 def get_workflow(call: Call, _: OnSession) -> Reply:
-    state, packed = call.state, packing.workflow(call.definition)
+    state, packed = call.state, bundles.workflow(call.definition)
     is_known = packed.bundle_hash in _reader(state, None).hashes
     bundle = packed.bundle
     if is_known and state.context_mode == "persistent":
         note = "You were sent this bundle before. Resume with context_mode: fresh to get it again."
-        bundle = dump_yaml(packing.marker(packed.bundle_hash) | {"note": note})
+        bundle = dump_yaml(bundles.marker(packed.bundle_hash) | {"note": note})
     folder = state.planning.folder if state.planning else None
     own = dump_yaml(given(session_index=state.index, planning_folder_path=folder))
     text = bundle.removesuffix("\n") + _SEPARATOR + packed.summary + own
@@ -55,13 +55,13 @@ def get_workflow(call: Call, _: OnSession) -> Reply:
 
 def get_activity(call: Call, asked: GetActivity) -> Reply:
     state, placed = call.state, call.require_activity()
-    packed, reader = packing.activity(call.definition, placed), _reader(state, asked.agent_id)
+    packed, reader = bundles.activity(call.definition, placed), _reader(state, asked.agent_id)
     # Workers that give no name of their own share the session's, and each of them needs everything.
     is_returning = asked.agent_id not in (None, state.agent_id) and asked.bundle != "full"
     known = (
         packed.hashes & reader.hashes if is_returning or _by_reference(state, asked.bundle) else frozenset()
     )
-    bundle, body = packing.activity_texts(packed, known)
+    bundle, body = bundles.activity_texts(packed, known)
     text = bundle.removesuffix("\n") + _SEPARATOR + _index_line(state) + body
     after = Reader(activities=reader.activities | {state.activity}, chars=reader.chars + len(text))
     batch = batch_of(after, asked.context_tokens)
@@ -90,7 +90,7 @@ def get_technique(call: Call, asked: GetTechnique) -> Reply:
     step = _technique_step(call, asked.step_id) if asked.step_id else None
     found = _technique(call, step)
     composed = call.definition.composer.compose(found)
-    name, content_hash = found.technique.id, packing.hash_of(composed)
+    name, content_hash = found.technique.id, bundles.hash_of(composed)
     is_known = content_hash in _reader(state, asked.agent_id).hashes
     is_marked = is_known and not asked.full and _by_reference(state, asked.bundle)
     text = f"{_index_line(state)}\n" + dump_yaml(
@@ -104,12 +104,12 @@ def get_technique(call: Call, asked: GetTechnique) -> Reply:
         step_id=asked.step_id,
         hashes=() if is_known else (content_hash,),
     )
-    warnings = packing.input_warnings(call.definition, step, found) if step else []
+    warnings = bundles.input_warnings(call.definition, step, found) if step else []
     return Reply(text, [sent], warnings, {"delivery": "unchanged"} if is_marked else {})
 
 
 def get_resource(call: Call, asked: GetResource, resource: Resource) -> Reply:
-    state, content_hash = call.state, packing.hash_of(resource.text)
+    state, content_hash = call.state, bundles.hash_of(resource.text)
     is_known = content_hash in _reader(state, asked.agent_id).hashes
     is_marked = is_known and not asked.full and _by_reference(state, asked.bundle)
     header = given(resource_id=asked.resource_id, id=resource.id, version=resource.version or None)
@@ -163,7 +163,7 @@ def _by_reference(state: State, bundle: str | None) -> bool:
 
 
 def _marked(content_hash: str) -> JsonObject:
-    return packing.marker(content_hash) | {"note": packing.MARKER_NOTE}
+    return bundles.marker(content_hash) | {"note": bundles.MARKER_NOTE}
 
 
 def _index_line(state: State) -> str:

@@ -9,7 +9,7 @@ from uuid import UUID
 from django.conf import settings
 
 from events_app.payloads.guided import Planning
-from sessions_app.guided import loading, reports
+from sessions_app.guided import reports, state_cache
 from sessions_app.guided.calls import as_text
 from workflows_app.guided.config import GUIDED, configured_path
 
@@ -50,7 +50,9 @@ def export(planning: Planning) -> None:
     try:
         # Read under the lock, so that of two writers the later one has the newer state.
         fcntl.flock(folder, fcntl.LOCK_EX)
-        content = (as_text(reports.saved(loading.by_id(planning.keeper), loading.by_id)) + "\n").encode()
+        content = (
+            as_text(reports.saved(state_cache.by_id(planning.keeper), state_cache.by_id)) + "\n"
+        ).encode()
         _replace(folder, STATE_FILE, content)
         if not os.access(SEAL_FILE, os.F_OK, dir_fd=folder):
             _replace(folder, SEAL_FILE, _SEAL_NOTE)

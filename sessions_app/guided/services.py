@@ -8,17 +8,17 @@ from events_app import keys, store
 from events_app.payloads.guided import ActivityEntered, CheckpointDismissed
 from events_app.payloads.sessions import SessionCompleted
 from sessions_app.guided import (
-    advice,
     arguments,
     checkpoints,
     delivery,
-    loading,
-    moving,
     planning,
     reports,
+    state_cache,
     traces,
+    transitions,
     usage,
 )
+from sessions_app.guided import warnings as advice
 from sessions_app.guided.calls import Call, Refused, Reply, as_text
 from sessions_app.guided.state import DISMISSED, State
 from workflows_app.guided import registry, versions
@@ -28,7 +28,7 @@ from workflows_app.guided.resources import Resources, workflow_of
 
 
 def next_activity(call: Call, move: arguments.NextActivity) -> Reply:
-    state, reply = call.state, moving.next_activity(call, move)
+    state, reply = call.state, transitions.next_activity(call, move)
     warnings, meta = list(reply.warnings), dict(reply.meta)
     if state.planning and reply.events and isinstance(entered := reply.events[0], ActivityEntered):
         files, every = (
@@ -38,7 +38,7 @@ def next_activity(call: Call, move: arguments.NextActivity) -> Reply:
         warnings += advice.on_artifacts(state.planning.folder, files, entered.artifacts, every)
     if token := traces.token(state, move.activity_id, call.now, keys.derive("trace-token")):
         meta["trace_token"] = token
-    is_closing = reply.events and moving.is_closing(call.definition, move.activity_id)
+    is_closing = reply.events and transitions.is_closing(call.definition, move.activity_id)
     ended = _children_that_can_end(state) if is_closing else []
     return replace(reply, warnings=warnings, meta=meta, ended=ended)
 
@@ -46,7 +46,7 @@ def next_activity(call: Call, move: arguments.NextActivity) -> Reply:
 def record_usage(call: Call, asked: arguments.RecordUsage) -> Reply:
     """An activity's cost is the last thing that an agent reports of it."""
     reply = usage.record_usage(call, asked)
-    if asked.activity == call.state.activity and moving.can_end(call.state, call.definition):
+    if asked.activity == call.state.activity and transitions.can_end(call.state, call.definition):
         return replace(reply, events=[*reply.events, SessionCompleted()])
     return reply
 
@@ -79,18 +79,18 @@ def respond_checkpoint(call: Call, response: arguments.RespondCheckpoint) -> Rep
     else:
         comment = "Nobody chose: the agent took the default after its wait." if response.auto_advance else ""
         approvals.relay(call.principal, raised.approval_id, option=option, comment=comment)
-    answer = loading.caught_up(state).visit.latest
+    answer = state_cache.caught_up(state).visit.latest
     if answer is None:
         raise Refused("The answer could not be recorded.")
     return checkpoints.answered(call, answer)
 
 
 def get_workflow_status(call: Call, _: arguments.OnSession) -> Reply:
-    return Reply(as_text(reports.status(call.state, loading.by_id)))
+    return Reply(as_text(reports.status(call.state, state_cache.by_id)))
 
 
 def inspect_session(call: Call, asked: arguments.InspectSession) -> Reply:
-    return Reply(as_text(reports.inspection(call.state, asked, loading.by_id)))
+    return Reply(as_text(reports.inspection(call.state, asked, state_cache.by_id)))
 
 
 def get_trace(call: Call, asked: arguments.GetTrace) -> Reply:
@@ -98,5 +98,5 @@ def get_trace(call: Call, asked: arguments.GetTrace) -> Reply:
 
 
 def _children_that_can_end(parent: State) -> list[State]:
-    children = map(loading.by_id, dict.fromkeys(child.link.child_id for child in parent.children))
-    return [child for child in children if moving.can_end(child, versions.load(child.workflow_hash))]
+    children = map(state_cache.by_id, dict.fromkeys(child.link.child_id for child in parent.children))
+    return [child for child in children if transitions.can_end(child, versions.load(child.workflow_hash))]

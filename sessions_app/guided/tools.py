@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from sessions_app.guided import arguments, bootstrap, checkpoints, delivery, opening, services
+from sessions_app.guided import arguments, bootstrap, checkpoints, delivery, lifecycle, services
 from sessions_app.guided.calls import Call, Reply
 
 
@@ -56,7 +56,7 @@ TOOLS: dict[str, Tool] = {
         "Start another workflow as a child, with its own session_index and variables and the same planning "
         "folder. When it resumes an earlier run, current_activity says where that run stands.",
         arguments.DispatchChild,
-        opening.dispatch_child,
+        lifecycle.dispatch_child,
         is_gated=False,
         is_exclusive=True,
         exports=True,

@@ -1,0 +1,1 @@
+"""Calling models, in each provider's dialect."""

@@ -10,9 +10,9 @@ import anthropic
 from events_app.common.values import JsonObject, Value
 from sessions_app.inference import network
 from sessions_app.inference.base import Message, ModelRequest, ProviderError
+from sessions_app.inference.call_ids import portable
 from sessions_app.inference.config import ProviderConfig
-from sessions_app.inference.drafts import Count, Draft, DraftCall, counted
-from sessions_app.inference.history import portable
+from sessions_app.inference.partial_reply import Count, Draft, DraftCall, counted
 from sessions_app.inference.streaming import EventStream, StreamingProvider
 
 _CALL_ID = re.compile(r"[a-zA-Z0-9_-]{1,64}")

@@ -10,10 +10,10 @@ import openai
 from events_app.common.values import JsonObject
 from sessions_app.inference import network
 from sessions_app.inference.base import Message, ModelRequest, ProviderError
+from sessions_app.inference.call_ids import portable
 from sessions_app.inference.config import ProviderConfig
-from sessions_app.inference.drafts import Draft
-from sessions_app.inference.history import portable
 from sessions_app.inference.openai_stream import OpenAIDraft
+from sessions_app.inference.partial_reply import Draft
 from sessions_app.inference.streaming import EventStream, StreamingProvider
 
 _CALL_ID = re.compile(r".{1,64}")

@@ -8,7 +8,7 @@ from pydantic import AliasChoices, Field
 
 from events_app.common.values import JsonObject, Value
 from sessions_app.inference.base import ModelRequest, Reply
-from sessions_app.inference.drafts import Count, Draft, DraftCall, counted, parse_arguments
+from sessions_app.inference.partial_reply import Count, Draft, DraftCall, counted, parse_arguments
 
 
 class _Function(Value):

@@ -1,10 +1,10 @@
 """The providers that the config names. No other is ever called."""
 
 from events_app.common.config.faults import FaultyFile, suggest
-from sessions_app.inference import probes
+from sessions_app.inference import health as probes
 from sessions_app.inference.base import Provider, ProviderError
 from sessions_app.inference.config import PROVIDERS, ProviderConfig, Providers
-from sessions_app.inference.probes import ProviderHealth
+from sessions_app.inference.health import ProviderHealth
 
 
 def names() -> tuple[str, ...]:

@@ -12,10 +12,10 @@ from pydantic import ValidationError
 
 from events_app.common.durations import format_duration
 from events_app.payloads.inference import Usage
-from sessions_app.inference import network, prices, refusals
+from sessions_app.inference import errors, network, prices
 from sessions_app.inference.base import ModelRequest, Provider, ProviderError, Reply
 from sessions_app.inference.config import ProviderConfig
-from sessions_app.inference.drafts import Draft
+from sessions_app.inference.partial_reply import Draft
 
 CANCEL_CHECK_SECONDS = 0.1
 
@@ -126,7 +126,7 @@ class StreamingProvider(Provider):
         emit(whole)
 
     def refusal(self, status: int, body: object, headers: httpx2.Headers) -> ProviderError:
-        return refusals.from_response(status, body, headers, key=self.config.api_key())
+        return errors.from_response(status, body, headers, key=self.config.api_key())
 
     def _explain(self, error: Exception, *, has_begun: bool) -> ProviderError | None:
         # The SDKs wrap some errors of the transport in their own, and let others through.
@@ -140,8 +140,8 @@ class StreamingProvider(Provider):
                 )
             if isinstance(cause, httpx2.HTTPError | httpx2.InvalidURL | OSError):
                 if not has_begun:
-                    return refusals.unreachable(self.config.base_url, cause)
-                why = refusals.root_cause(cause)
+                    return errors.unreachable(self.config.base_url, cause)
+                why = errors.root_cause(cause)
                 return ProviderError("reply_truncated", f"The connection dropped during the reply: {why}")
         if has_begun and isinstance(error, ValueError | RecursionError):
             return ProviderError("reply_invalid", "The stream holds an event that is not JSON.")

@@ -11,10 +11,10 @@ from filelock import FileLock, Timeout
 
 from events_app.envelope import Event
 from events_app.store import listeners
-from sessions_app.orchestration.rules.status import WAKING
-from sessions_app.runners import work
+from sessions_app.hosted.rules.status import WAKING
+from sessions_app.runners import job
 from sessions_app.runners.base import Statistics
-from sessions_app.runners.chores import SHARED, Chores
+from sessions_app.runners.periodic import SHARED, Chores
 from sessions_app.runners.pool import Pool
 
 THREADS = 64
@@ -61,7 +61,7 @@ class EmbeddedRunner:
             paused = self._paused_until = {
                 key: at for key, at in self._paused_until.copy().items() if at > now
             }
-            for session_id in work.due().filter(root_id=self._only) if self._only else work.due():
+            for session_id in job.due().filter(root_id=self._only) if self._only else job.due():
                 if session_id not in paused:
                     self._pool.submit(session_id, even_if_running=False)
 
@@ -79,16 +79,14 @@ class EmbeddedRunner:
         except OSError:
             return
         try:
-            if pause := work.run(session_id, lambda: self._pool.is_stopping or not self._may_advance):
+            if pause := job.run(session_id, lambda: self._pool.is_stopping or not self._may_advance):
                 self._paused_until[session_id] = time.monotonic() + pause
         finally:
             fcntl.lockf(self._session_locks, fcntl.LOCK_UN, 1, offset)
 
 
 def statistics() -> Statistics:
-    return Statistics(
-        queue_depth=work.due().exclude(status="running").count(), live_workers=int(_is_served())
-    )
+    return Statistics(queue_depth=job.due().exclude(status="running").count(), live_workers=int(_is_served()))
 
 
 def _leadership() -> FileLock:

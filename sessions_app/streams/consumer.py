@@ -24,7 +24,7 @@ from sessions_app.streams import commands, frames, hub, snapshot
 from sessions_app.streams.access import Access
 from sessions_app.streams.feed import Feed
 from sessions_app.streams.frames import Frame, RequestId
-from sessions_app.streams.wire import Receive, Send, Wire, accept
+from sessions_app.streams.transport import Receive, Send, Wire, accept
 
 logger = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from sessions_app.streams import frames
 from sessions_app.streams.access import Access
 from sessions_app.streams.frames import Frame
 from sessions_app.streams.hub import Mailbox
-from sessions_app.streams.wire import Wire
+from sessions_app.streams.transport import Wire
 
 Result = TypeVar("Result")
 

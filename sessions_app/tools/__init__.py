@@ -1,0 +1,1 @@
+"""What a session can call, and how a call is run."""

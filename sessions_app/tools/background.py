@@ -6,7 +6,7 @@ import threading
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-from sessions_app.tools.processes import POLL_SECONDS, Deadline
+from sessions_app.tools.sandbox.processes import POLL_SECONDS, Deadline
 
 Result = TypeVar("Result")
 

@@ -13,9 +13,10 @@ from events_app.payloads import Payload
 from events_app.payloads.calls import ProposedCall, Tier
 from events_app.payloads.tools import Receipt, ToolCompleted, ToolFailed
 from sessions_app import workspaces
-from sessions_app.tools import diagnostics, registry
+from sessions_app.tools import registry
 from sessions_app.tools.base import ToolCancelled, ToolContext, ToolError, ToolUnavailable
-from sessions_app.tools.writing import FileWriter
+from sessions_app.tools.builtin import diagnostics
+from sessions_app.tools.builtin.write import FileWriter
 
 logger = logging.getLogger(__name__)
 

@@ -5,19 +5,20 @@ from typing import Any
 
 from events_app.common.config.faults import suggest
 from events_app.common.values import JsonObject
-from sessions_app.tools import mcp_tools, plugins
+from sessions_app.tools import plugins
 from sessions_app.tools.base import Tool, UnknownTool
-from sessions_app.tools.conversation import AskHuman, UpdateTasks
-from sessions_app.tools.diagnostics import Diagnostics
-from sessions_app.tools.fetch import HttpFetch
-from sessions_app.tools.mcp_tools import SEPARATOR
-from sessions_app.tools.push import GitPush
-from sessions_app.tools.reading import ListDir, ReadFile
-from sessions_app.tools.repo_map import RepoMap
-from sessions_app.tools.search import Search
-from sessions_app.tools.shell import Shell
+from sessions_app.tools.builtin.conversation import AskHuman, UpdateTasks
+from sessions_app.tools.builtin.diagnostics import Diagnostics
+from sessions_app.tools.builtin.git_push import GitPush
+from sessions_app.tools.builtin.http_fetch import HttpFetch
+from sessions_app.tools.builtin.read import ListDir, ReadFile
+from sessions_app.tools.builtin.repo_map import RepoMap
+from sessions_app.tools.builtin.search import Search
+from sessions_app.tools.builtin.shell import Shell
+from sessions_app.tools.builtin.write import CopyFile, EditFile, WriteFile
+from sessions_app.tools.mcp_client import tools
+from sessions_app.tools.mcp_client.tools import SEPARATOR
 from sessions_app.tools.typed import TypedTool
-from sessions_app.tools.writing import CopyFile, EditFile, WriteFile
 
 LONGEST_NAME = 100
 
@@ -34,7 +35,7 @@ def get(name: str) -> Tool:
     if name in BUILT_IN:
         return BUILT_IN[name]
     if SEPARATOR in name:
-        offered = mcp_tools.offered_by(*mcp_tools.server_of(name))
+        offered = tools.offered_by(*tools.server_of(name))
         if name in offered:
             return offered[name]
         raise _unknown(name, offered)
@@ -48,7 +49,7 @@ def expand(names: Iterable[str]) -> tuple[str, ...]:
     expanded: list[str] = []
     for name in names:
         is_wildcard = name.endswith(f"{SEPARATOR}*")
-        expanded += sorted(mcp_tools.offered_by(*mcp_tools.server_of(name))) if is_wildcard else [name]
+        expanded += sorted(tools.offered_by(*tools.server_of(name))) if is_wildcard else [name]
     return tuple(dict.fromkeys(expanded))
 
 
@@ -63,7 +64,7 @@ def specs(names: Iterable[str]) -> tuple[JsonObject, ...]:
 def known_parameters(name: str) -> JsonObject | None:
     """For the workflow loader: a tool's schema, if it can be had without starting anything."""
     if SEPARATOR in name:
-        mcp_tools.server_of(name[:LONGEST_NAME])
+        tools.server_of(name[:LONGEST_NAME])
         return None
     return get(name).parameters
 

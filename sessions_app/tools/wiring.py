@@ -2,7 +2,10 @@
 
 from events_app.common import masking
 from sessions_app import secrets
-from sessions_app.tools import checkups, registry  # noqa: F401 (importing `checkups` registers them)
+from sessions_app.tools import (
+    doctor,
+    registry,  # noqa: F401 (importing `checkups` registers them)
+)
 from workflows_app.hosted import known_tools
 
 known_tools.use_tools(registry.known_parameters)

@@ -33,8 +33,9 @@ def main(root):
 
     django.setup()
     from events_app.payloads.workspaces import Workspace
-    from sessions_app.tools import changes, executor
+    from sessions_app.tools import executor
     from sessions_app.tools.base import ToolContext
+    from sessions_app.tools.files import changes
 
     context = ToolContext(uuid.uuid4(), "benchmark", Workspace(path=str(site)))
 

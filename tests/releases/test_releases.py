@@ -10,7 +10,7 @@ from approvals_app import gate
 from events_app import installation, store
 from events_app.models import StoredEvent
 from events_app.payloads import PAYLOAD_TYPES
-from sessions_app.context.rebuild import request_of
+from sessions_app.hosted.context.rebuild import request_of
 from sessions_app.models import Session
 from tests.releases.freeze import install_key
 from tests.support import accounts

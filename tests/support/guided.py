@@ -86,7 +86,7 @@ class Agent:
 
 
 def in_process(principal):
-    from sessions_app.guided.handling import handle
+    from sessions_app.guided.dispatch import handle
 
     def send(tool, arguments):
         result = handle(principal, tool, arguments)

@@ -32,7 +32,7 @@ class Hosted:
 
     @property
     def state(self):
-        from sessions_app.orchestration.loading import load_state
+        from sessions_app.hosted.state_cache import load_state
 
         return load_state(self.id)
 
@@ -60,12 +60,12 @@ class Hosted:
 
     def run(self):
         """Advance every session, through back-offs too, until this family ends or waits for a person."""
+        from sessions_app.hosted.advance import advance
         from sessions_app.models import Session
-        from sessions_app.orchestration.advance import advance
-        from sessions_app.runners import work
+        from sessions_app.runners import job
 
         def is_at_rest():
-            while due := list(work.due()):
+            while due := list(job.due()):
                 for session_id in due:
                     advance(session_id)
             return not Session.objects.filter(root_id=self.row.root_id, waiting_for="retry").exists()

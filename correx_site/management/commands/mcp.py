@@ -10,7 +10,7 @@ class Command(CorrexCommand):
     help = "Serve guided workflows over MCP on standard input and output. It needs no running server."
 
     def handle(self, *args: Any, **options: Any) -> None:
-        from sessions_app.guided import stdio
+        from sessions_app.mcp import stdio
 
         sections.require_valid()
         if not registry.installed():

@@ -11,8 +11,8 @@ from events_app.common.values import JsonObject
 from events_app.management.base import CorrexCommand
 from events_app.payloads.inference import InferenceStarted
 from sessions_app import guided
-from sessions_app.context.rebuild import request_of
-from sessions_app.orchestration.loading import load_state
+from sessions_app.hosted.context.rebuild import request_of
+from sessions_app.hosted.state_cache import load_state
 
 
 class Command(CorrexCommand):

@@ -34,7 +34,7 @@ class Command(CorrexCommand):
         from sessions_app import services
         from sessions_app.bodies import StartRequest
         from sessions_app.terminal.displays import JsonDisplay, StoryDisplay
-        from sessions_app.terminal.following import Interruption, follow
+        from sessions_app.terminal.follow import Interruption, follow
         from sessions_app.terminal.inputs import parse_inputs
         from workflows_app import registry
 

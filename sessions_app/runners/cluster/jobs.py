@@ -12,8 +12,8 @@ from procrastinate.contrib.django.models import ProcrastinateJob, ProcrastinateW
 from procrastinate.exceptions import ConnectorException
 
 from events_app.envelope import Event
-from sessions_app.orchestration.rules.status import WAKING
-from sessions_app.runners import work
+from sessions_app.hosted.rules.status import WAKING
+from sessions_app.runners import job as work
 from sessions_app.runners.base import STALLED_AFTER, Statistics
 
 ADVANCE = "correx.advance"

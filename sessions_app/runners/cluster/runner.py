@@ -13,11 +13,11 @@ from procrastinate import App, JobContext
 from procrastinate.exceptions import ConnectorException
 from procrastinate.worker import Worker
 
-from sessions_app.orchestration.writer import DATABASE_TROUBLE
-from sessions_app.runners import work
-from sessions_app.runners.chores import SHARED, Chores
+from sessions_app.hosted.writer import DATABASE_TROUBLE
+from sessions_app.runners import job
 from sessions_app.runners.cluster import jobs, takeover
 from sessions_app.runners.cluster.connector import PatientConnector, TolerantJobs
+from sessions_app.runners.periodic import SHARED, Chores
 
 logger = logging.getLogger(__name__)
 
@@ -94,7 +94,7 @@ class ClusterRunner:
 
     def _run(self, session_id: UUID, finished: Future[None]) -> None:
         try:
-            if pause := work.run(session_id, lambda: self._is_stopping):
+            if pause := job.run(session_id, lambda: self._is_stopping):
                 with suppress(*DATABASE_TROUBLE):
                     jobs.enqueue(session_id, after_seconds=pause)
         finally:

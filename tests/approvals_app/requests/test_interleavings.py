@@ -16,7 +16,7 @@ from events_app.audit.verify_database import verify
 from events_app.common.actors import Actor, Principal, Role
 from events_app.common.errors import CorrexError
 from events_app.payloads.approvals import ApprovalRequested, Origin
-from sessions_app.orchestration.advance import advance
+from sessions_app.hosted.advance import advance
 from sessions_app.services import cancel_session
 from tests.approvals_app.calls import shell
 from tests.approvals_app.sessions import at_once, counting_workflow, shown

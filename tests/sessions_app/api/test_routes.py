@@ -11,7 +11,7 @@ from events_app.common.actors import SYSTEM
 from events_app.envelope import SYSTEM_STREAM
 from events_app.payloads.chat import MessageAnswered
 from events_app.payloads.sessions import Failure, SessionFailed
-from sessions_app.orchestration.advance import advance
+from sessions_app.hosted.advance import advance
 from tests.support.accounts import JsonClient, api
 from tests.support.model import call, fail, say
 

@@ -14,7 +14,7 @@ from django.test.utils import CaptureQueriesContext
 
 from events_app import store
 from sessions_app import services
-from sessions_app.guided import loading, schemas, state_as_json
+from sessions_app.guided import schemas, state_as_json, state_cache
 from sessions_app.guided.tools import TOOLS
 from sessions_app.models import Session
 from tests.sessions_app.guided.conftest import save_job
@@ -404,7 +404,7 @@ def test_a_session_in_memory_is_not_read_again(any_home, monkeypatch):
     save_job(any_home)
     job = in_process(accounts.principal("operator", "operator")).start("job")
     job.go("plan")
-    monkeypatch.delattr(loading, "from_start")
+    monkeypatch.delattr(state_cache, "from_start")
 
     assert job.go("build").json["activity_id"] == "build"
 

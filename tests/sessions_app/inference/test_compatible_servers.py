@@ -7,8 +7,8 @@ import random
 import pytest
 
 from sessions_app.inference.base import ModelRequest, ProviderError
-from sessions_app.inference.drafts import MAX_CALLS
 from sessions_app.inference.openai_stream import OpenAIDraft
+from sessions_app.inference.partial_reply import MAX_CALLS
 from tests.sessions_app.inference.asking import HELLO, TOOLS, ask, provider_on
 from tests.support.model import Raw, chunk, say, stream
 

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 import pytest
 
 from events_app.payloads.inference import Usage
-from sessions_app.inference import openai_api, refusals
+from sessions_app.inference import errors, openai_api
 from sessions_app.inference.base import Message, ModelRequest, ProviderError
 from sessions_app.inference.config import ProviderConfig
 from sessions_app.inference.prices import cost_of
@@ -95,7 +95,7 @@ def test_the_output_limit_goes_under_the_name_that_the_server_knows(keys, field)
 )
 def test_an_overflow_is_recognised_however_it_is_worded(said):
     for body in (said, {"error": {"message": said}}, [{"error": {"message": said}}], {"detail": said}):
-        error = refusals.from_response(400, body, {}, key=None)
+        error = errors.from_response(400, body, {}, key=None)
 
         assert (error.reason, str(error)) == ("context_overflow", f"HTTP 400: {said}")
 
@@ -111,7 +111,7 @@ def test_an_overflow_is_recognised_however_it_is_worded(said):
     ],
 )
 def test_errors_that_look_alike_are_told_apart(status, error, reason):
-    assert refusals.from_response(status, {"error": error}, {}, key=None).reason == reason
+    assert errors.from_response(status, {"error": error}, {}, key=None).reason == reason
 
 
 @pytest.mark.parametrize(
@@ -131,7 +131,7 @@ def test_errors_that_look_alike_are_told_apart(status, error, reason):
     ],
 )
 def test_retry_after_is_bounded_and_nonsense_is_ignored(headers, seconds):
-    assert refusals.retry_after(headers, datetime(2026, 1, 1, tzinfo=UTC)) == seconds
+    assert errors.retry_after(headers, datetime(2026, 1, 1, tzinfo=UTC)) == seconds
 
 
 @pytest.mark.parametrize(

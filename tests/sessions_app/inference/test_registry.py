@@ -10,8 +10,8 @@ import pytest
 from events_app.common.config import sections
 from sessions_app.inference import registry
 from sessions_app.inference.base import ProviderError
-from sessions_app.inference.checkups import check_providers
 from sessions_app.inference.config import ProviderConfig
+from sessions_app.inference.doctor import check_providers
 from tests.support.model import call, fail, hang, say
 from tests.support.server import child_environment
 from tests.support.services import free_port

@@ -6,8 +6,9 @@ import pytest
 
 from events_app.payloads.tools import ToolCompleted, ToolFailed
 from sessions_app import workspaces
-from sessions_app.tools import executor, sandbox
+from sessions_app.tools import executor
 from sessions_app.tools.base import ToolContext, ToolError
+from sessions_app.tools.sandbox import bubblewrap
 from tests.support.services import missing
 
 
@@ -68,6 +69,6 @@ def bench(home, tmp_path):
 
 @pytest.fixture
 def sandboxed(bench):
-    if not sandbox.status().active:
-        missing(sandbox.status().problem)
+    if not bubblewrap.status().active:
+        missing(bubblewrap.status().problem)
     return bench

@@ -7,7 +7,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from sessions_app.tools import mcp_servers, registry
+from sessions_app.tools import registry
+from sessions_app.tools.mcp_client import connections
 from tests.support.model import call, say
 from tests.support.services import free_port, wait_until
 from tests.support.sessions import save_workflow, start
@@ -18,7 +19,7 @@ SAMPLE = [sys.executable, str(Path(__file__).with_name("mcp_server.py"))]
 @pytest.fixture(autouse=True)
 def _disconnect():
     yield
-    mcp_servers.keep_only({})
+    connections.keep_only({})
 
 
 def test_an_agent_uses_the_real_git_server_through_the_gate(bench, model):

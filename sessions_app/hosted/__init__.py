@@ -1,0 +1,1 @@
+"""Hosted sessions: Correx calls the model and runs the tools."""

@@ -1,0 +1,112 @@
+"""The one job that runs a session: decide, append, perform the effect, append what happened."""
+
+import logging
+from collections.abc import Callable
+from datetime import UTC, datetime
+from uuid import UUID
+
+from events_app.common.errors import Conflict, CorrexError
+from events_app.payloads.sessions import SessionSuspended
+from events_app.store import SequenceTaken
+from sessions_app.hosted import cancellation, family, model_calls, state_cache, tool_calls
+from sessions_app.hosted.rules import steps
+from sessions_app.hosted.rules.decide import decide
+from sessions_app.hosted.writer import DATABASE_TROUBLE, Writer
+from workflows_app import versions
+from workflows_app.hosted.definition import Workflow
+
+logger = logging.getLogger(__name__)
+
+
+class UnknownEventType(Conflict):
+    code = "unknown_event_type"
+
+
+def advance(session_id: UUID, *, should_stop: Callable[[], bool] = lambda: False) -> None:
+    """Run the session until it ends or must wait. The caller makes sure that only one of these runs for it.
+
+    If this raises, the session still has work to do and the log holds all that happened.
+    """
+    with cancellation.watching(session_id) as is_cancelled:
+        writer = Writer(state_cache.recall(session_id))
+        if writer.state.origin.kind != "hosted" or writer.state.has_ended:
+            return
+        workflow = versions.load(writer.state.origin.workflow_hash)
+        while not _run(writer, workflow, is_cancelled, should_stop):
+            pass
+        state_cache.remember(writer.committed)
+
+
+def _run(
+    writer: Writer, workflow: Workflow, is_cancelled: Callable[[], bool], should_stop: Callable[[], bool]
+) -> bool:
+    """Whether the job is over. It is not if another writer came first, and the session must decide again."""
+    try:
+        while not (writer.state.has_ended or should_stop()):
+            if unknown := writer.state.unknown_type:
+                raise UnknownEventType(
+                    f"Session {writer.session_id} holds a newer release's {unknown} event."
+                )
+            step = decide(writer.state, workflow, datetime.now(UTC))
+            if _perform(step, writer, workflow, is_cancelled):
+                break
+        writer.commit()
+    except SequenceTaken:
+        seen, intents = writer.committed.sequence, writer.committed.state.intents
+        was_late = writer.recover()
+        if writer.committed.sequence == seen:
+            # The log is shorter than this process remembers: the database was restored.
+            raise
+        # Either means that the session ended, or that a successor took over while this loop was frozen.
+        return was_late or writer.state.intents > intents
+    except (CorrexError, *DATABASE_TROUBLE):
+        writer.recover()
+        raise
+    except Exception as error:
+        logger.exception("Session %s failed on a fault in Correx", writer.session_id)
+        writer.recover()
+        if not writer.state.has_ended:
+            family.end(writer, steps.fail("internal_error", f"{type(error).__name__}: {error}"))
+    return True
+
+
+def _perform(step: steps.Step, writer: Writer, workflow: Workflow, is_cancelled: Callable[[], bool]) -> bool:
+    """Whether the session now waits."""
+    following: steps.Step | None = None
+    match step:
+        case steps.Record():
+            writer.record(*step.payloads)
+            if step.commit:
+                writer.commit()
+        case steps.Wait():
+            suspended = SessionSuspended(waiting_for=step.waiting_for, until=_soonest(step, writer))
+            if writer.state.suspended != suspended:
+                writer.record(suspended)
+            return True
+        case steps.End():
+            family.end(writer, step)
+        case steps.AskPeople():
+            tool_calls.ask(writer, step)
+        case steps.GateCall():
+            tool_calls.gate_and_run(writer, workflow, step, _or_overdue(is_cancelled, writer))
+        case steps.TakeTurn():
+            following = model_calls.take_turn(writer, workflow, _or_overdue(is_cancelled, writer))
+        case steps.AnswerQuestion():
+            model_calls.answer_question(writer, workflow, _or_overdue(is_cancelled, writer))
+        case steps.AbandonModelCall():
+            model_calls.abandon(writer)
+        case steps.StartChildren():
+            following = family.start_children(writer, workflow, step)
+    return following is not None and _perform(following, writer, workflow, is_cancelled)
+
+
+def _soonest(wait: steps.Wait, writer: Writer) -> datetime | None:
+    if wait.waiting_for == "children":
+        # They share the session's deadline, and wake it as they end.
+        return None
+    return min(filter(None, (wait.until, writer.state.deadline)), default=None)
+
+
+def _or_overdue(is_cancelled: Callable[[], bool], writer: Writer) -> Callable[[], bool]:
+    deadline = writer.state.deadline
+    return is_cancelled if deadline is None else lambda: is_cancelled() or datetime.now(UTC) >= deadline

@@ -1,0 +1,218 @@
+"""Making one attempt at a model call, and recording it."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from datetime import UTC, datetime
+
+from events_app.payloads import Payload
+from events_app.payloads.chat import MessageAnswered
+from events_app.payloads.inference import (
+    ContextCompacted,
+    InferenceCompleted,
+    InferenceFailed,
+    InferenceStarted,
+    Usage,
+)
+from events_app.payloads.sessions import Failure
+from events_app.store import sql
+from sessions_app.hosted import spending
+from sessions_app.hosted.context import tokens
+from sessions_app.hosted.context.pack import Packed, Window, pack
+from sessions_app.hosted.rules import attempts, budgets, turns
+from sessions_app.hosted.rules.state import SessionState
+from sessions_app.hosted.rules.steps import End, Wait, fail
+from sessions_app.hosted.state_cache import root_of
+from sessions_app.hosted.writer import Writer
+from sessions_app.inference import registry as providers
+from sessions_app.inference.base import Message, Provider, ProviderError, Reply
+from sessions_app.streams import deltas
+from sessions_app.tools import registry as tools
+from sessions_app.tools.base import ToolError
+from workflows_app.hosted.definition import AgentStage, Retry, Workflow
+
+_ONE_ATTEMPT = Retry(attempts=1)
+# The provider had begun to answer, so the attempt is paid for.
+_BILLED_FAILURES = ("reply_truncated", "reply_invalid", "cancelled", "interrupted")
+
+
+def take_turn(writer: Writer, workflow: Workflow, is_cancelled: Callable[[], bool]) -> Wait | End | None:
+    state = writer.state
+    stage = workflow.stages[state.current.started.stage]
+    assert isinstance(stage, AgentStage)
+    try:
+        chain = {provider.name: provider for provider in providers.route(stage.provider)}
+        specs = tools.specs(stage.tools)
+    except ProviderError as error:
+        return fail(error.reason, str(error))
+    except ToolError as error:
+        return fail(error.code, error.message)
+    chosen = attempts.choose(list(chain), state.current.agent, datetime.now(UTC))
+    if not isinstance(chosen, str):
+        return chosen
+    provider = chain[chosen]
+    prepared = turns.prepare(state, provider.name, _window(provider), specs)
+    if isinstance(prepared, End):
+        return prepared
+    if isinstance(prepared, ContextCompacted):
+        writer.record(prepared)
+        return None
+    if refusal := _commit_intent(writer, provider, prepared, state.current.agent.failed_attempts):
+        return End(refusal)
+    _call(writer, provider, prepared, stage.retry, is_cancelled)
+    return None
+
+
+def answer_question(writer: Writer, workflow: Workflow, is_cancelled: Callable[[], bool]) -> None:
+    """Each provider gets one attempt, and no failure here touches the session."""
+    # The request shows the tickets. One that is due must come first, or the request could not be rebuilt.
+    writer.record()
+    state = writer.state
+    stage = workflow.stages[state.stage or workflow.start]
+    try:
+        chain = providers.route(stage.provider if isinstance(stage, AgentStage) else None)
+    except ProviderError as error:
+        writer.record(MessageAnswered(text=str(error), answered=False))
+        return
+    tried = {failure.provider for failure in state.answer_failures}
+    provider = next((provider for provider in chain if provider.name not in tried), None)
+    if provider is None:
+        writer.record(MessageAnswered(text=state.answer_failures[-1].message, answered=False))
+        return
+    packed = pack(state, "answer", _window(provider))
+    if refusal := _commit_intent(writer, provider, packed, state.answer_failures):
+        writer.record(MessageAnswered(text=refusal.message, answered=False))
+        return
+    _call(writer, provider, packed, _ONE_ATTEMPT, is_cancelled)
+
+
+def abandon(writer: Writer) -> None:
+    started = writer.state.model_call
+    assert started is not None
+    try:
+        provider = providers.route(started.provider)[0]
+    except ProviderError:
+        provider = None
+    message = "The worker stopped during the call."
+    writer.record(_failed(writer.state, provider, "interrupted", message, _ONE_ATTEMPT))
+
+
+def _window(provider: Provider) -> Window:
+    output = min(provider.max_output_tokens, provider.context_tokens // 2)
+    return Window(provider.context_tokens - output, output)
+
+
+def _commit_intent(
+    writer: Writer, provider: Provider, packed: Packed, failed_before: Sequence[InferenceFailed]
+) -> Failure | None:
+    """Unless a budget forbids the call."""
+    request, state = packed.request, writer.state
+    started = InferenceStarted(
+        purpose=packed.purpose,
+        attempt=1 + sum(failure.purpose == packed.purpose for failure in failed_before),
+        provider=provider.name,
+        model=provider.model,
+        max_output_tokens=request.max_output_tokens,
+        tools=request.tools,
+        context=packed.record,
+    )
+    metered = [budget for budget in state.budgets if budget.tokens or budget.cost or budget.turns]
+    if not metered:
+        writer.record(started)
+        writer.commit()
+        return None
+    if any(budget.cost for budget in metered) and provider.cost_of(Usage(input_tokens=1)) is None:
+        return Failure.of(
+            "price_unknown", f"A budget in money needs a price for {provider.name} in the config."
+        )
+    is_new_turn = started.purpose == "turn" and started.attempt == 1
+    # Under the log's lock, because relatives spend from the same budgets.
+    with writer.committing():
+        for budget in metered:
+            spent = spending.spent_by(budget.owner, root_id=root_of(writer.session_id, state))
+            if reason := budgets.exhausted(budget, spent, is_new_turn=is_new_turn):
+                return Failure.of("budget_exhausted", reason)
+        writer.record(started)
+    return None
+
+
+def _call(
+    writer: Writer, provider: Provider, packed: Packed, retry: Retry, is_cancelled: Callable[[], bool]
+) -> None:
+    state, began = writer.state, time.monotonic()
+    sql.release_connection()
+    showing = deltas.writer(writer.session_id, after=writer.committed.last_event_id or 0)
+    try:
+        with nullcontext(lambda text: None) if packed.purpose == "summary" else showing as on_text:
+            reply = provider.complete(packed.request, on_text=on_text, is_cancelled=is_cancelled)
+    except ProviderError as error:
+        failed = _failed(state, provider, error.reason, str(error), retry, error.retry_after, error.usage)
+        writer.record_result([failed.model_copy(update={"latency_ms": _milliseconds_since(began)})])
+    else:
+        writer.record_result(_completed(state, provider, packed, reply, _milliseconds_since(began)))
+
+
+def _completed(
+    state: SessionState, provider: Provider, packed: Packed, reply: Reply, latency_ms: int
+) -> list[Payload]:
+    usage = reply.usage or Usage(
+        input_tokens=sum(packed.record.parts.values()),
+        output_tokens=tokens.of_message(Message("assistant", reply.text, reply.calls)),
+        estimated=True,
+    )
+    completed = InferenceCompleted(
+        purpose=packed.purpose,
+        provider=provider.name,
+        model=provider.model,
+        text=reply.text,
+        calls=turns.requested_calls(state, reply.calls) if packed.purpose == "turn" else (),
+        finish_reason=reply.finish_reason,
+        usage=_priced(usage, provider),
+        latency_ms=latency_ms,
+    )
+    if packed.purpose == "answer":
+        return [completed, MessageAnswered(text=reply.text)]
+    if packed.purpose == "summary":
+        before = state.current.agent.journal.tokens
+        return [
+            completed,
+            ContextCompacted(method="summary", entries=packed.record.entries, tokens_before=before),
+        ]
+    return [completed]
+
+
+def _failed(
+    state: SessionState,
+    provider: Provider | None,
+    reason: str,
+    message: str,
+    retry: Retry,
+    retry_after: float | None = None,
+    usage: Usage | None = None,
+) -> InferenceFailed:
+    started = state.model_call
+    assert started is not None
+    if usage is None and reason in _BILLED_FAILURES:
+        usage = Usage(input_tokens=sum(started.context.parts.values()), estimated=True)
+    retry_at = None
+    if started.purpose != "answer":
+        earlier = [
+            failed for failed in state.current.agent.failed_attempts if failed.provider == started.provider
+        ]
+        retry_at = attempts.retry_at(earlier, reason, retry_after, retry, datetime.now(UTC))
+    return InferenceFailed(
+        purpose=started.purpose,
+        provider=started.provider,
+        reason=reason,
+        message=message,
+        retry_at=retry_at,
+        usage=_priced(usage, provider) if usage and provider else usage,
+    )
+
+
+def _priced(usage: Usage, provider: Provider) -> Usage:
+    return usage.model_copy(update={"cost": provider.cost_of(usage)})
+
+
+def _milliseconds_since(began: float) -> int:
+    return round((time.monotonic() - began) * 1000)

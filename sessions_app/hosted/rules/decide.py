@@ -1,0 +1,109 @@
+"""What a live session does next."""
+
+from datetime import datetime
+
+from approvals_app.requests.terms import terms_for_message
+from events_app.payloads.approvals import Option
+from events_app.payloads.sessions import Failure
+from events_app.payloads.stages import StageRetryScheduled
+from events_app.payloads.tools import ToolInterrupted
+from sessions_app.hosted.rules import agents, calls, children, stages
+from sessions_app.hosted.rules.attempts import backoff
+from sessions_app.hosted.rules.state import SessionState
+from sessions_app.hosted.rules.steps import (
+    AbandonModelCall,
+    AnswerQuestion,
+    AskPeople,
+    End,
+    Step,
+    Wait,
+    fail,
+    record,
+)
+from workflows_app.expressions.cel import ExpressionFailed, evaluate
+from workflows_app.expressions.jinja import TemplateFailed
+from workflows_app.hosted.definition import (
+    AgentStage,
+    ApprovalStage,
+    SetStage,
+    ToolStage,
+    Workflow,
+    WorkflowStage,
+)
+
+# A refusal is never retried, and neither is a call that could only fail the same way.
+_RETRIED_TOOL_FAILURES = ("tool_failed", "tool_timeout", "tool_unavailable", "workspace_unavailable")
+
+
+def decide(state: SessionState, workflow: Workflow, now: datetime) -> Step:
+    """The loop never decides in the middle of its own effect, so an open intent means that a worker died."""
+    if state.model_call:
+        return AbandonModelCall()
+    if running := next((call for call in (state.run.calls if state.run else ()) if call.is_running), None):
+        return record(ToolInterrupted(call_id=running.id, tool=running.tool))
+    if state.deadline and now >= state.deadline:
+        # Children share the deadline, so they fail by themselves. Cancelled, they could not be resumed.
+        if state.run and state.run.live_children:
+            return Wait("children")
+        return fail("budget_exhausted", "The time budget ran out.")
+    if state.questions:
+        return AnswerQuestion()
+    name = state.run.started.stage if state.run else state.next_stage or workflow.start
+    try:
+        return _in_stage(state, workflow, name, now)
+    except (ExpressionFailed, TemplateFailed) as error:
+        return fail(error.code, f"Stage {name}: {error}")
+
+
+def _in_stage(state: SessionState, workflow: Workflow, name: str, now: datetime) -> Step:
+    stage = workflow.stages[name]
+    if state.run is None:
+        return stages.start(state, name, stage)
+    match stage:
+        case SetStage():
+            values = {key: evaluate(source, state.scope) for key, source in stage.values.items()}
+            return stages.complete(state, stage, values)
+        case ToolStage():
+            return _in_tool_stage(state, stage, now)
+        case ApprovalStage():
+            return _in_approval_stage(state, stage, now)
+        case AgentStage():
+            return agents.decide(state, stage, now)
+        case WorkflowStage():
+            return children.decide(state, stage)
+
+
+def _in_tool_stage(state: SessionState, stage: ToolStage, now: datetime) -> Step:
+    run = state.current
+    [call] = run.calls
+    if call.outcome is None:
+        return calls.decide(state, now)
+    if not isinstance(call.outcome, Failure):
+        return stages.complete(state, stage, call.outcome)
+    if call.outcome.reason not in _RETRIED_TOOL_FAILURES or run.retries + 1 >= stage.retry.attempts:
+        return End(call.outcome)
+    again = call.requested.model_copy(update={"call_id": stages.call_id(state), "arguments": call.arguments})
+    at = now + backoff(stage.retry, run.retries + 1)
+    return record(StageRetryScheduled(stage=run.started.stage, call=again, at=at))
+
+
+def _in_approval_stage(state: SessionState, stage: ApprovalStage, now: datetime) -> Step:
+    run = state.current
+    if run.request is None:
+        terms = terms_for_message(
+            run.started.prompt,
+            expires_at=now + stage.timeout,
+            options=[Option(id=choice.id, label=choice.label) for choice in stage.options],
+            required=stage.approvals,
+            self_approval=stage.self_approval,
+        )
+        return AskPeople("stage", terms)
+    resolution = run.request.resolution
+    if resolution is None:
+        return Wait("approval")
+    output = {"option": resolution.option, "comment": resolution.comment}
+    if resolution.status == "approved":
+        return stages.complete(state, stage, output)
+    if detour := {"rejected": stage.on_reject, "expired": stage.on_expire}.get(resolution.status):
+        return stages.divert(state, output, detour)
+    return fail(resolution.status, calls.refusal_message(resolution))

@@ -1,0 +1,117 @@
+"""The one path by which a tool runs: inspect, assess, judge, commit the intent, execute."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from uuid import UUID, uuid4
+
+from approvals_app import gate
+from events_app.common.values import JsonObject
+from events_app.payloads.approvals import ApprovalRequested, Origin
+from events_app.payloads.calls import Assessment, ProposedCall
+from events_app.payloads.tools import ToolAssessed, ToolFailed, ToolRefused, ToolStarted
+from events_app.store import sql
+from sessions_app.hosted.rules.calls import judge
+from sessions_app.hosted.rules.state import Call, SessionState
+from sessions_app.hosted.rules.steps import AskPeople, GateCall
+from sessions_app.hosted.state_cache import load_state
+from sessions_app.hosted.writer import Writer
+from sessions_app.tools import executor
+from sessions_app.tools.base import ToolContext, ToolError
+from workflows_app import versions
+from workflows_app.hosted.definition import AgentStage, Workflow
+
+
+def gate_and_run(
+    writer: Writer, workflow: Workflow, step: GateCall, is_cancelled: Callable[[], bool]
+) -> None:
+    call = step.call
+    context = _context(writer.session_id, writer.state, workflow, is_cancelled)
+    try:
+        proposed, assessment = _assess(call, context)
+    except ToolError as error:
+        writer.record(ToolFailed(call_id=call.id, tool=call.tool, reason=error.code, message=error.message))
+        return
+    assessed = ToolAssessed(call_id=call.id, tool=call.tool, assessment=assessment)
+    match judge(call, proposed, assessment, datetime.now(UTC)):
+        case ToolStarted() as started:
+            if _commit_intent(writer, assessed, started):
+                sql.release_connection()
+                writer.record_result(executor.execute(call.id, proposed, context))
+        case ToolRefused() as refused:
+            writer.record(assessed, refused)
+        case AskPeople() as asking:
+            writer.record(assessed)
+            ask(writer, asking)
+            for later in step.behind:
+                _ask_ahead(writer, later, context)
+
+
+def ask(writer: Writer, step: AskPeople) -> None:
+    session, run = writer.state.origin, writer.state.current
+    origin = Origin(
+        starter=session.starter,
+        workflow_id=session.workflow_id,
+        stage=run.started.stage,
+        ancestry=session.ancestry,
+    )
+    writer.record(
+        ApprovalRequested(
+            approval_id=uuid4(),
+            kind=step.kind,
+            origin=origin,
+            terms=step.terms,
+            call_id=step.call_id,
+            agent_reason=run.agent.remark or "",
+            replaces=step.replaces,
+        )
+    )
+
+
+def inspect_edit(session_id: UUID, tool: str, arguments: JsonObject) -> ProposedCall:
+    """What an approver's edit of a call would do."""
+    state = load_state(session_id)
+    context = _context(session_id, state, versions.load(state.origin.workflow_hash), lambda: False)
+    return executor.inspect(tool, arguments, context)
+
+
+def _commit_intent(writer: Writer, assessed: ToolAssessed, started: ToolStarted) -> bool:
+    if started.grant_id is None:
+        writer.record(assessed, started)
+        writer.commit()
+        return True
+    # A grant lives in another stream, so this session's fence does not notice its revocation.
+    with writer.committing():
+        if holds := gate.grant_holds(started.grant_id):
+            writer.record(assessed, started)
+    return holds
+
+
+def _ask_ahead(writer: Writer, call: Call, context: ToolContext) -> None:
+    """So that people see all of a reply's requests at once. Any other verdict waits for the call's turn."""
+    try:
+        proposed, assessment = _assess(call, context)
+    except ToolError:
+        return
+    if isinstance(asking := judge(call, proposed, assessment, datetime.now(UTC)), AskPeople):
+        writer.record(ToolAssessed(call_id=call.id, tool=call.tool, assessment=assessment))
+        ask(writer, asking)
+
+
+def _assess(call: Call, context: ToolContext) -> tuple[ProposedCall, Assessment]:
+    proposed = executor.inspect(call.tool, call.arguments, context)
+    return proposed, gate.assess(proposed, workflow_id=context.workflow_id, session_id=context.session_id)
+
+
+def _context(
+    session_id: UUID, state: SessionState, workflow: Workflow, is_cancelled: Callable[[], bool]
+) -> ToolContext:
+    stage = workflow.stages[state.stage or workflow.start]
+    return ToolContext(
+        session_id=session_id,
+        workflow_id=workflow.id,
+        workspace=state.origin.workspace,
+        allowed_hosts=state.hosts,
+        task=state.run.started.prompt if state.run else "",
+        diagnose_edits=isinstance(stage, AgentStage) and stage.diagnostics,
+        is_cancelled=is_cancelled,
+    )

@@ -1,0 +1,1 @@
+"""The transports of Correx's own MCP server."""

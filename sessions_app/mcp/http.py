@@ -1,0 +1,81 @@
+"""`/mcp`: stateless streamable HTTP, for a caller whom the site's gateway has authenticated."""
+
+import asyncio
+from collections.abc import MutableMapping
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from django.conf import settings
+from django.http.request import split_domain_port, validate_host
+
+from events_app.common.actors import Role
+from events_app.common.errors import CorrexError, Forbidden
+from events_app.common.web.access_log import audited
+from events_app.common.web.errors import error_response
+from events_app.common.web.parsing import MAX_BYTES
+
+if TYPE_CHECKING:
+    from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+
+Scope = MutableMapping[str, Any]
+
+
+class _Lifespan:
+    """Daphne has no ASGI lifespan, so the first request starts a task that holds the SDK's open."""
+
+    def __init__(self) -> None:
+        self.ready: asyncio.Future[StreamableHTTPSessionManager] = asyncio.get_running_loop().create_future()
+        self.task = asyncio.create_task(self._run())
+
+    async def _run(self) -> None:
+        try:
+            # The SDK takes a second to import, which would stall every other connection.
+            await asyncio.to_thread(import_module, "sessions_app.mcp.server")
+            from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+
+            from sessions_app.mcp.server import build
+
+            server = build(lambda context: context.request.scope["principal"])  # type: ignore[union-attr]
+            manager = StreamableHTTPSessionManager(
+                server, json_response=True, stateless=True, max_request_body_size=MAX_BYTES
+            )
+            async with manager.run():
+                self.ready.set_result(manager)
+                await asyncio.Event().wait()
+        except Exception as error:
+            if self.ready.done():
+                raise
+            self.ready.set_exception(error)
+
+
+_lifespan: _Lifespan | None = None
+
+
+async def application(scope: Scope, receive: Any, send: Any) -> None:
+    global _lifespan
+    if refusal := _refusal(scope):
+        with audited("mcp", "/mcp", scope["principal"].actor) as call:
+            call.outcome, call.status = refusal.code, refusal.status
+            response = error_response(refusal)
+            headers = [(name.encode(), value.encode()) for name, value in response.items()]
+            await send({"type": "http.response.start", "status": refusal.status, "headers": headers})
+            await send({"type": "http.response.body", "body": response.content})
+        return
+    if _lifespan is None or _lifespan.task.done():
+        _lifespan = _Lifespan()
+    manager = await asyncio.shield(_lifespan.ready)
+    await manager.handle_request(scope, receive, send)
+
+
+def _refusal(scope: Scope) -> CorrexError | None:
+    headers = {name: value.decode("latin-1") for name, value in scope["headers"]}
+    hosts = [headers.get(b"host", "")]
+    if b"origin" in headers:
+        hosts.append(headers[b"origin"].partition("://")[2])
+    if not all(validate_host(split_domain_port(host)[0], settings.ALLOWED_HOSTS) for host in hosts):
+        return Forbidden("The Host or Origin is not this server's. CORREX_PUBLIC_URL names its address.")
+    try:
+        scope["principal"].require(Role.OPERATOR)
+    except Forbidden as error:
+        return error
+    return None

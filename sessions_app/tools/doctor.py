@@ -1,0 +1,111 @@
+"""What `correx doctor` says about tools."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+
+from events_app.common.doctor import Finding, checkup
+from events_app.common.errors import CorrexError
+from sessions_app import secrets, workspaces
+from sessions_app.tools import plugins, registry
+from sessions_app.tools.config import LANGUAGE_SERVERS, MCP_SERVERS, TOOLS
+from sessions_app.tools.mcp_client import connections
+from sessions_app.tools.sandbox import bubblewrap
+
+
+@checkup
+def check_sandbox() -> Iterator[Finding]:
+    status = bubblewrap.status()
+    outcome = {
+        "auto": "every shell call asks for approval",
+        "required": "every shell call is refused",
+        "off": "commands run with all the access of the server's user",
+    }[status.mode]
+    detail = "active (bubblewrap)" if status.active else f"not active: {status.problem}, so {outcome}"
+    yield Finding("sandbox", status.active or status.mode != "required", detail)
+    if status.active and (hidden := bubblewrap.hidden_on_path()):
+        folders = ", ".join(map(str, hidden))
+        yield Finding("sandbox", True, f"on PATH, but hidden unless listed in `read_only`: {folders}")
+    for path in TOOLS.current().read_only:
+        if not path.exists():
+            yield Finding("sandbox", False, f"{path}, listed in `read_only`, does not exist")
+
+
+@checkup
+def check_workspaces() -> Iterator[Finding]:
+    installed = (Path(__file__), Path(sys.prefix))
+    for name, configured in workspaces.WORKSPACES.current().items():
+        try:
+            folder = workspaces.locate(name)
+        except CorrexError as error:
+            yield Finding(f"workspace {name}", False, error.message)
+            continue
+        is_repository = (folder / ".git").exists() or (folder / "HEAD").exists()
+        if configured.worktree and not (is_repository and shutil.which("git")):
+            yield Finding(f"workspace {name}", False, f"`worktree` needs git, and a repository at {folder}")
+        elif not configured.worktree and any(own.resolve().is_relative_to(folder) for own in installed):
+            detail = "Correx is installed in it, where an agent could rewrite it; set `worktree = true`"
+            yield Finding(f"workspace {name}", False, detail)
+        else:
+            yield Finding(f"workspace {name}", True, str(folder))
+
+
+@checkup
+def check_mcp_servers() -> Iterator[Finding]:
+    for name, config in MCP_SERVERS.current().items():
+        try:
+            connection = connections.connect(name, config)
+        except CorrexError as error:
+            yield Finding(f"mcp server {name}", False, error.message)
+            continue
+        connection.retire()
+        if unknown := sorted(config.tools.keys() - connection.tools.keys()):
+            yield Finding(f"mcp server {name}", False, f"it has no tool {', '.join(unknown)}")
+        else:
+            yield Finding(f"mcp server {name}", True, f"{len(connection.tools)} tools")
+
+
+@checkup
+def check_language_servers() -> Iterator[Finding]:
+    for name, server in LANGUAGE_SERVERS.current().items():
+        program = shutil.which(server.command[0])
+        yield Finding(
+            f"language server {name}", bool(program), program or f"{server.command[0]} is not installed"
+        )
+
+
+@checkup
+def check_installed_tools() -> Iterator[Finding]:
+    for name, entry in plugins.installed().items():
+        if name in registry.BUILT_IN:
+            yield Finding(f"tool {name}", False, f"{entry.value} is not used: a built-in tool has that name")
+            continue
+        try:
+            yield Finding(f"tool {name}", True, f"{entry.value}, tier {plugins.load(entry).tier}")
+        except CorrexError as error:
+            yield Finding(f"tool {name}", False, error.message)
+
+
+@checkup
+def check_ranking() -> Iterator[Finding]:
+    if TOOLS.current().ranking == "semantic" and not find_spec("fastembed"):
+        yield Finding(
+            "ranking", False, "semantic ranking needs the `embeddings` extra; lexical is used instead"
+        )
+
+
+@checkup
+def check_secrets() -> Iterator[Finding]:
+    masked, required = secrets.current(), secrets.SECRETS.current().env
+    for variable in secrets.variables():
+        if variable in masked:
+            yield Finding(f"secret {variable}", True, "masked")
+        elif os.environ.get(variable):
+            yield Finding(
+                f"secret {variable}", True, f"not masked: shorter than {secrets.SHORTEST} characters"
+            )
+        elif variable in required:
+            yield Finding(f"secret {variable}", False, "not set, so there is nothing to mask")

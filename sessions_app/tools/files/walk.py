@@ -1,0 +1,85 @@
+"""The files of a workspace that `.gitignore` does not exclude."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sessions_app.tools.files import disk, paths
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
+
+LARGEST_IGNORE_FILE = 100_000
+
+# The folder that an ignore file governs, as a prefix of paths, and its patterns.
+Rules = tuple[tuple[str, "GitIgnoreSpec"], ...]
+
+
+def files(root: Path, start: str = ".") -> Iterator[str]:
+    """Files and links under `start`, a folder's own before its subfolders'. No link is followed."""
+    rules, prefix = _with_file((), root, "", ".git/info/exclude"), ""
+    for part in Path(start).parts:
+        rules, prefix = _with_file(rules, root, prefix, ".gitignore"), f"{prefix}{part}/"
+    waiting = [(prefix, rules)]
+    while waiting:
+        prefix, rules = waiting.pop()
+        try:
+            with os.scandir(root / prefix) as found:
+                entries = sorted((entry.name, entry.is_dir(follow_symlinks=False)) for entry in found)
+        except OSError:
+            continue
+        if (".gitignore", False) in entries:
+            rules = _with_file(rules, root, prefix, ".gitignore")
+        kept = [
+            (path, is_folder)
+            for name, is_folder in entries
+            if name != ".git" and not _is_ignored(path := prefix + name + "/" * is_folder, rules)
+        ]
+        yield from (path for path, is_folder in kept if not is_folder)
+        waiting += [(path, rules) for path, is_folder in reversed(kept) if is_folder]
+
+
+def matchable(path: str) -> str:
+    """A path that patterns can be tried on: they become expressions that stop at a line break."""
+    return paths.shown(path).replace("\n", "\N{SYMBOL FOR NEWLINE}")
+
+
+def _is_ignored(path: str, rules: Rules) -> bool:
+    for prefix, patterns in reversed(rules):
+        if (verdict := patterns.check_file(matchable(path[len(prefix) :])).include) is not None:
+            return verdict
+    return False
+
+
+def _with_file(rules: Rules, root: Path, prefix: str, name: str) -> Rules:
+    with suppress(OSError), paths.open_file(root, prefix + name) as file:
+        if patterns := _parse(file.read(LARGEST_IGNORE_FILE)):
+            return (*rules, (prefix, patterns))
+    return rules
+
+
+@lru_cache(maxsize=64)
+def _parse(content: bytes) -> "GitIgnoreSpec | None":
+    import re2
+    from pathspec import GitIgnoreSpec
+
+    lines = [line for line in disk.as_text(content).splitlines() if _is_pattern(line)]
+    try:
+        # RE2 takes linear time, and an agent can write these patterns.
+        return GitIgnoreSpec.from_lines(lines, backend="re2") if lines else None
+    except re2.error:
+        return None
+
+
+def _is_pattern(line: str) -> bool:
+    """As git does, skip a line that makes no sense."""
+    from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
+
+    try:
+        return GitIgnoreSpecPattern(line).include is not None
+    except (ValueError, re.error):
+        return False

@@ -1,0 +1,1 @@
+"""Running a command apart from the host."""
