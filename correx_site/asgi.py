@@ -7,7 +7,7 @@ import django
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "correx_site.settings")
 django.setup(set_prefix=False)
 
-from correx_site.routing import route  # noqa: E402
+from correx_site.server.routing import route  # noqa: E402
 from sessions_app.mcp.http import application as mcp_application  # noqa: E402
 from sessions_app.streams.routing import websocket_urlpatterns  # noqa: E402
 

@@ -40,7 +40,7 @@ INSTALLED_APPS = [
 ]
 
 MIDDLEWARE = [
-    "correx_site.middleware.Perimeter",
+    "correx_site.server.middleware.Perimeter",
     "django.middleware.security.SecurityMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
@@ -95,7 +95,7 @@ if _public.scheme == "https":
     SECURE_REDIRECT_EXEMPT = ["^(health|ready|metrics)$"]
     SECURE_HSTS_SECONDS = 365 * 24 * 3600
     SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
-CSRF_FAILURE_VIEW = "correx_site.error_views.csrf_failed"
+CSRF_FAILURE_VIEW = "correx_site.server.error_views.csrf_failed"
 DATA_UPLOAD_MAX_MEMORY_SIZE = 2 * 1024 * 1024
 
 # Who may sign in.
@@ -114,8 +114,8 @@ AXES_COOLOFF_TIME = timedelta(minutes=15)
 AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
 AXES_RESET_ON_SUCCESS = AXES_DISABLE_ACCESS_LOG = True
 AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = AXES_ENABLE_ADMIN = AXES_VERBOSE = False
-AXES_CLIENT_IP_CALLABLE = "correx_site.accounts.signing_in.client_address"
-AXES_LOCKOUT_CALLABLE = "correx_site.accounts.signing_in.locked_out"
+AXES_CLIENT_IP_CALLABLE = "correx_site.accounts.views.client_address"
+AXES_LOCKOUT_CALLABLE = "correx_site.accounts.views.locked_out"
 
 KNOX_TOKEN_MODEL = "correx_site.Token"
 REST_KNOX = {"TOKEN_PREFIX": "crx_"}

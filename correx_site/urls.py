@@ -2,22 +2,23 @@ from django.contrib import admin
 from django.urls import include, path
 from django.views.generic import RedirectView
 
-from correx_site import error_views, metrics, probes
-from correx_site.accounts import signing_in
+from correx_site.accounts import views
 from correx_site.openapi.views import Docs, Schema
+from correx_site.operations import health_views, metrics
+from correx_site.server import error_views
 
 urlpatterns = [
     path("", RedirectView.as_view(url="/ui/")),
     path("ui", RedirectView.as_view(url="/ui/")),
     path("admin", RedirectView.as_view(url="/admin/")),
-    path("health", probes.Health.as_view()),
-    path("ready", probes.Ready.as_view()),
+    path("health", health_views.Health.as_view()),
+    path("ready", health_views.Ready.as_view()),
     path("metrics", metrics.Metrics.as_view()),
     path("schema", Schema.as_view()),
     path("docs", Docs.as_view()),
-    path("ui/sign-in", signing_in.sign_in, name="sign_in"),
-    path("ui/sign-out", signing_in.sign_out, name="sign_out"),
-    path("ui/password", signing_in.change_password, name="change_password"),
+    path("ui/sign-in", views.sign_in, name="sign_in"),
+    path("ui/sign-out", views.sign_out, name="sign_out"),
+    path("ui/password", views.change_password, name="change_password"),
     path("admin/", admin.site.urls),
     path("", include("correx_site.console.urls")),
     path("", include("workflows_app.urls")),

@@ -7,7 +7,7 @@ import pytest
 from approvals_app import gate
 from approvals_app.policy import loader, risk
 from approvals_app.policy import verdict as judging
-from correx_site import validation
+from correx_site.operations import validate
 from events_app import store
 from events_app.envelope import SYSTEM_STREAM
 from events_app.payloads.calls import Capability, ProposedCall, Tier
@@ -347,20 +347,20 @@ def test_policy_check_prints_what_the_manual_shows(home):
 def test_validate_checks_examples_and_points_out_a_misspelt_tool(home):
     misspelt = '[[rules]]\ntool = ["shell", "write-file", "git__*"]\naction = "deny"\n'
     path = home.write("policy.toml", misspelt)
-    [report] = validation.check_path(path)
+    [report] = validate.check_path(path)
     [notice] = report.notices
     assert (notice.field, report.faults) == ("rules.0.tool", ())
     assert "did you mean 'write_file'" in notice.message
 
     home.write("policy.toml", misspelt + 'match = ["write_file"]')
-    [report] = validation.check_path(path)
+    [report] = validate.check_path(path)
     assert [fault.field for fault in report.faults] == ["rules.0.match.0"]
 
 
 def test_validate_points_out_a_misspelt_workflow(home):
     home.write("workflows/release.toml", 'id = "release"\nstart = "a"\n[stages.a]\nkind = "set"\nvalues = {}')
     path = home.write("policy.toml", policy('workflow = ["rel*", "relaese"], action = "deny"').text)
-    [report] = validation.check_path(path)
+    [report] = validate.check_path(path)
     [notice] = report.notices
     assert (notice.field, report.faults) == ("rules.0.workflow", ())
     assert "did you mean 'release'" in notice.message

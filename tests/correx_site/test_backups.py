@@ -11,7 +11,7 @@ from django.core.management import call_command
 from django.db import IntegrityError, connection
 from filelock import FileLock
 
-from correx_site import backups, moving
+from correx_site.operations import backups, move_database
 from events_app import installation, store
 from events_app.audit import export, verify_database
 from events_app.audit.progress import unwatched
@@ -149,8 +149,8 @@ def test_moving_to_postgresql_keeps_every_hash_user_and_token(home, postgres, tm
     token = accounts.token("approver-1")
     User.objects.update(password="md5$salt$digest")
     file, running = home.data_dir / "correx.sqlite3", FileLock(home.data_dir / "runner.lock")
-    with moved.in_use(), running, pytest.raises(moving.MoveRefused, match="Stop it first"):
-        moving.move(file, print, unwatched)
+    with moved.in_use(), running, pytest.raises(move_database.MoveRefused, match="Stop it first"):
+        move_database.move(file, print, unwatched)
     (tmp_path / "attestation.json").write_text(verify_database.attest())
     before = b"".join(export.export("jsonl"))
 
@@ -161,8 +161,8 @@ def test_moving_to_postgresql_keeps_every_hash_user_and_token(home, postgres, tm
     with pytest.raises(CorrexError, match="Set DATABASE_URL"):
         installation.prepare(print)
     with moved.in_use():
-        with pytest.raises(moving.MoveRefused, match="has been moved already"):
-            moving.move(file, print, unwatched)
+        with pytest.raises(move_database.MoveRefused, match="has been moved already"):
+            move_database.move(file, print, unwatched)
         assert b"".join(export.export("jsonl")) == before
         assert accounts.user("approver-1").password == "md5$salt$digest"
         assert accounts.user("newcomer", "auditor").id > accounts.user("approver-2").id

@@ -12,8 +12,8 @@ import pytest
 from django.core.management import CommandError, call_command
 from django.test import Client
 
-from correx_site import first_start
 from correx_site.accounts import services
+from correx_site.operations import first_start
 from tests.support import accounts
 from tests.support.server import CORREX, child_environment, run_correx
 from tests.support.services import free_port

@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
-from correx_site.handler import IDLE_THREADS
+from correx_site.server.django_handler import IDLE_THREADS
 from events_app import store
 from tests.support.server import Server
 from tests.support.services import wait_until

@@ -2,7 +2,7 @@ from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
-from correx_site import backups
+from correx_site.operations import backups
 from events_app.management.base import CorrexCommand
 
 

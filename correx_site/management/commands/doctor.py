@@ -3,7 +3,7 @@ from typing import Any
 
 from django.core.management.base import CommandError
 
-from correx_site import parts, validation
+from correx_site.operations import health, validate
 from events_app import installation, keys
 from events_app.common import doctor
 from events_app.common.doctor import Finding
@@ -33,10 +33,10 @@ class Command(CorrexCommand):
         except installation.SetupFailed as error:
             yield Finding("database", False, error.message)
         except keys.KeyUnusable as error:
-            yield from (parts.database(), Finding("key", False, error.message))
+            yield from (health.database(), Finding("key", False, error.message))
         else:
-            yield from (parts.database(), parts.key())
-        reports = validation.check_installation()
+            yield from (health.database(), health.key())
+        reports = validate.check_installation()
         if faulty := [report.file for report in reports if report.faults]:
             yield Finding("files", False, f"`correx validate` names the faults in {', '.join(faulty)}")
         else:

@@ -1,6 +1,7 @@
 from typing import Any
 
-from correx_site import first_start, logs
+from correx_site import logs
+from correx_site.operations import first_start
 from events_app.common.config import sections
 from events_app.management.base import CorrexCommand
 from workflows_app.guided import registry

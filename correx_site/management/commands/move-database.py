@@ -5,7 +5,7 @@ from typing import Any
 from django.conf import settings
 from django.core.management import call_command
 
-from correx_site import moving
+from correx_site.operations import move_database
 from events_app.audit.progress import on_standard_error
 from events_app.management.base import CorrexCommand
 
@@ -28,6 +28,6 @@ class Command(CorrexCommand):
     def handle(self, *args: Any, **options: Any) -> str:
         file = options["file"] or settings.CORREX_DATA_DIR / "correx.sqlite3"
         with on_standard_error("Copying") as progress:
-            moving.move(file, self.say, progress)
+            move_database.move(file, self.say, progress)
         call_command("verify")
         return f"Moved. Keep DATABASE_URL set from now on: {file} takes no more events."

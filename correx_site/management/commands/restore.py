@@ -4,7 +4,7 @@ from typing import Any
 
 from django.core.management import call_command
 
-from correx_site import backups
+from correx_site.operations import backups
 from events_app import installation
 from events_app.audit.reports import counted
 from events_app.common.actors import local_principal

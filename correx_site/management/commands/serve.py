@@ -6,8 +6,9 @@ from django.conf import settings
 from django.core.management.base import CommandError
 from django.db import connection
 
-from correx_site import first_start, logs, parts
-from correx_site.long_running import LongRunningCommand
+from correx_site import logs
+from correx_site.management.base import LongRunningCommand
+from correx_site.operations import first_start, health
 from events_app.common.config import sections
 from sessions_app import runners
 
@@ -39,8 +40,8 @@ class Command(LongRunningCommand):
             # Opening one costs more than most requests do. PostgreSQL's go back to their pool instead.
             connection.settings_dict["CONN_MAX_AGE"] = None
 
-        from correx_site import webserver
         from correx_site.asgi import application
+        from correx_site.server import daphne
 
         with ExitStack() as running:
 
@@ -54,12 +55,12 @@ class Command(LongRunningCommand):
                 if not no_worker:
                     runner = runners.start()
                     running.callback(self.wind_down, runner)
-                    parts.watch_runner(runner.is_healthy)
+                    health.watch_runner(runner.is_healthy)
                 # This thread is about to become the event loop, which makes no queries.
                 connection.close()
                 self.say(f"Correx is at {settings.CORREX_PUBLIC_URL}/ui/")
 
-            webserver.serve(application, host, port, start)
+            daphne.serve(application, host, port, start)
 
     def _answer_at(self, host: str, port: int) -> None:
         if host in _EVERY_INTERFACE:

@@ -7,7 +7,7 @@ from django.contrib.auth.models import User
 from django.core.management.base import CommandError
 
 from correx_site.accounts import services
-from correx_site.tables import tabulate
+from correx_site.management.tabulate import tabulate
 from events_app.common.actors import Role, local_principal
 from events_app.management.base import CorrexCommand
 

@@ -5,7 +5,7 @@ from typing import Any
 from django.conf import settings
 from django.core.management.base import CommandError
 
-from correx_site import validation
+from correx_site.operations import validate
 from events_app.management.base import CorrexCommand
 
 
@@ -25,9 +25,9 @@ class Command(CorrexCommand):
         return False
 
     def handle(self, *args: Any, paths: list[Path], **options: Any) -> None:
-        reports = [report for path in paths for report in validation.check_path(path)]
+        reports = [report for path in paths for report in validate.check_path(path)]
         if not paths:
-            reports = validation.check_installation()
+            reports = validate.check_installation()
         if not reports:
             self.say(f"There is nothing to check in {settings.CORREX_CONFIG_DIR} yet.")
         for report in dict.fromkeys(reports):

@@ -7,7 +7,7 @@ from django.core.management.base import CommandError
 from django.db import connection
 
 from correx_site import logs
-from correx_site.long_running import STOP_SIGNALS, LongRunningCommand
+from correx_site.management.base import STOP_SIGNALS, LongRunningCommand
 from events_app.common.config import sections
 from sessions_app import runners
 

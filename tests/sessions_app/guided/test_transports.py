@@ -17,7 +17,7 @@ import pytest
 import yaml
 from mcp import MCPError
 
-from correx_site.first_start import EXAMPLES
+from correx_site.operations.first_start import EXAMPLES
 from tests.sessions_app.streams.sockets import logged, opened
 from tests.support import accounts
 from tests.support.guided import at_once, in_process, over_http, over_stdio

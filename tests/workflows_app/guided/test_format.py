@@ -7,7 +7,7 @@ import shutil
 import pytest
 import yaml
 
-from correx_site.first_start import EXAMPLES
+from correx_site.operations.first_start import EXAMPLES
 from events_app.common.config.faults import FaultyFile
 from tests.support import accounts
 from tests.support.guided import checkpoint_step, save_guided, technique_text

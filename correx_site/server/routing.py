@@ -7,8 +7,8 @@ from django.contrib.staticfiles import finders
 from django.urls import re_path
 from servestatic import ServeStaticASGI
 
-from correx_site.gateway import Application, Scope, authenticated, headers_of, refuse
-from correx_site.handler import Handler
+from correx_site.server.django_handler import Handler
+from correx_site.server.socket_auth import Application, Scope, authenticated, headers_of, refuse
 from events_app.common.errors import NotFound
 from events_app.common.web.parsing import MAX_BYTES, TooLarge
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from correx_site import parts
+from correx_site.operations import health
 from events_app.common.doctor import Finding
 from events_app.common.web.api import ApiView, documented
 from sessions_app.streams.relay import check_redis
@@ -47,11 +47,11 @@ class Ready(OpenView):
     @documented(replies={200: Readiness, 503: Readiness})
     def get(self, request: Request) -> Response:
         """Whether this process should be sent traffic, and the state of each part."""
-        database = parts.database()
+        database = health.database()
         # Without the database the other two could only wait for it again.
-        key, runner = (parts.key(), parts.runner()) if database.ok else (database, database)
+        key, runner = (health.key(), health.runner()) if database.ok else (database, database)
         redis = next(check_redis()) if settings.REDIS_URL else None
-        serves = database.ok and key.ok and (runner.ok or not parts.has_own_runner())
+        serves = database.ok and key.ok and (runner.ok or not health.has_own_runner())
         whole = runner.ok and (redis is None or redis.ok)
         readiness = Readiness(
             status=("ready" if whole else "degraded") if serves else "unavailable",

@@ -2,7 +2,7 @@ from django.core.exceptions import DisallowedHost
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.utils.deprecation import MiddlewareMixin
 
-from correx_site import error_views
+from correx_site.server import error_views
 from events_app.common.errors import BadInput, NotFound
 from events_app.common.web.errors import error_response, explain
 
