@@ -7,7 +7,7 @@ from uuid import UUID
 
 from approvals_app import grants
 from approvals_app.policy import loader, risk
-from approvals_app.policy import verdict as judging
+from approvals_app.policy import verdict as verdicts
 from approvals_app.policy.rules import Policy
 from events_app import canonical, store
 from events_app.common.actors import SYSTEM
@@ -46,7 +46,7 @@ def assess_under(policy: Policy, call: ProposedCall, workflow_id: str) -> Assess
         rating = Risk(level="high", reasons=("could not be rated",))
         call = call.model_copy(update={"must_ask": "Its risk could not be rated."})
     try:
-        verdict = judging.judge(policy, call, workflow_id)
+        verdict = verdicts.judge(policy, call, workflow_id)
     except Exception:
         logger.exception("A call could not be judged")
         verdict = Verdict(action="deny", reason="The policy could not be applied.", policy_hash=policy.hash)
@@ -59,7 +59,7 @@ def digest_of(call: ProposedCall) -> str:
 
 def protected_paths(workflow_id: str) -> list[str]:
     """Patterns, as in `.gitignore`, for the paths under a rule that denies or needs a quorum."""
-    return judging.protected_paths(loader.current(), workflow_id)
+    return verdicts.protected_paths(loader.current(), workflow_id)
 
 
 def readable(workflow_id: str, tool: str) -> Callable[[str], bool]:
@@ -73,7 +73,7 @@ def readable(workflow_id: str, tool: str) -> Callable[[str], bool]:
     def is_readable(path: str) -> bool:
         intent = Intent(reads=(path,))
         calls = (ProposedCall(tool=t, arguments={}, tier=Tier.T1, intent=intent) for t in {tool, "read_file"})
-        return all(judging.judge(on_paths, call, workflow_id).action == "allow" for call in calls)
+        return all(verdicts.judge(on_paths, call, workflow_id).action == "allow" for call in calls)
 
     return is_readable if on_paths.rules or policy.faults else lambda path: True
 

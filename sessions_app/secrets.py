@@ -7,7 +7,7 @@ from pydantic import AfterValidator
 
 from approvals_app.notifications.targets import CHANNELS, WEBHOOKS
 from events_app.common.config.faults import FaultyFile
-from events_app.common.config.sections import Section
+from events_app.common.config.sections import ConfigSection
 from events_app.common.config.toml import Table
 from sessions_app.inference.config import PROVIDERS
 from sessions_app.tools.config import MCP_SERVERS, VariableName
@@ -28,7 +28,7 @@ class SecretSettings(Table):
     env: tuple[Annotated[VariableName, AfterValidator(_maskable)], ...] = ()
 
 
-SECRETS = Section("secrets", SecretSettings)
+SECRETS = ConfigSection("secrets", SecretSettings)
 
 _named: tuple[SecretSettings | None, tuple[str, ...]] = None, ()
 

@@ -9,7 +9,7 @@ from django.conf import settings
 from pydantic import Field, StrictBool, model_validator
 
 from events_app.common.config.faults import suggest
-from events_app.common.config.sections import Section
+from events_app.common.config.sections import ConfigSection
 from events_app.common.config.toml import Table
 from events_app.common.errors import CorrexError
 from events_app.payloads.workspaces import Workspace
@@ -36,7 +36,7 @@ class WorkspaceSettings(Table):
         return self
 
 
-WORKSPACES = Section("workspaces", dict[str, WorkspaceSettings])
+WORKSPACES = ConfigSection("workspaces", dict[str, WorkspaceSettings])
 
 
 def prepare(name: str | None, session_id: UUID) -> Workspace:

@@ -96,11 +96,13 @@ def _is_guided(version: WorkflowVersion) -> bool:
 def _graph(version: WorkflowVersion) -> SafeString:
     from workflows_app import versions
     from workflows_app.diagram import graph, svg
-    from workflows_app.guided import versions as pinning
+    from workflows_app.guided import versions as guided_versions
 
     try:
         shape = (
-            pinning.graph_of(version.hash) if _is_guided(version) else graph.of(versions.load(version.hash))
+            guided_versions.graph_of(version.hash)
+            if _is_guided(version)
+            else graph.of(versions.load(version.hash))
         )
     except FaultyFile as error:
         return note("This version cannot be drawn:", error.message)
@@ -110,11 +112,11 @@ def _graph(version: WorkflowVersion) -> SafeString:
 def _files(version: WorkflowVersion) -> dict[str, str]:
     """The text of each file by its name. A guided workflow has many."""
     from workflows_app import versions
-    from workflows_app.guided import versions as pinning
+    from workflows_app.guided import versions as guided_versions
 
     if not _is_guided(version):
         return {"": versions.text_of(version.hash)}
-    folders = pinning.load(version.hash).library.items()
+    folders = guided_versions.load(version.hash).library.items()
     return {f"{name}/{path}": file.text for name, folder in folders for path, file in folder.files.items()}
 
 

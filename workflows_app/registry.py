@@ -26,7 +26,7 @@ class UnknownWorkflow(CorrexError):
 
 
 @dataclass(frozen=True)
-class Entry:
+class WorkflowEntry:
     """One file or guided folder. It can be run if it has no faults; `version` is for hosted ones."""
 
     id: str
@@ -44,14 +44,14 @@ class Entry:
 @dataclass(frozen=True)
 class _Seen:
     stamp: Stamp | None
-    entry: Entry
+    entry: WorkflowEntry
 
 
 _seen: dict[str, _Seen] = {}
-_sources: list[Callable[[], Iterable[Entry]]] = []
+_sources: list[Callable[[], Iterable[WorkflowEntry]]] = []
 
 
-def use_source(source: Callable[[], Iterable[Entry]]) -> None:
+def use_source(source: Callable[[], Iterable[WorkflowEntry]]) -> None:
     """List another kind of workflow beside the hosted ones."""
     _sources.append(source)
 
@@ -75,7 +75,7 @@ def get(workflow_id: str) -> Version:
     raise UnknownWorkflow(f"There is no workflow {workflow_id[:100]!r} ({hint}).")
 
 
-def entries() -> list[Entry]:
+def entries() -> list[WorkflowEntry]:
     """Good and faulty, hosted and guided, by id. Of those with one id, the usable one comes first."""
     hosted = _scan()
     found = [_in_context(entry, hosted) for entry in hosted] + [
@@ -84,11 +84,11 @@ def entries() -> list[Entry]:
     return sorted(found, key=lambda entry: (entry.id, bool(entry.faults)))
 
 
-def find(workflow_id: str) -> Entry | None:
+def find(workflow_id: str) -> WorkflowEntry | None:
     return next((entry for entry in entries() if entry.id == workflow_id), None)
 
 
-def check_file(path: Path) -> Entry:
+def check_file(path: Path) -> WorkflowEntry:
     """Any file, judged as if it and those beside it were installed in the workflows folder."""
     entry = _read(path, None)
     beside = [other for other in _read_folder(path.parent, {}).values() if other.entry.file != entry.file]
@@ -97,7 +97,7 @@ def check_file(path: Path) -> Entry:
     return _in_context(entry, known + [other for other in _scan() if other.id not in ids])
 
 
-def _scan() -> list[Entry]:
+def _scan() -> list[WorkflowEntry]:
     global _seen
     # Replaced whole, so that threads need no lock.
     _seen = seen = _read_folder(folder(), _seen)
@@ -113,7 +113,7 @@ def _read_folder(path: Path, before: dict[str, _Seen]) -> dict[str, _Seen]:
         return {}
     except OSError as error:
         fault = Fault(str(path), "", f"cannot be read: {error.strerror}")
-        return {str(path): _Seen(None, Entry(path.name, "hosted", str(path), faults=(fault,)))}
+        return {str(path): _Seen(None, WorkflowEntry(path.name, "hosted", str(path), faults=(fault,)))}
     seen = {}
     for file in sorted(files, key=lambda file: file.name):
         stamp, known = stamp_of(file.path), before.get(file.path)
@@ -124,7 +124,7 @@ def _read_folder(path: Path, before: dict[str, _Seen]) -> dict[str, _Seen]:
     return seen
 
 
-def _read(path: Path, before: Entry | None) -> Entry:
+def _read(path: Path, before: WorkflowEntry | None) -> WorkflowEntry:
     file, text = os.fsencode(path).decode(errors="replace"), ""
     try:
         text = read_text(path)
@@ -133,14 +133,14 @@ def _read(path: Path, before: Entry | None) -> Entry:
         version = loader.load(text, file)
     except FaultyFile as error:
         faults = tuple(replace(fault, file=file) for fault in error.faults)
-        return Entry(_claimed_id(text) or Path(file).stem, "hosted", file, text=text, faults=faults)
+        return WorkflowEntry(_claimed_id(text) or Path(file).stem, "hosted", file, text=text, faults=faults)
     except Exception as error:
         # Four parsers read this text, and a surprise from one must not take the other files with it.
         logger.exception("%s could not be loaded", file)
         fault = Fault(file, "", f"cannot be loaded: {error!r:.200}")
-        return Entry(Path(file).stem, "hosted", file, text=text, faults=(fault,))
+        return WorkflowEntry(Path(file).stem, "hosted", file, text=text, faults=(fault,))
     workflow = version.workflow
-    return Entry(
+    return WorkflowEntry(
         id=workflow.id,
         kind="hosted",
         file=file,
@@ -161,7 +161,7 @@ def _claimed_id(text: str) -> str | None:
     return claimed if isinstance(claimed, str) and checks.WORKFLOW_ID.fullmatch(claimed) else None
 
 
-def _in_context(entry: Entry, hosted: Sequence[Entry]) -> Entry:
+def _in_context(entry: WorkflowEntry, hosted: Sequence[WorkflowEntry]) -> WorkflowEntry:
     """With the faults that depend on more than its own text."""
     if entry.version is None:
         return entry
@@ -181,5 +181,5 @@ def _in_context(entry: Entry, hosted: Sequence[Entry]) -> Entry:
     return replace(entry, faults=tuple(faults), version=None) if faults else entry
 
 
-def _is_named_by_id(entry: Entry) -> bool:
+def _is_named_by_id(entry: WorkflowEntry) -> bool:
     return entry.file.endswith(f"{os.sep}{entry.id}.toml") or entry.file == f"{entry.id}.toml"

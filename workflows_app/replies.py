@@ -10,7 +10,7 @@ from events_app.common.masking import clean
 from events_app.common.values import JsonObject, Value
 from workflows_app.diagram.graph import Graph
 from workflows_app.models import WorkflowVersion
-from workflows_app.registry import Entry
+from workflows_app.registry import WorkflowEntry
 
 VERSIONS_SHOWN = 100
 
@@ -38,7 +38,7 @@ class WorkflowDetail(WorkflowSummary):
     versions: list[PinnedVersion] = Field(description="The latest 100 that sessions have run, newest first.")
 
 
-def summarise(entry: Entry) -> WorkflowSummary:
+def summarise(entry: WorkflowEntry) -> WorkflowSummary:
     return WorkflowSummary(
         id=entry.id,
         kind=entry.kind,
@@ -52,7 +52,7 @@ def summarise(entry: Entry) -> WorkflowSummary:
     )
 
 
-def describe(entry: Entry) -> WorkflowDetail:
+def describe(entry: WorkflowEntry) -> WorkflowDetail:
     pinned = WorkflowVersion.objects.filter(workflow_id=entry.id).order_by("-event_id")[:VERSIONS_SHOWN]
     return WorkflowDetail(
         **dict(summarise(entry)),

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import StringConstraints, model_validator
 
-from events_app.common.config.sections import Section
+from events_app.common.config.sections import ConfigSection
 from events_app.common.config.toml import Table
 from events_app.common.durations import Duration
 from events_app.common.errors import CorrexError
@@ -70,8 +70,8 @@ class Webhook(Addressed):
 
 Target = Channel | Webhook
 
-CHANNELS = Section("notifications", dict[str, Channel])
-WEBHOOKS = Section("webhooks", dict[str, Webhook])
+CHANNELS = ConfigSection("notifications", dict[str, Channel])
+WEBHOOKS = ConfigSection("webhooks", dict[str, Webhook])
 
 
 def configured() -> dict[str, Target]:

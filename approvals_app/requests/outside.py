@@ -10,7 +10,7 @@ from approvals_app.bodies import OutsideRequest
 from approvals_app.errors import IdTaken
 from approvals_app.models import Approval
 from approvals_app.policy import risk
-from approvals_app.policy import verdict as judging
+from approvals_app.policy import verdict as verdicts
 from approvals_app.policy.declared_call import described_call
 from approvals_app.policy.rules import Policy
 from approvals_app.requests.stream import History
@@ -60,7 +60,9 @@ def ask(principal: Principal, body: OutsideRequest) -> Asked:
 
 def terms_for(body: OutsideRequest, policy: Policy, now: datetime) -> Terms:
     call = described_call(body.tool or "", body.arguments or {}, summary=body.message)
-    verdict = judging.judge(_for_outsiders(policy), call, "", timeout=body.timeout or judging.DEFAULT_TIMEOUT)
+    verdict = verdicts.judge(
+        _for_outsiders(policy), call, "", timeout=body.timeout or verdicts.DEFAULT_TIMEOUT
+    )
     allowed_time = timedelta(seconds=verdict.timeout_seconds)
     unrated = Risk(level="medium", reasons=("names no action, so only its message says what will happen",))
     return Terms(

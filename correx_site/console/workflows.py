@@ -17,7 +17,7 @@ from sessions_app.models import Session
 from workflows_app import registry, versions
 from workflows_app.diagram import svg
 from workflows_app.models import WorkflowVersion
-from workflows_app.registry import Entry
+from workflows_app.registry import WorkflowEntry
 
 MOST_VERSIONS = 20
 MOST_SESSIONS = 5
@@ -83,5 +83,5 @@ def version(request: HttpRequest, content_hash: str) -> TemplateResponse:
     return TemplateResponse(request, "workflows/version.html", context)
 
 
-def _uses_a_model(entry: Entry) -> bool:
+def _uses_a_model(entry: WorkflowEntry) -> bool:
     return entry.graph is not None and any(node.kind == "agent" for node in entry.graph.nodes)

@@ -13,7 +13,7 @@ from events_app.common.config import sections
 from events_app.common.config.faults import Fault, FaultyFile
 from events_app.common.config.toml import parse_toml, read_text
 from workflows_app import registry
-from workflows_app.guided import registry as shelf
+from workflows_app.guided import registry as guided_registry
 from workflows_app.guided.folders import is_guided
 
 
@@ -46,7 +46,7 @@ def check_path(path: Path) -> list[Report]:
 
 def _check_folder(folder: Path) -> list[Report]:
     if is_guided(folder):
-        return [_workflow(shelf.entry_at(folder))]
+        return [_workflow(guided_registry.entry_at(folder))]
     if any((folder / name).exists() for name in ("config.toml", "policy.toml", "workflows")):
         with _as_config_folder(folder):
             reports = check_installation()
@@ -62,7 +62,7 @@ def _check_file(path: Path) -> Report:
         guided = next(filter(is_guided, path.absolute().parents), None)
         if guided is None:
             return _refused(path, "is neither a .toml file nor part of a guided workflow's folder")
-        return _workflow(shelf.entry_at(guided))
+        return _workflow(guided_registry.entry_at(guided))
     keys: set[str] = set()
     # A file that does not parse goes by its name, and any loader reports that the same way.
     with suppress(FaultyFile):
@@ -88,8 +88,10 @@ def _policy(path: Path) -> Report:
     return Report(str(path), loaded.faults, policy.notices(loaded, str(path)))
 
 
-def _workflow(entry: registry.Entry) -> Report:
-    return Report(entry.file, entry.faults, entry.notices if isinstance(entry, shelf.GuidedEntry) else ())
+def _workflow(entry: registry.WorkflowEntry) -> Report:
+    return Report(
+        entry.file, entry.faults, entry.notices if isinstance(entry, guided_registry.GuidedEntry) else ()
+    )
 
 
 def _refused(path: Path, message: str) -> Report:

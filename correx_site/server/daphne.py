@@ -8,7 +8,6 @@ from typing import Any
 from daphne.endpoints import build_endpoint_description_strings
 from daphne.server import Server
 
-from correx_site.server.daphne import send_at_readers_pace
 from correx_site.server.socket_auth import Application
 from events_app.common.errors import CorrexError
 from events_app.common.web.parsing import MAX_BYTES
@@ -37,6 +36,38 @@ def serve(application: Application, host: str, port: int, when_listening: Callab
         raise CannotListen(
             f"Cannot listen on {host} port {port}: {server.problem}. Choose another with --host or --port."
         )
+
+
+class _Valve:
+    """A Twisted producer, which is told when the connection's buffer is full and when it has drained."""
+
+    def __init__(self) -> None:
+        self.is_open = asyncio.Event()
+        self.is_open.set()
+
+    def pauseProducing(self) -> None:
+        self.is_open.clear()
+
+    def resumeProducing(self) -> None:
+        self.is_open.set()
+
+    stopProducing = resumeProducing
+
+
+async def send_at_readers_pace(server: Any, protocol: Any, message: dict[str, Any]) -> None:
+    """In place of Daphne's `handle_reply`: a piece of a streamed reply waits until the client has read."""
+    if not message.get("more_body") or not getattr(protocol, "channel", None):
+        await Server.handle_reply(server, protocol, message)
+        return
+    valve = _Valve()
+    protocol.registerProducer(valve, True)
+    try:
+        await Server.handle_reply(server, protocol, message)
+        # If the client leaves instead, Django cancels this wait.
+        await valve.is_open.wait()
+    finally:
+        if protocol.channel:
+            protocol.unregisterProducer()
 
 
 class _Server(Server):  # type: ignore[misc]
@@ -68,37 +99,3 @@ def _finished() -> Future[None]:
     future: Future[None] = Future()
     future.set_result(None)
     return future
-
-
-class _Valve:
-    """A Twisted producer, which is told when the connection's buffer is full and when it has drained."""
-
-    def __init__(self) -> None:
-        self.is_open = asyncio.Event()
-        self.is_open.set()
-
-    def pauseProducing(self) -> None:
-        self.is_open.clear()
-
-    def resumeProducing(self) -> None:
-        self.is_open.set()
-
-    stopProducing = resumeProducing
-
-
-async def send_at_readers_pace(server: Any, protocol: Any, message: dict[str, Any]) -> None:
-    """In place of Daphne's `handle_reply`: a piece of a streamed reply waits until the client has read."""
-    from daphne.server import Server
-
-    if not message.get("more_body") or not getattr(protocol, "channel", None):
-        await Server.handle_reply(server, protocol, message)
-        return
-    valve = _Valve()
-    protocol.registerProducer(valve, True)
-    try:
-        await Server.handle_reply(server, protocol, message)
-        # If the client leaves instead, Django cancels this wait.
-        await valve.is_open.wait()
-    finally:
-        if protocol.channel:
-            protocol.unregisterProducer()

@@ -12,7 +12,7 @@ from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpRequest, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
-from events_app.audit import export as exporting
+from events_app.audit import export as log_export
 from events_app.audit.progress import as_lines
 from events_app.common.errors import Conflict, CorrexError
 from events_app.store import sql
@@ -25,7 +25,7 @@ _one_verification = threading.Lock()
 
 
 def export(request: HttpRequest, file_format: str, sessions: Sequence[UUID] | None) -> StreamingHttpResponse:
-    response = _stream(request, exporting.export(file_format, sessions=sessions), MEDIA_TYPES[file_format])
+    response = _stream(request, log_export.export(file_format, sessions=sessions), MEDIA_TYPES[file_format])
     name = f"correx-{datetime.now(UTC):%Y%m%d-%H%M%S}.{file_format}"
     response["Content-Disposition"] = content_disposition_header(True, name) or ""
     return response

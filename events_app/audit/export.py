@@ -11,7 +11,7 @@ from uuid import UUID
 from events_app import canonical, encoding, store
 from events_app.audit import scan
 from events_app.audit.progress import Progress, unwatched
-from events_app.audit.scan import Entry
+from events_app.audit.scan import ScannedEvent
 from events_app.chain import Row
 from events_app.common.errors import NotFound
 from events_app.payloads import PAYLOAD_TYPES
@@ -52,7 +52,7 @@ def inert(cell: str) -> str:
     return _FORMULA_START.sub("'", cell)
 
 
-def _batches(sessions: Sequence[UUID] | None, progress: Progress) -> Iterator[list[Entry]]:
+def _batches(sessions: Sequence[UUID] | None, progress: Progress) -> Iterator[list[ScannedEvent]]:
     if sessions is None:
         last_id = store.last_id()
         for batch in scan.walk_log(until=last_id):
@@ -66,7 +66,7 @@ def _batches(sessions: Sequence[UUID] | None, progress: Progress) -> Iterator[li
             progress(batch[-1].row.sequence, last_sequence)
 
 
-def _as_jsonl(batches: Iterable[list[Entry]], sessions: Sequence[UUID] | None) -> Iterator[bytes]:
+def _as_jsonl(batches: Iterable[list[ScannedEvent]], sessions: Sequence[UUID] | None) -> Iterator[bytes]:
     scope = None if sessions is None else [str(session_id) for session_id in sessions]
     yield _line({"record": "header", "format": FORMAT, "version": 1, "sessions": scope})
     written = set[str]()
@@ -108,7 +108,7 @@ def _event_record(row: Row) -> dict[str, Any]:
     }
 
 
-def _as_csv(batches: Iterable[list[Entry]]) -> Iterator[bytes]:
+def _as_csv(batches: Iterable[list[ScannedEvent]]) -> Iterator[bytes]:
     yield _csv_lines([CSV_COLUMNS])
     for batch in batches:
         yield _csv_lines(_cells(entry) for entry in batch)
@@ -120,7 +120,7 @@ def _csv_lines(rows: Iterable[Iterable[object]]) -> bytes:
     return text.getvalue().encode(errors="backslashreplace")
 
 
-def _cells(entry: Entry) -> list[object]:
+def _cells(entry: ScannedEvent) -> list[object]:
     row = entry.row
     return [
         *(row.id, row.session_id, row.sequence, inert(row.type), canonical.timestamp(row.at)),
@@ -130,7 +130,7 @@ def _cells(entry: Entry) -> list[object]:
     ]
 
 
-def _payload_cell(entry: Entry) -> str:
+def _payload_cell(entry: ScannedEvent) -> str:
     present = {address: content for address, content in entry.artifacts.items() if content is not None}
     try:
         data = encoding.decode(entry.row.payload, present)

@@ -22,21 +22,21 @@ _COLUMN_TYPES = (
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class ScannedEvent:
     """An event and what it refers to. `artifacts` has None for one that the database lacks."""
 
     row: Row
     artifacts: dict[str, bytes | None]
 
 
-def walk_log(*, after: int = 0, until: int) -> Iterator[list[Entry]]:
+def walk_log(*, after: int = 0, until: int) -> Iterator[list[ScannedEvent]]:
     """Every event whose `id` is above `after` and at most `until`. No transaction stays open."""
     while rows := _rows(f"id > %s AND id <= %s ORDER BY id LIMIT {PAGE}", [after, until]):
         yield from _batches(rows)
         after = rows[-1].id
 
 
-def walk_session(session_id: UUID) -> Iterator[list[Entry]]:
+def walk_session(session_id: UUID) -> Iterator[list[ScannedEvent]]:
     after, until = 0, last_sequence(session_id)
     where = f"session_id = %s AND sequence > %s AND sequence <= %s ORDER BY sequence LIMIT {PAGE}"
     while rows := _rows(where, [session_id, after, until]):
@@ -76,7 +76,7 @@ def _row(stored: tuple[Any, ...]) -> Row:
     return Row(event_id, session_id, sequence, type_name, at, kind, actor_id, name, cause, root, *sealed)
 
 
-def _batches(rows: list[Row]) -> Iterator[list[Entry]]:
+def _batches(rows: list[Row]) -> Iterator[list[ScannedEvent]]:
     """Split by the size of the artifacts: a page of tool results can be far larger than memory allows."""
     wanted = [references_of(row) for row in rows]
     sizes = _column("length(content)", {address for addresses in wanted for address in addresses})
@@ -90,7 +90,7 @@ def _batches(rows: list[Row]) -> Iterator[list[Entry]]:
                 for address, content in _column("content", held).items()
             }
             yield [
-                Entry(row, {address: contents.get(address) for address in its_addresses})
+                ScannedEvent(row, {address: contents.get(address) for address in its_addresses})
                 for row, its_addresses in zip(rows[start:end], wanted[start:end], strict=True)
             ]
             start, held, held_bytes = end, set(), 0

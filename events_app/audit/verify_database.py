@@ -16,7 +16,7 @@ from events_app.audit import attestations, scan, shadow_tables
 from events_app.audit.progress import Progress, unwatched
 from events_app.audit.reports import Report, report
 from events_app.audit.rules import PROBLEMS_LISTED, Checker
-from events_app.audit.scan import Entry
+from events_app.audit.scan import ScannedEvent
 from events_app.common.errors import Conflict, CorrexError
 from events_app.envelope import Event
 
@@ -125,7 +125,7 @@ def _checked_tail(checker: Checker, progress: Progress) -> Iterator[list[Event]]
         progress(checker.last_id, last_id)
 
 
-def _check(checker: Checker, entry: Entry) -> Event:
+def _check(checker: Checker, entry: ScannedEvent) -> Event:
     row = entry.row
     intact = {
         address: content

@@ -23,7 +23,7 @@ class Refused(Conflict):
 
 
 @dataclass(frozen=True)
-class Call:
+class GuidedCall:
     principal: Principal
     state: State
     definition: Definition
@@ -40,7 +40,7 @@ class Call:
         if self.current is None:
             if self.state.activity:
                 raise Refused("The workflow is complete, so there is no current activity.")
-            raise Refused("There is no current activity. Call next_activity first.")
+            raise Refused("There is no current activity. GuidedCall next_activity first.")
         return self.current
 
 

@@ -18,7 +18,7 @@ from events_app.payloads.guided import (
     CheckpointReplayed,
 )
 from sessions_app.guided.arguments import OnSession, RespondCheckpoint, YieldCheckpoint
-from sessions_app.guided.calls import Call, Refused, Reply, as_text, given
+from sessions_app.guided.calls import GuidedCall, Refused, Reply, as_text, given
 from sessions_app.guided.state import DISMISSED, Answer, Gate
 from workflows_app.guided.checks import mistyped_variables
 from workflows_app.guided.yaml_text import dump_yaml
@@ -34,14 +34,16 @@ class CheckpointOpen(Refused):
     code = "checkpoint_open"
 
 
-def require_closed(call: Call) -> None:
+def require_closed(call: GuidedCall) -> None:
     if gate := call.state.gate:
         opening = f"The checkpoint is still active: {gate.raised.checkpoint_id!r}."
         how = _waiting(call, gate) if _needs_approver(call, gate) else "Answer it with respond_checkpoint."
         raise CheckpointOpen(f"{opening} {how}")
 
 
-def yield_checkpoint(call: Call, asked: YieldCheckpoint, *, approval_id: UUID, timeout: timedelta) -> Reply:
+def yield_checkpoint(
+    call: GuidedCall, asked: YieldCheckpoint, *, approval_id: UUID, timeout: timedelta
+) -> Reply:
     state, name = call.state, asked.checkpoint_id
     checkpoint = _checkpoint(call, asked)
     body = {"checkpoint_id": name, "session_index": state.index}
@@ -70,7 +72,7 @@ def yield_checkpoint(call: Call, asked: YieldCheckpoint, *, approval_id: UUID, t
     return Reply(as_text({"status": "yielded", **body}), [raised, _request(call, raised, timeout)])
 
 
-def present_checkpoint(call: Call, _: OnSession) -> Reply:
+def present_checkpoint(call: GuidedCall, _: OnSession) -> Reply:
     answer = uncollected(call)
     gate = answer.gate if answer else open_gate(call)
     checkpoint = gate.raised.checkpoint
@@ -95,7 +97,7 @@ def present_checkpoint(call: Call, _: OnSession) -> Reply:
     return Reply(dump_yaml(body))
 
 
-def resume_checkpoint(call: Call, _: OnSession) -> Reply:
+def resume_checkpoint(call: GuidedCall, _: OnSession) -> Reply:
     answer = call.state.visit.latest
     body = {"status": "resumed", "session_index": call.state.index}
     if answer is None:
@@ -105,13 +107,13 @@ def resume_checkpoint(call: Call, _: OnSession) -> Reply:
     return Reply(as_text(body | _described(answer) | {"message": message}))
 
 
-def open_gate(call: Call) -> Gate:
+def open_gate(call: GuidedCall) -> Gate:
     if call.state.gate is None:
         raise Refused(f"There is no active checkpoint on session {call.state.index}.")
     return call.state.gate
 
 
-def uncollected(call: Call) -> Answer | None:
+def uncollected(call: GuidedCall) -> Answer | None:
     """An answer from the inbox that the agent has not been told."""
     visit = call.state.visit
     if visit.latest is None or visit.is_latest_collected:
@@ -120,7 +122,7 @@ def uncollected(call: Call) -> Answer | None:
     return visit.latest
 
 
-def relayed_option(call: Call, response: RespondCheckpoint) -> str:
+def relayed_option(call: GuidedCall, response: RespondCheckpoint) -> str:
     """The option that the agent's response stands for, if it may give it now."""
     gate = open_gate(call)
     checkpoint = gate.raised.checkpoint
@@ -147,7 +149,7 @@ def relayed_option(call: Call, response: RespondCheckpoint) -> str:
     return checkpoint.default_option
 
 
-def answered(call: Call, answer: Answer) -> Reply:
+def answered(call: GuidedCall, answer: Answer) -> Reply:
     _require_answered(answer)
     name = answer.gate.raised.checkpoint_id
     body = {"checkpoint_id": name, "resolved": True, "session_index": call.state.index} | _described(answer)
@@ -176,18 +178,18 @@ def _require_answered(answer: Answer) -> None:
         )
 
 
-def _needs_approver(call: Call, gate: Gate) -> bool:
+def _needs_approver(call: GuidedCall, gate: Gate) -> bool:
     return call.needs_approver or gate.raised.needs_approver
 
 
-def _waiting(call: Call, gate: Gate) -> str:
+def _waiting(call: GuidedCall, gate: Gate) -> str:
     return (
         f"Only an approver can answer it, at {call.inbox_link(gate.raised.approval_id)} . Give the user this "
         "link and wait. Once it is answered, respond_checkpoint returns the answer."
     )
 
 
-def _checkpoint(call: Call, asked: YieldCheckpoint) -> Checkpoint:
+def _checkpoint(call: GuidedCall, asked: YieldCheckpoint) -> Checkpoint:
     placed, name = call.require_activity(), asked.checkpoint_id
     step = placed.checkpoint(name)
     if step and asked.message and asked.options:
@@ -215,7 +217,7 @@ def _checkpoint(call: Call, asked: YieldCheckpoint) -> Checkpoint:
     return Checkpoint(id=name, message=asked.message, options=options, declared=False)
 
 
-def _request(call: Call, raised: CheckpointRaised, timeout: timedelta) -> ApprovalRequested:
+def _request(call: GuidedCall, raised: CheckpointRaised, timeout: timedelta) -> ApprovalRequested:
     state, checkpoint = call.state, raised.checkpoint
     meanings = [
         f"{option.label}: {option.description}" for option in checkpoint.options if option.description

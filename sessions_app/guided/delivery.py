@@ -5,7 +5,7 @@ from events_app.common.values import JsonObject
 from events_app.payloads.guided import ContentDelivered
 from sessions_app.guided import bundles
 from sessions_app.guided.arguments import GetActivity, GetResource, GetTechnique, OnSession
-from sessions_app.guided.calls import Call, Refused, Reply, given
+from sessions_app.guided.calls import GuidedCall, Refused, Reply, given
 from sessions_app.guided.state import Reader, State
 from workflows_app.guided import checks
 from workflows_app.guided.composition import Found
@@ -36,7 +36,7 @@ def batch_of(reader: Reader, context_tokens: int) -> JsonObject:
     }
 
 
-def get_workflow(call: Call, _: OnSession) -> Reply:
+def get_workflow(call: GuidedCall, _: OnSession) -> Reply:
     state, packed = call.state, bundles.workflow(call.definition)
     is_known = packed.bundle_hash in _reader(state, None).hashes
     bundle = packed.bundle
@@ -53,7 +53,7 @@ def get_workflow(call: Call, _: OnSession) -> Reply:
     return Reply(text, [sent])
 
 
-def get_activity(call: Call, asked: GetActivity) -> Reply:
+def get_activity(call: GuidedCall, asked: GetActivity) -> Reply:
     state, placed = call.state, call.require_activity()
     packed, reader = bundles.activity(call.definition, placed), _reader(state, asked.agent_id)
     # Workers that give no name of their own share the session's, and each of them needs everything.
@@ -83,7 +83,7 @@ def get_activity(call: Call, asked: GetActivity) -> Reply:
     return Reply(text + dump_yaml({"batch": batch}), [sent], packed.warnings, meta)
 
 
-def get_technique(call: Call, asked: GetTechnique) -> Reply:
+def get_technique(call: GuidedCall, asked: GetTechnique) -> Reply:
     state = call.state
     if asked.activity_id not in (None, state.activity):
         raise Refused(f"The current activity is {state.activity or 'none'!r}, not {asked.activity_id!r}.")
@@ -108,7 +108,7 @@ def get_technique(call: Call, asked: GetTechnique) -> Reply:
     return Reply(text, [sent], warnings, {"delivery": "unchanged"} if is_marked else {})
 
 
-def get_resource(call: Call, asked: GetResource, resource: Resource) -> Reply:
+def get_resource(call: GuidedCall, asked: GetResource, resource: Resource) -> Reply:
     state, content_hash = call.state, bundles.hash_of(resource.text)
     is_known = content_hash in _reader(state, asked.agent_id).hashes
     is_marked = is_known and not asked.full and _by_reference(state, asked.bundle)
@@ -125,7 +125,7 @@ def get_resource(call: Call, asked: GetResource, resource: Resource) -> Reply:
     return Reply(text, [sent], meta={"delivery": "unchanged"} if is_marked else {})
 
 
-def _technique_step(call: Call, step_id: str) -> TechniqueStep:
+def _technique_step(call: GuidedCall, step_id: str) -> TechniqueStep:
     placed = call.require_activity()
     step = next((step for step in walk(placed.activity.steps) if step.id == step_id), None)
     if step is None:
@@ -138,7 +138,7 @@ def _technique_step(call: Call, step_id: str) -> TechniqueStep:
     return step
 
 
-def _technique(call: Call, step: TechniqueStep | None) -> Found:
+def _technique(call: GuidedCall, step: TechniqueStep | None) -> Found:
     definition = call.definition
     if step:
         ref, found = step.binding.name, checks.technique_of(definition, call.require_activity(), step)

@@ -23,7 +23,7 @@ from events_app.payloads.guided import CallTraced, ChildReturned
 from events_app.payloads.sessions import SessionCompleted
 from sessions_app.guided import checkpoints, lifecycle, planning, state_cache
 from sessions_app.guided.arguments import INDEX_PATTERN, OnSession, StartSession
-from sessions_app.guided.calls import Call, Reply, given
+from sessions_app.guided.calls import GuidedCall, Reply, given
 from sessions_app.guided.state import State
 from sessions_app.guided.tools import TOOLS, Lookup, SessionTool
 from workflows_app.guided import registry, versions
@@ -136,7 +136,7 @@ def _on_session(attempt: _Attempt, tool: SessionTool, state: State, asked: OnSes
 
 def _act(attempt: _Attempt, tool: SessionTool, state: State, asked: OnSession) -> Reply:
     principal = attempt.principal
-    call = Call(
+    call = GuidedCall(
         principal=principal,
         state=state,
         definition=versions.load(state.workflow_hash),

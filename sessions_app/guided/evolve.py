@@ -10,7 +10,18 @@ from events_app.envelope import Event
 from events_app.payloads import Payload, UnknownPayload, guided
 from events_app.payloads.approvals import ApprovalRequested, ApprovalResolved
 from events_app.payloads.sessions import SessionCancelled, SessionCompleted, SessionStarted
-from sessions_app.guided.state import DISMISSED, Answer, Child, Entry, Gate, Reader, Span, State, Usage, Visit
+from sessions_app.guided.state import (
+    DISMISSED,
+    Answer,
+    Child,
+    Gate,
+    HistoryEntry,
+    Reader,
+    Span,
+    State,
+    Usage,
+    Visit,
+)
 from workflows_app.guided.definition import TERMINAL
 
 Changes = dict[str, Any]
@@ -43,7 +54,7 @@ def evolve(state: State, event: Event) -> State:
 
 def _changes(state: State, payload: Payload, at: datetime, sequence: int) -> Changes:
     def noting(kind: str, checkpoint: str = "", **data: Any) -> Changes:
-        return {"history": state.history.add(Entry(at, kind, state.activity, checkpoint, data))}
+        return {"history": state.history.add(HistoryEntry(at, kind, state.activity, checkpoint, data))}
 
     gate = state.gate
     match payload:
@@ -57,8 +68,10 @@ def _changes(state: State, payload: Payload, at: datetime, sequence: int) -> Cha
             data: JsonObject = {"name": payload.name, "agentId": payload.agent_id, "chars": payload.chars}
             return _delivered(state, payload) | noting(_DELIVERIES[payload.kind], **data)
         case guided.GuidedOpened():
-            seeded = [Entry(at, "variables_seeded", data={"variables": payload.variables})]
-            history = state.history.add(Entry(at, "workflow_started"), *seeded * bool(payload.variables))
+            seeded = [HistoryEntry(at, "variables_seeded", data={"variables": payload.variables})]
+            history = state.history.add(
+                HistoryEntry(at, "workflow_started"), *seeded * bool(payload.variables)
+            )
             return dict(payload) | {"history": history}
         case guided.GuidedResumed():
             return _resumed(state, payload)
@@ -88,7 +101,7 @@ def _changes(state: State, payload: Payload, at: datetime, sequence: int) -> Cha
             return {"visit": replace(state.visit, is_latest_collected=True)}
         case guided.UsageRecorded():
             data = {"usage": payload.usage, "basis": payload.basis, "agentId": payload.agent_id}
-            entry = Entry(at, "activity_usage", payload.activity, data=data)
+            entry = HistoryEntry(at, "activity_usage", payload.activity, data=data)
             return {"usage": state.usage.add(Usage(at, payload)), "history": state.history.add(entry)}
         case SessionCompleted():
             return noting("workflow_completed") | {"is_completed": True}
@@ -123,22 +136,22 @@ def _resumed(state: State, resumed: guided.GuidedResumed) -> Changes:
 def _entered(state: State, move: guided.ActivityEntered, at: datetime) -> Changes:
     left = state.activity if state.activity != TERMINAL else ""
     outcomes = dict(state.outcomes)
-    entries = [Entry(at, "activity_exited", left)] if left else []
+    entries = [HistoryEntry(at, "activity_exited", left)] if left else []
     for report in move.outcomes:
         if outcomes.setdefault(report.activity_id, report) is report:
             entries.append(
-                Entry(at, "activity_outcome", report.activity_id, data={"outcome": report.outcome})
+                HistoryEntry(at, "activity_outcome", report.activity_id, data={"outcome": report.outcome})
             )
     entries += _settings(move.variables, "variables_changed", at, left)
     entries += [
-        Entry(at, "step_completed", left, data={"stepId": step.step_id, "agentId": move.agent_id})
+        HistoryEntry(at, "step_completed", left, data={"stepId": step.step_id, "agentId": move.agent_id})
         for step in move.steps
         if step.output.strip()
     ]
-    entries.append(Entry(at, "activity_entered", move.activity))
+    entries.append(HistoryEntry(at, "activity_entered", move.activity))
     if move.progress_published is not None:
         entries.append(
-            Entry(at, "progress_published", move.activity, data={"published": move.progress_published})
+            HistoryEntry(at, "progress_published", move.activity, data={"published": move.progress_published})
         )
     progress = dict(state.progress)
     if move.activity != TERMINAL and (move.progress_published is not None or move.activity not in progress):
@@ -185,14 +198,14 @@ def _closed(state: State, answer: Answer) -> Changes:
     at, activity, name = answer.at, state.activity, answer.gate.raised.checkpoint_id
     visit = replace(state.visit, latest=answer, is_latest_collected=not answer.is_from_inbox)
     if answer.option is None:
-        entry = Entry(at, "checkpoint_unanswered", activity, name, {"outcome": answer.outcome})
+        entry = HistoryEntry(at, "checkpoint_unanswered", activity, name, {"outcome": answer.outcome})
         visit = replace(visit, unanswered={**visit.unanswered, name: answer}, is_latest_collected=False)
         return {"gate": None, "visit": visit, "history": state.history.add(entry)}
     variables, skips = answer.effect.get("setVariable", {}), answer.effect.get("skipActivities", [])
     entries = [
-        Entry(at, "checkpoint_response", activity, name, {"optionId": answer.option}),
+        HistoryEntry(at, "checkpoint_response", activity, name, {"optionId": answer.option}),
         *_settings(variables, "setVariable", at, activity),
-        *(Entry(at, "activity_skipped", skipped) for skipped in skips if skipped not in state.skipped),
+        *(HistoryEntry(at, "activity_skipped", skipped) for skipped in skips if skipped not in state.skipped),
     ]
     unanswered = {other: owed for other, owed in visit.unanswered.items() if other != name}
     return {
@@ -205,9 +218,9 @@ def _closed(state: State, answer: Answer) -> Changes:
     }
 
 
-def _settings(variables: JsonObject, source: str, at: datetime, activity: str) -> list[Entry]:
+def _settings(variables: JsonObject, source: str, at: datetime, activity: str) -> list[HistoryEntry]:
     return [
-        Entry(at, "variable_set", activity, data={"name": name, "value": value, "source": source})
+        HistoryEntry(at, "variable_set", activity, data={"name": name, "value": value, "source": source})
         for name, value in variables.items()
     ]
 

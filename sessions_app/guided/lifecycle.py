@@ -24,7 +24,7 @@ from events_app.payloads.sessions import Ancestor, SessionStarted
 from events_app.payloads.workspaces import Workspace
 from sessions_app.guided import planning, state_cache
 from sessions_app.guided.arguments import DispatchChild, StartSession
-from sessions_app.guided.calls import Call, Refused, Reply, as_text, given
+from sessions_app.guided.calls import GuidedCall, Refused, Reply, as_text, given
 from sessions_app.guided.models import GuidedSession
 from sessions_app.guided.state import State
 from workflows_app.guided import registry, versions
@@ -91,7 +91,7 @@ def describe(state: State) -> str:
     return as_text(body)
 
 
-def dispatch_child(call: Call, asked: DispatchChild) -> Reply:
+def dispatch_child(call: GuidedCall, asked: DispatchChild) -> Reply:
     actor, parent = call.principal.actor, call.state
     if len(parent.ancestry) >= MAX_DEPTH:
         raise Refused(f"Sessions may be nested at most {MAX_DEPTH} deep.")
@@ -126,7 +126,7 @@ def dispatch_child(call: Call, asked: DispatchChild) -> Reply:
     return Reply(as_text(body), warnings=warnings, meta={"session_index": child.index})
 
 
-def _promoted(call: Call, parent: State, asked: DispatchChild) -> tuple[State, State | None]:
+def _promoted(call: GuidedCall, parent: State, asked: DispatchChild) -> tuple[State, State | None]:
     """The parent with a planning folder, and the session that had that folder before, if one did."""
     actor = call.principal.actor
     slug = asked.planning_slug or (parent.slug if parent.slug_was_chosen else None)

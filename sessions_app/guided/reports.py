@@ -11,7 +11,7 @@ from events_app.common.values import JsonObject
 from sessions_app.guided import usage
 from sessions_app.guided.arguments import InspectSession
 from sessions_app.guided.calls import given
-from sessions_app.guided.state import Answer, Entry, State
+from sessions_app.guided.state import Answer, HistoryEntry, State
 
 Load = Callable[[UUID], State]
 
@@ -177,7 +177,7 @@ def _history(state: State, agent_id: str | None) -> JsonObject:
     }
 
 
-def _line(entry: Entry) -> JsonObject:
+def _line(entry: HistoryEntry) -> JsonObject:
     return given(type=entry.type, activity=entry.activity or None, checkpoint=entry.checkpoint or None)
 
 

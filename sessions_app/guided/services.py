@@ -18,16 +18,16 @@ from sessions_app.guided import (
     transitions,
     usage,
 )
-from sessions_app.guided import warnings as advice
-from sessions_app.guided.calls import Call, Refused, Reply, as_text
+from sessions_app.guided.calls import GuidedCall, Refused, Reply, as_text
 from sessions_app.guided.state import DISMISSED, State
+from sessions_app.guided.warnings import warnings_on_artifacts
 from workflows_app.guided import registry, versions
 from workflows_app.guided.config import GUIDED
 from workflows_app.guided.folders import read_folder
 from workflows_app.guided.resources import Resources, workflow_of
 
 
-def next_activity(call: Call, move: arguments.NextActivity) -> Reply:
+def next_activity(call: GuidedCall, move: arguments.NextActivity) -> Reply:
     state, reply = call.state, transitions.next_activity(call, move)
     warnings, meta = list(reply.warnings), dict(reply.meta)
     if state.planning and reply.events and isinstance(entered := reply.events[0], ActivityEntered):
@@ -35,7 +35,7 @@ def next_activity(call: Call, move: arguments.NextActivity) -> Reply:
             planning.artifact_files(state.planning),
             [*state.artifacts.values(), *entered.artifacts],
         )
-        warnings += advice.on_artifacts(state.planning.folder, files, entered.artifacts, every)
+        warnings += warnings_on_artifacts(state.planning.folder, files, entered.artifacts, every)
     if token := traces.token(state, move.activity_id, call.now, keys.derive("trace-token")):
         meta["trace_token"] = token
     is_closing = reply.events and transitions.is_closing(call.definition, move.activity_id)
@@ -43,7 +43,7 @@ def next_activity(call: Call, move: arguments.NextActivity) -> Reply:
     return replace(reply, warnings=warnings, meta=meta, ended=ended)
 
 
-def record_usage(call: Call, asked: arguments.RecordUsage) -> Reply:
+def record_usage(call: GuidedCall, asked: arguments.RecordUsage) -> Reply:
     """An activity's cost is the last thing that an agent reports of it."""
     reply = usage.record_usage(call, asked)
     if asked.activity == call.state.activity and transitions.can_end(call.state, call.definition):
@@ -51,7 +51,7 @@ def record_usage(call: Call, asked: arguments.RecordUsage) -> Reply:
     return reply
 
 
-def get_resource(call: Call, asked: arguments.GetResource) -> Reply:
+def get_resource(call: GuidedCall, asked: arguments.GetResource) -> Reply:
     resources = call.definition.resources
     named = workflow_of(asked.resource_id, call.definition.id)
     if named not in call.definition.library and (path := registry.installed().get(named)):
@@ -60,12 +60,12 @@ def get_resource(call: Call, asked: arguments.GetResource) -> Reply:
     return delivery.get_resource(call, asked, resources.get(asked.resource_id, call.definition.id))
 
 
-def yield_checkpoint(call: Call, asked: arguments.YieldCheckpoint) -> Reply:
+def yield_checkpoint(call: GuidedCall, asked: arguments.YieldCheckpoint) -> Reply:
     timeout = GUIDED.current().checkpoint_timeout
     return checkpoints.yield_checkpoint(call, asked, approval_id=uuid4(), timeout=timeout)
 
 
-def respond_checkpoint(call: Call, response: arguments.RespondCheckpoint) -> Reply:
+def respond_checkpoint(call: GuidedCall, response: arguments.RespondCheckpoint) -> Reply:
     """Runs under the log's lock, so of an approver and the agent exactly one answers."""
     if answer := checkpoints.uncollected(call):
         return checkpoints.answered(call, answer)
@@ -85,15 +85,15 @@ def respond_checkpoint(call: Call, response: arguments.RespondCheckpoint) -> Rep
     return checkpoints.answered(call, answer)
 
 
-def get_workflow_status(call: Call, _: arguments.OnSession) -> Reply:
+def get_workflow_status(call: GuidedCall, _: arguments.OnSession) -> Reply:
     return Reply(as_text(reports.status(call.state, state_cache.by_id)))
 
 
-def inspect_session(call: Call, asked: arguments.InspectSession) -> Reply:
+def inspect_session(call: GuidedCall, asked: arguments.InspectSession) -> Reply:
     return Reply(as_text(reports.inspection(call.state, asked, state_cache.by_id)))
 
 
-def get_trace(call: Call, asked: arguments.GetTrace) -> Reply:
+def get_trace(call: GuidedCall, asked: arguments.GetTrace) -> Reply:
     return Reply(as_text(traces.report(call.state, asked, keys.derive("trace-token"))))
 
 

@@ -46,7 +46,7 @@ class Trail(NamedTuple, Generic[Item]):
         return found[::-1]
 
 
-class Entry(NamedTuple):
+class HistoryEntry(NamedTuple):
     """A line of the protocol's history."""
 
     at: datetime
@@ -164,7 +164,7 @@ class State:
     children: tuple[Child, ...] = ()
     readers: Mapping[str, Reader] = field(default_factory=dict)
     usage: Trail[Usage] = field(default_factory=Trail)
-    history: Trail[Entry] = field(default_factory=Trail)
+    history: Trail[HistoryEntry] = field(default_factory=Trail)
     trace: Trail[Span] = field(default_factory=Trail)
     # How much of the trace has gone out in tokens.
     traced_to: int = 0

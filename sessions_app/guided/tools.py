@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sessions_app.guided import arguments, bootstrap, checkpoints, delivery, lifecycle, services
-from sessions_app.guided.calls import Call, Reply
+from sessions_app.guided.calls import GuidedCall, Reply
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Lookup(Tool):
 @dataclass(frozen=True)
 class SessionTool(Tool):
     shape: type[arguments.OnSession]
-    act: Callable[[Call, Any], Reply]
+    act: Callable[[GuidedCall, Any], Reply]
     # Refused while a checkpoint is open.
     is_gated: bool = True
     # Appends nothing, not even a trace, and works on a cancelled session.
@@ -37,7 +37,7 @@ class SessionTool(Tool):
 
 TOOLS: dict[str, Tool] = {
     "discover": Lookup(
-        "Call this first. It tells you how to start and walk a workflow.",
+        "GuidedCall this first. It tells you how to start and walk a workflow.",
         arguments.Arguments,
         bootstrap.discover,
     ),

@@ -7,11 +7,11 @@ from events_app.payloads import Payload
 from events_app.payloads.guided import ActivityEntered, ArtifactReport, OutcomeReport, StepReport
 from events_app.payloads.sessions import SessionCompleted
 from events_app.payloads.stages import StageStarted
-from sessions_app.guided import warnings as advice
 from sessions_app.guided.arguments import MAX_ITEMS, NextActivity
-from sessions_app.guided.calls import Call, Refused, Reply, as_text
+from sessions_app.guided.calls import GuidedCall, Refused, Reply, as_text
 from sessions_app.guided.delivery import batch_of
 from sessions_app.guided.state import Reader, State
+from sessions_app.guided.warnings import warnings_on_move
 from workflows_app.guided.definition import TERMINAL, Definition, Placed
 from workflows_app.guided.file_schemas import CheckpointStep
 
@@ -24,7 +24,7 @@ class UnknownActivity(NotFound):
     code = "unknown_activity"
 
 
-def next_activity(call: Call, move: NextActivity) -> Reply:
+def next_activity(call: GuidedCall, move: NextActivity) -> Reply:
     state, target = call.state, move.activity_id
     placed = call.definition.activities.get(target)
     if placed is None and target != TERMINAL:
@@ -50,7 +50,7 @@ def next_activity(call: Call, move: NextActivity) -> Reply:
             f"{state.activity!r} cannot be left until this checkpoint has an answer: {owed[0]!r}. "
             "Raise it with yield_checkpoint."
         )
-    warnings = list(advice.on_move(call, move))
+    warnings = list(warnings_on_move(call, move))
     if target != state.activity:
         warnings += [f"The blocking checkpoint {step!r} was never raised." for step in passed_over]
     events: list[Payload] = [_entered(move, digest, completes_previous=not owed)]

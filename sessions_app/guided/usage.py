@@ -7,14 +7,14 @@ from events_app.canonical import timestamp
 from events_app.common.values import JsonObject
 from events_app.payloads.guided import UsageRecorded
 from sessions_app.guided.arguments import RecordUsage
-from sessions_app.guided.calls import Call, Reply, as_text, given
+from sessions_app.guided.calls import GuidedCall, Reply, as_text, given
 from sessions_app.guided.state import State, Usage
 
 _SUMMED = ("input_tokens", "output_tokens", "total_tokens", "subagent_tokens")
 _LARGEST = 2**53
 
 
-def record_usage(call: Call, asked: RecordUsage) -> Reply:
+def record_usage(call: GuidedCall, asked: RecordUsage) -> Reply:
     recorded = UsageRecorded(
         activity=asked.activity, usage=asked.usage, basis=asked.basis, agent_id=asked.agent_id
     )

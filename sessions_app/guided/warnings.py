@@ -7,13 +7,13 @@ from posixpath import normpath
 
 from events_app.payloads.guided import ArtifactReport
 from sessions_app.guided.arguments import NextActivity
-from sessions_app.guided.calls import Call
+from sessions_app.guided.calls import GuidedCall
 from workflows_app.guided.checks import mistyped_variables
 from workflows_app.guided.definition import TERMINAL, Definition, Exit, Placed
 from workflows_app.guided.file_schemas import walk
 
 
-def on_move(call: Call, move: NextActivity) -> Iterator[str]:
+def warnings_on_move(call: GuidedCall, move: NextActivity) -> Iterator[str]:
     initial = call.definition.manifest.initial_activity
     if not call.state.activity and initial not in (None, move.activity_id):
         yield f"The first activity should be the initialActivity, {initial!r}, not {move.activity_id!r}."
@@ -24,7 +24,7 @@ def on_move(call: Call, move: NextActivity) -> Iterator[str]:
     yield from mistyped_variables(call.definition, move.variables_changed or {})
 
 
-def on_artifacts(
+def warnings_on_artifacts(
     folder: str, files: Iterable[str], new: Iterable[ArtifactReport], every: Iterable[ArtifactReport]
 ) -> Iterator[str]:
     for artifact in new:
@@ -51,7 +51,7 @@ def _on_route(left: Placed, move: NextActivity) -> Iterator[str]:
         )
 
 
-def _on_steps(call: Call, left: Placed, move: NextActivity) -> Iterator[str]:
+def _on_steps(call: GuidedCall, left: Placed, move: NextActivity) -> Iterator[str]:
     activity = left.activity
     if move.step_manifest is None:
         yield f"{activity.id!r} was left without a step_manifest."

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, JsonValue, StringConstraints, field_validator, model_validator
 
 from events_app.common.config.faults import suggest
-from events_app.common.config.sections import Section
+from events_app.common.config.sections import ConfigSection
 from events_app.common.config.toml import Table
 from events_app.common.durations import Duration
 from sessions_app.inference.base import ProviderError
@@ -122,6 +122,6 @@ def _fallbacks_exist(providers: Providers) -> Providers:
     return providers
 
 
-PROVIDERS = Section(
+PROVIDERS = ConfigSection(
     "providers", cast(type[Providers], Annotated[Providers, AfterValidator(_fallbacks_exist)])
 )

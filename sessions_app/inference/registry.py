@@ -1,10 +1,9 @@
 """The providers that the config names. No other is ever called."""
 
 from events_app.common.config.faults import FaultyFile, suggest
-from sessions_app.inference import health as probes
 from sessions_app.inference.base import Provider, ProviderError
 from sessions_app.inference.config import PROVIDERS, ProviderConfig, Providers
-from sessions_app.inference.health import ProviderHealth
+from sessions_app.inference.health import ProviderHealth, check
 
 
 def names() -> tuple[str, ...]:
@@ -29,8 +28,8 @@ def route(name: str | None) -> tuple[Provider, ...]:
 
 
 def health() -> list[ProviderHealth]:
-    """Each provider's health, at most `probes.FRESH_SECONDS` old. It waits `probes.WAIT_SECONDS` at most."""
-    return probes.check(PROVIDERS.current())
+    """Each provider's health, at most `health.FRESH_SECONDS` old. It waits `health.WAIT_SECONDS` at most."""
+    return check(PROVIDERS.current())
 
 
 def _configured() -> Providers:

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, HttpUrl, IPvAnyNetwork, model_validator
 
-from events_app.common.config.sections import Section
+from events_app.common.config.sections import ConfigSection
 from events_app.common.config.toml import Table
 from events_app.common.durations import Duration
 from events_app.payloads.calls import Tier
@@ -81,6 +81,6 @@ class LanguageServer(Table):
     timeout: Duration = timedelta(seconds=30)
 
 
-TOOLS = Section("tools", ToolSettings)
-MCP_SERVERS = Section("mcp_servers", dict[ServerName, McpServer])
-LANGUAGE_SERVERS = Section("language_servers", dict[str, LanguageServer])
+TOOLS = ConfigSection("tools", ToolSettings)
+MCP_SERVERS = ConfigSection("mcp_servers", dict[ServerName, McpServer])
+LANGUAGE_SERVERS = ConfigSection("language_servers", dict[str, LanguageServer])

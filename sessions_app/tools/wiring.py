@@ -2,10 +2,7 @@
 
 from events_app.common import masking
 from sessions_app import secrets
-from sessions_app.tools import (
-    doctor,
-    registry,  # noqa: F401 (importing `checkups` registers them)
-)
+from sessions_app.tools import doctor, registry  # noqa: F401
 from workflows_app.hosted import known_tools
 
 known_tools.use_tools(registry.known_parameters)

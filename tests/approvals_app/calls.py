@@ -3,7 +3,7 @@
 import textwrap
 
 from approvals_app.policy import loader
-from approvals_app.policy import verdict as judging
+from approvals_app.policy import verdict as verdicts
 from events_app.payloads.calls import Intent, ProposedCall, Tier
 
 
@@ -37,4 +37,4 @@ def policy(*rules):
 
 def verdict(rules, call, workflow="build"):
     assert rules.faults == ()
-    return judging.judge(rules, call, workflow)
+    return verdicts.judge(rules, call, workflow)

@@ -17,8 +17,8 @@ from standardwebhooks import WebhookVerificationError
 from approvals_app import doctor, notifications, selectors
 from approvals_app.bodies import OutsideRequest
 from approvals_app.models import Delivery
-from approvals_app.notifications import delivery as delivering
 from approvals_app.notifications import outbox, targets
+from approvals_app.notifications.delivery import LEASE, MAX_ATTEMPTS, drain, wait_after
 from approvals_app.requests import outside
 from events_app import store
 from events_app.common.config import sections
@@ -143,12 +143,12 @@ def test_a_failure_is_visible_and_retried_while_the_request_stays_pending(any_ho
 
 
 def test_a_message_is_given_up_after_about_three_days_and_the_log_says_so(home, receiver):
-    waits = [delivering.wait_after(attempt) for attempt in range(1, delivering.MAX_ATTEMPTS)]
+    waits = [wait_after(attempt) for attempt in range(1, MAX_ATTEMPTS)]
     assert round(sum(waits, timedelta()) / timedelta(days=1)) == 3
     home.write("config.toml", webhook(f"127.0.0.1:{free_port()}"))
     ask()
     deliver()
-    Delivery.objects.update(attempts=delivering.MAX_ATTEMPTS - 1, due_at=datetime.now(UTC))
+    Delivery.objects.update(attempts=MAX_ATTEMPTS - 1, due_at=datetime.now(UTC))
     deliver()
     assert list(Delivery.objects.values_list("status", "due_at")) == [("given_up", None)]
     assert [event.payload.given_up for event in store.read(types=["notification.failed"])] == [False, True]
@@ -165,7 +165,7 @@ def test_a_target_that_never_answers_delays_no_other(home, receiver):
     stuck = Delivery.objects.filter(target__contains="silent", topic="approval.requested")
     assert {delivery.status for delivery in stuck} == {"queued"}
     # Were this process to die now, another would take these over when their lease ends.
-    assert [row.due_at - row.attempted_at for row in stuck.filter(attempts=1)] == [delivering.LEASE] * 2
+    assert [row.due_at - row.attempted_at for row in stuck.filter(attempts=1)] == [LEASE] * 2
     receiver.answering.set()
     notifications.wait_for_senders(60)
 
@@ -217,7 +217,7 @@ def test_several_senders_at_once_send_each_message_once(any_home, receiver):
 
     def as_another_process_would():
         outbox.queue_new(targets.configured())
-        delivering.drain("webhooks.hook")
+        drain("webhooks.hook")
 
     at_once(*[as_another_process_would] * 4)
     assert sorted(message["data"]["approval_id"] for message in receiver.taken("/hook")) == asked

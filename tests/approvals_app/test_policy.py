@@ -6,7 +6,7 @@ import pytest
 
 from approvals_app import gate
 from approvals_app.policy import loader, risk
-from approvals_app.policy import verdict as judging
+from approvals_app.policy import verdict as verdicts
 from correx_site.operations import validate
 from events_app import store
 from events_app.envelope import SYSTEM_STREAM
@@ -130,7 +130,7 @@ def test_the_sandbox_protects_paths_under_a_deny_or_quorum_rule():
         'path = "d", action = "ask"',
         'path = "e", action = "deny", workflow = "other"',
     )
-    assert judging.protected_paths(rules, "build") == ["a", "b", "c"]
+    assert verdicts.protected_paths(rules, "build") == ["a", "b", "c"]
 
 
 @pytest.mark.parametrize(
@@ -167,10 +167,10 @@ def test_a_faulty_policy_names_the_field_and_denies_even_reading(rule, field, wo
     [fault] = faulty.faults
     assert fault.field == field
     assert words in str(fault)
-    found = judging.judge(faulty, read("a"), "build")
+    found = verdicts.judge(faulty, read("a"), "build")
     assert found.action == "deny"
     assert str(fault) in found.reason
-    assert judging.protected_paths(faulty, "build") == ["**"]
+    assert verdicts.protected_paths(faulty, "build") == ["**"]
 
 
 def test_examples_can_be_commands_paths_addresses_tools_or_whole_calls():

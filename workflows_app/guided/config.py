@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from django.conf import settings
 from pydantic import Field
 
-from events_app.common.config.sections import Section
+from events_app.common.config.sections import ConfigSection
 from events_app.common.config.toml import Table
 from events_app.common.durations import Duration
 
@@ -23,7 +23,7 @@ class GuidedSettings(Table):
     checkouts: dict[str, PathText] = {}
 
 
-GUIDED = Section("guided", GuidedSettings)
+GUIDED = ConfigSection("guided", GuidedSettings)
 
 
 def configured_path(text: str) -> Path:

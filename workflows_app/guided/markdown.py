@@ -22,7 +22,7 @@ class Heading(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Section:
+class MarkdownSection:
     """The lines from `start` up to `end` of one file, and the headings among them."""
 
     lines: list[str]
@@ -36,18 +36,20 @@ class Section:
     def text(self) -> str:
         return "\n".join(self.lines[self.start : self.end]).strip()
 
-    def parts(self, level: int) -> Iterator["Section"]:
+    def parts(self, level: int) -> Iterator["MarkdownSection"]:
         """What is under each heading of this level."""
         return (self.under(at) for at, heading in enumerate(self.headings) if heading.level == level)
 
-    def under(self, at: int) -> "Section":
+    def under(self, at: int) -> "MarkdownSection":
         """What follows heading number `at`, up to the next of the same or a higher level."""
         heading, headings = self.headings[at], self.headings
         last = next((n for n in range(at + 1, len(headings)) if headings[n].level <= heading.level), None)
         end = self.end if last is None else headings[last].line
-        return Section(self.lines, self.fenced, headings[at + 1 : last], heading.line + 1, end, heading.title)
+        return MarkdownSection(
+            self.lines, self.fenced, headings[at + 1 : last], heading.line + 1, end, heading.title
+        )
 
-    def before(self, level: int) -> "Section":
+    def before(self, level: int) -> "MarkdownSection":
         """What precedes the first heading of this level."""
         end = next((heading.line for heading in self.headings if heading.level == level), self.end)
         return replace(self, end=end, headings=())
@@ -64,7 +66,7 @@ def without_front_matter(text: str) -> str:
     return text[found.end() :] if found else text
 
 
-def outline(text: str) -> Section:
+def outline(text: str) -> MarkdownSection:
     lines, headings, fenced = text.split("\n"), [], set[int]()
     tokens = _parser().parse(text)
     for at, token in enumerate(tokens):
@@ -72,7 +74,7 @@ def outline(text: str) -> Section:
             headings.append(Heading(token.map[0], len(token.markup), tokens[at + 1].content))
         elif token.map and token.type == "fence":
             fenced.update(range(*token.map))
-    return Section(lines, frozenset(fenced), tuple(headings), 0, len(lines))
+    return MarkdownSection(lines, frozenset(fenced), tuple(headings), 0, len(lines))
 
 
 @cache

@@ -16,11 +16,11 @@ from workflows_app.guided.config import GUIDED, configured_path
 from workflows_app.guided.definition import Definition
 from workflows_app.guided.file_set import MANIFESTS, META, Folder
 from workflows_app.guided.folders import is_guided, read_folder
-from workflows_app.registry import Entry, UnknownWorkflow
+from workflows_app.registry import UnknownWorkflow, WorkflowEntry
 
 
 @dataclass(frozen=True)
-class GuidedEntry(Entry):
+class GuidedEntry(WorkflowEntry):
     """It can be run if it has a graph. `notices` are worth knowing, and are no faults."""
 
     notices: tuple[Fault, ...] = ()

@@ -9,7 +9,7 @@ from events_app.common.config.faults import FaultyFile
 from events_app.common.errors import NotFound
 from events_app.common.values import JsonObject
 from workflows_app.guided.file_set import Library
-from workflows_app.guided.markdown import Section, outline, split_front_matter, without_front_matter
+from workflows_app.guided.markdown import MarkdownSection, outline, split_front_matter, without_front_matter
 
 _LINK = re.compile(
     r"\]\((?:\.\.?/)*+(?:(?P<workflow>[\w.-]+)/)?resources/(?P<slug>[\w./-]+)\.md(?P<anchor>#[^)\s]{0,300})?\)"
@@ -27,7 +27,7 @@ class Resource:
     text: str
 
     @cached_property
-    def outline(self) -> Section:
+    def outline(self) -> MarkdownSection:
         return outline(self.text)
 
 
@@ -68,7 +68,7 @@ class Resources:
         for at, heading in enumerate(resource.outline.headings):
             if slug_of(heading.title) == anchor:
                 return replace(resource, text=replace(resource.outline.under(at), start=heading.line).text)
-        raise UnknownResource(f"Section not found: resource {name!r} has no heading {anchor!r}.")
+        raise UnknownResource(f"MarkdownSection not found: resource {name!r} has no heading {anchor!r}.")
 
     def _find(self, workflow_id: str, slug: str) -> Resource | None:
         folder = self._library.get(workflow_id)

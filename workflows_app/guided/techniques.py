@@ -9,7 +9,7 @@ from events_app.common.config.faults import Fault, FaultyFile
 from events_app.common.config.toml import validate
 from events_app.common.values import JsonObject
 from workflows_app.guided.file_schemas import Version
-from workflows_app.guided.markdown import Section, outline, split_front_matter
+from workflows_app.guided.markdown import MarkdownSection, outline, split_front_matter
 
 _ITEM = re.compile(r"\s*(?:[-*]|\d+\.)\s+")
 _NUMBER = re.compile(r"^\d+\.\s*")
@@ -82,7 +82,7 @@ def parse_technique(technique_id: str, text: str, file: str) -> Technique:
     return validate(_TECHNIQUE, data, file)
 
 
-def _entry(section: Section, reserved: tuple[str, ...]) -> JsonObject:
+def _entry(section: MarkdownSection, reserved: tuple[str, ...]) -> JsonObject:
     entry: dict[str, Any] = {"id": section.title, "description": section.before(4).text, "components": {}}
     for part in section.parts(4):
         if (name := part.title.lower()) in reserved:
@@ -93,12 +93,12 @@ def _entry(section: Section, reserved: tuple[str, ...]) -> JsonObject:
     return entry
 
 
-def _protocol(section: Section) -> list[JsonObject]:
+def _protocol(section: MarkdownSection) -> list[JsonObject]:
     titled = [("", section.before(3)), *((_NUMBER.sub("", part.title), part) for part in section.parts(3))]
     return [{"title": title, "steps": _steps(part)} for title, part in titled if part.text]
 
 
-def _steps(block: Section) -> list[str]:
+def _steps(block: MarkdownSection) -> list[str]:
     """Each list item at any depth, and each paragraph that stands beside them."""
     numbers = range(block.start, block.end)
     if not any(_ITEM.match(block.lines[n]) for n in numbers if n not in block.fenced):

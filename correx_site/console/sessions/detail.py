@@ -23,7 +23,7 @@ from sessions_app.guided.models import GuidedSession
 from sessions_app.models import ACTIVE, Session, Status
 from workflows_app import versions
 from workflows_app.diagram import graph, svg
-from workflows_app.guided import versions as pinning
+from workflows_app.guided import versions as guided_versions
 
 MOST_LISTED = 20
 # More would push the timeline off a phone's screen.
@@ -104,7 +104,7 @@ def _waiting_requests(row: Session) -> QuerySet[Approval]:
 def _drawing(row: Session) -> SafeString | None:
     pinned = row.workflow_hash
     try:
-        shape = pinning.graph_of(pinned) if row.kind == "guided" else graph.of(versions.load(pinned))
+        shape = guided_versions.graph_of(pinned) if row.kind == "guided" else graph.of(versions.load(pinned))
     except CorrexError:
         # The record stays readable even when this release cannot load the version that it ran on.
         return None

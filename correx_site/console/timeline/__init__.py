@@ -16,26 +16,26 @@ _BOOKKEEPING = ("tool.assessed", "session.suspended", "message.delivered", "outp
 
 
 @dataclass(frozen=True)
-class Entry:
+class TimelineEntry:
     event: Event
     told: Told
     is_cut: bool = False
 
 
-def entries(events: Sequence[Event], *, everything: bool = False) -> list[Entry]:
+def entries(events: Sequence[Event], *, everything: bool = False) -> list[TimelineEntry]:
     events = [_understood(event) for event in events]
     around, found = Around.of(events), []
     for event in events:
         told = _tell(event, around)
         if everything or not told.minor:
             body = blocks.abridged(told.body)
-            found.append(Entry(event, replace(told, body=body), is_cut=body != tuple(told.body)))
+            found.append(TimelineEntry(event, replace(told, body=body), is_cut=body != tuple(told.body)))
     return found
 
 
-def last_in_full(events: Sequence[Event]) -> Entry:
+def last_in_full(events: Sequence[Event]) -> TimelineEntry:
     events = [_understood(event) for event in events]
-    return Entry(events[-1], replace(_tell(events[-1], Around.of(events)), folded=False))
+    return TimelineEntry(events[-1], replace(_tell(events[-1], Around.of(events)), folded=False))
 
 
 def awaits_model(events: Sequence[Event]) -> bool:

@@ -18,10 +18,10 @@ logger = logging.getLogger(__name__)
 
 Shape = TypeVar("Shape")
 
-_SECTIONS: dict[str, "Section[Any]"] = {}
+_SECTIONS: dict[str, "ConfigSection[Any]"] = {}
 
 
-class Section(Generic[Shape]):
+class ConfigSection(Generic[Shape]):
     """Declare one at import, in a module that its app's `ready` imports. A missing table reads as `empty`."""
 
     def __init__(self, name: str, shape: type[Shape], *, empty: Any = None) -> None:

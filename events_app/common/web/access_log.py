@@ -13,7 +13,7 @@ logger = logging.getLogger("correx.audit")
 
 
 @dataclass
-class Call:
+class LoggedCall:
     """For a caller that learns the actor, or handles an error, inside the block."""
 
     actor: Actor | None
@@ -23,8 +23,8 @@ class Call:
 
 
 @contextmanager
-def audited(kind: str, name: str, actor: Actor | None) -> Iterator[Call]:
-    call, started = Call(actor), time.perf_counter()
+def audited(kind: str, name: str, actor: Actor | None) -> Iterator[LoggedCall]:
+    call, started = LoggedCall(actor), time.perf_counter()
     try:
         yield call
     except CorrexError as error:

@@ -21,7 +21,7 @@ from rest_framework.views import APIView
 
 from events_app.common.actors import Principal
 from events_app.common.errors import BadInput
-from events_app.common.web.access_log import Call, audited
+from events_app.common.web.access_log import LoggedCall, audited
 from events_app.common.web.errors import MethodNotAllowed, error_response, explain
 from events_app.common.web.openapi import documented
 from events_app.common.web.parsing import Body, Shape, parse_json, validated
@@ -61,7 +61,7 @@ class ApiView(APIView):
     http_method_names = ["get", "head", "post", "put", "patch", "delete"]
     renderer_classes = [_Json]
     principal: Principal
-    call: Call
+    call: LoggedCall
 
     def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
         with audited("rest", f"{request.method} {request.path}", None) as self.call:
@@ -87,7 +87,7 @@ def async_api(view: Callable[..., Awaitable[Any]]) -> Callable[..., Coroutine[An
     The view takes the request and the path's parameters, and returns a response or the reply itself.
     """
 
-    def authenticate(request: HttpRequest, call: Call) -> None:
+    def authenticate(request: HttpRequest, call: LoggedCall) -> None:
         _admitted(Request(request, authenticators=ApiView().get_authenticators()), call)
 
     @csrf_exempt
@@ -156,14 +156,14 @@ def _query(request: HttpRequest) -> dict[str, str]:
     return {key: values[0] for key, values in request.GET.lists()}
 
 
-def _admitted(request: Request, call: Call) -> Principal:
+def _admitted(request: Request, call: LoggedCall) -> Principal:
     principal = principal_of(request)
     call.actor = principal.actor
     admit(principal)
     return principal
 
 
-def _refusal(error: Exception, call: Call) -> HttpResponseBase:
+def _refusal(error: Exception, call: LoggedCall) -> HttpResponseBase:
     if (known := explain(error)) is None:
         raise error
     call.outcome = known.code

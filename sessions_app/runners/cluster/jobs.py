@@ -13,8 +13,8 @@ from procrastinate.exceptions import ConnectorException
 
 from events_app.envelope import Event
 from sessions_app.hosted.rules.status import WAKING
-from sessions_app.runners import job as work
 from sessions_app.runners.base import STALLED_AFTER, Statistics
+from sessions_app.runners.job import due
 
 ADVANCE = "correx.advance"
 
@@ -40,7 +40,7 @@ def enqueue_due() -> None:
     has_job = ProcrastinateJob.objects.filter(
         lock=Cast(OuterRef("id"), TextField()), status__in=("todo", "doing")
     )
-    for session_id in work.due().filter(~Exists(has_job)):
+    for session_id in due().filter(~Exists(has_job)):
         enqueue(session_id)
 
 

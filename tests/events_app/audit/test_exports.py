@@ -11,8 +11,7 @@ import pytest
 
 from events_app import store
 from events_app.audit import attestations, export, progress, verify_database
-from events_app.audit import verify_export as export_checking
-from events_app.audit.verify_export import verify_export
+from events_app.audit.verify_export import LONGEST_LINE, BadExport, verify_export
 from events_app.common.actors import Actor
 from events_app.common.errors import CorrexError, NotFound
 from events_app.payloads.chat import MessageAnswered
@@ -198,7 +197,7 @@ def test_files_that_an_editor_saved_again_give_the_same_result(exported):
     exported.attestation.write_text(spread_out, encoding="utf-8-sig", newline="\r\n")
 
     assert exported.verify(b"\xef\xbb\xbf" + exported.content.replace(b"\n", b" \r\n") + b"\r\n") == clean
-    with pytest.raises(export_checking.BadExport, match="not UTF-8"):
+    with pytest.raises(BadExport, match="not UTF-8"):
         exported.verify(exported.content.decode().encode("utf-16"))
 
 
@@ -207,12 +206,12 @@ def test_what_is_no_export_is_refused_with_its_cause(exported, tmp_path):
         b"": "not JSON",
         b"".join(export.export("csv")): "not JSON",
         b"[" * 100_000: "nested too deeply",
-        b"x" * (export_checking.LONGEST_LINE + 1): "longer than 64 MiB",
+        b"x" * (LONGEST_LINE + 1): "longer than 64 MiB",
     }
     for content, cause in causes.items():
-        with pytest.raises(export_checking.BadExport, match=cause):
+        with pytest.raises(BadExport, match=cause):
             exported.verify(content)
-    with pytest.raises(export_checking.BadExport, match="Cannot read"):
+    with pytest.raises(BadExport, match="Cannot read"):
         verify_export(tmp_path)
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from events_app import chain, keys
 from events_app.audit import attestations, verify_database
-from events_app.audit import export as exporting
+from events_app.audit import export as log_export
 from events_app.audit.verify_export import verify_export
 from tests.events_app.audit import outside_verifier
 from tests.events_app.audit.history import make_history
@@ -72,7 +72,7 @@ def test_a_verifier_written_from_the_format_page_agrees_with_correx(home, tmp_pa
     attestation.write_text(verify_database.attest())
 
     for sessions in (None, [history.release.id, history.rejected.id]):
-        content = b"".join(exporting.export("jsonl", sessions=sessions))
+        content = b"".join(log_export.export("jsonl", sessions=sessions))
         export.write_bytes(content)
         assert outside_verifier.verify(export, attestation, key) == content.count(b'{"record":"event"') > 30
         assert verify_export(export, attestation_path=attestation, public_key=key, may_be_partial=True).passed

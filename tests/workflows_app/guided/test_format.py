@@ -13,7 +13,7 @@ from tests.support import accounts
 from tests.support.guided import checkpoint_step, save_guided, technique_text
 from workflows_app import registry
 from workflows_app.guided import folders
-from workflows_app.guided import registry as shelf
+from workflows_app.guided import registry as guided_registry
 from workflows_app.guided.composition import Composer
 from workflows_app.guided.file_set import File, Folder
 from workflows_app.guided.resources import Resources
@@ -256,7 +256,7 @@ def test_fragments_and_borrowed_activities_resolve_in_their_home(home):
         yaml.safe_dump({"id": "job", "version": "1.0.0", "title": "Job"} | listed)
     )
 
-    definition = shelf.get("job")
+    definition = guided_registry.get("job")
 
     assert list(definition.activities) == ["own", "lent", "inline"]
     assert definition.worker_rules == ["One.", "Two.", "Three."]
@@ -340,17 +340,17 @@ def test_any_damage_to_a_definition_gives_faults_and_no_crash(home):
         at = chance.randrange(len(lines))
         lines[at] = chance.choice(["", f"{lines[at].partition(':')[0]}: {chance.choice(values)}"])
         path.write_text("\n".join(lines))
-        faulty += bool(shelf.entry_at(folder).faults)
+        faulty += bool(guided_registry.entry_at(folder).faults)
         path.write_text(original)
     assert 30 < faulty < 150
 
 
 def test_a_file_as_windows_saves_it_gives_the_same_version(home):
     folder = save_guided(home, "job", {"a": {}}, {"techniques/t.md": technique_text("Déjà vu.")})
-    clean = shelf.get("job").hash
+    clean = guided_registry.get("job").hash
     for path in [*folder.rglob("*.yaml"), *folder.rglob("*.md")]:
         path.write_text(path.read_text(), encoding="utf-8-sig", newline="\r\n")
-    assert shelf.get("job").hash == clean
+    assert guided_registry.get("job").hash == clean
 
     (folder / "techniques/t.md").write_text(technique_text("Déjà vu."), encoding="utf-16")
     assert [fault.message for fault in registry.find("job").faults] == ["is not UTF-8 text"]
@@ -365,15 +365,15 @@ def test_a_link_out_of_the_folder_and_a_huge_file_are_not_read(home):
 
     assert "larger than" in big.message
     assert "leads out" in out.message
-    assert not any("Private" in file.text for file in shelf.get("job").folder.files.values())
+    assert not any("Private" in file.text for file in guided_registry.get("job").folder.files.values())
 
 
 def test_a_workflow_is_parsed_once_until_it_changes(home):
     save_guided(home, "job", {"a": {}})
-    first = shelf.get("job")
-    assert shelf.get("job") is first
+    first = guided_registry.get("job")
+    assert guided_registry.get("job") is first
     save_guided(home, "job", {"a": {"name": "B"}})
-    assert shelf.get("job").activities["a"].activity.name == "B"
+    assert guided_registry.get("job").activities["a"].activity.name == "B"
 
 
 def test_a_workflows_dir_that_is_missing_is_a_fault(home):
@@ -404,8 +404,8 @@ def test_a_default_of_another_type_is_kept_and_noticed(home):
     defaults = {"quoted": "0", "plain": 0, "unset": None}
     declared = [{"name": name, "type": "number", "defaultValue": value} for name, value in defaults.items()]
 
-    entry = shelf.entry_at(save_guided(home, "job", {"a": {}}, variables=declared))
+    entry = guided_registry.entry_at(save_guided(home, "job", {"a": {}}, variables=declared))
 
     [notice] = entry.notices
     assert "'quoted' is declared as number" in notice.message
-    assert (entry.faults, shelf.get("job").defaults) == ((), defaults)
+    assert (entry.faults, guided_registry.get("job").defaults) == ((), defaults)
