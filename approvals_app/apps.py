@@ -1,5 +1,3 @@
-from importlib import import_module
-
 from django.apps import AppConfig
 
 
@@ -8,5 +6,13 @@ class ApprovalsConfig(AppConfig):
     verbose_name = "Approvals"
 
     def ready(self) -> None:
-        for module in ("projection", "notifications.targets", "checkups"):
-            import_module(f"approvals_app.{module}")
+        from approvals_app.doctor import check_notifications, check_policy
+        from approvals_app.notifications.targets import CHANNELS, WEBHOOKS
+        from approvals_app.projection import project_approvals, project_grants, project_policies
+        from events_app import projections
+        from events_app.common import doctor
+        from events_app.common.config import sections
+
+        sections.register(CHANNELS, WEBHOOKS)
+        projections.register(project_approvals, project_grants, project_policies)
+        doctor.register(check_policy, check_notifications)

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from approvals_app.models import Delivery, DeliveryStatus
 from approvals_app.notifications import targets, transports
 from approvals_app.policy import loader
-from events_app.common.doctor import Finding, checkup
+from events_app.common.doctor import Finding
 
 
-@checkup
 def check_policy() -> Iterator[Finding]:
     policy = loader.current()
     if policy.faults:
@@ -17,7 +16,6 @@ def check_policy() -> Iterator[Finding]:
         yield Finding("policy", True, f"{len(policy.rules)} rule{'s' * (len(policy.rules) != 1)}")
 
 
-@checkup
 def check_notifications() -> Iterator[Finding]:
     for name, target in targets.configured().items():
         try:

@@ -21,18 +21,18 @@ class Projection:
 PROJECTIONS: list[Projection] = []
 
 
-def projection(*tables: type[models.Model], on: Sequence[type[Payload]]) -> Callable[[Apply], Apply]:
-    """Register the function that keeps `tables`. It gets consecutive events of one stream.
+def projection(*tables: type[models.Model], on: Sequence[type[Payload]]) -> Callable[[Apply], Projection]:
+    """Mark the function that keeps `tables`, for its app's `ready` to register.
 
-    The rows must depend on the events alone (no clock, no generated key) and not on how the events were
-    batched, so that a rebuild gives the same rows.
+    It gets consecutive events of one stream. The rows must depend on the events alone (no clock, no generated
+    key) and not on how the events were batched, so that a rebuild gives the same rows.
     """
+    types = frozenset(payload.type_name for payload in on)
+    return lambda apply: Projection(tables, types, apply)
 
-    def register(apply: Apply) -> Apply:
-        PROJECTIONS.append(Projection(tables, frozenset(payload.type_name for payload in on), apply))
-        return apply
 
-    return register
+def register(*projections: Projection) -> None:
+    PROJECTIONS.extend(projections)
 
 
 def project(events: Sequence[Event]) -> None:

@@ -1,17 +1,4 @@
-from importlib import import_module
-
 from django.apps import AppConfig
-
-# Importing one of these registers what it holds: a config table, a projection, a check for `doctor`.
-REGISTERING = [
-    "sessions_app.projection",
-    "sessions_app.hosted.wiring",
-    "sessions_app.actions.projection",
-    "sessions_app.guided.models",
-    "sessions_app.inference.doctor",
-    "sessions_app.streams.wiring",
-    "sessions_app.tools.wiring",
-]
 
 
 class SessionsConfig(AppConfig):
@@ -19,5 +6,37 @@ class SessionsConfig(AppConfig):
     verbose_name = "Sessions"
 
     def ready(self) -> None:
-        for module in REGISTERING:
-            import_module(module)
+        from approvals_app.requests import edits
+        from events_app import projections
+        from events_app.common import doctor, masking
+        from events_app.common.config import sections
+        from events_app.store import listeners
+        from sessions_app import runners, secrets
+        from sessions_app.actions.projection import project_actions
+        from sessions_app.guided.models import project_guided_session
+        from sessions_app.hosted import cancellation, tool_calls
+        from sessions_app.inference.config import PROVIDERS
+        from sessions_app.inference.doctor import check_providers
+        from sessions_app.projection import project_session
+        from sessions_app.streams import relay, wakeups
+        from sessions_app.tools import doctor as tool_checks
+        from sessions_app.tools import registry
+        from sessions_app.tools.config import LANGUAGE_SERVERS, MCP_SERVERS, TOOLS
+        from sessions_app.workspaces import WORKSPACES
+        from workflows_app.hosted import known_tools
+
+        sections.register(PROVIDERS, TOOLS, MCP_SERVERS, LANGUAGE_SERVERS, WORKSPACES, secrets.SECRETS)
+        projections.register(project_session, project_actions, project_guided_session)
+        doctor.register(check_providers, relay.check_redis, *tool_checks.CHECKS)
+
+        # The packages below this one cannot import these for themselves.
+        edits.use_inspector(tool_calls.inspect_edit)
+        known_tools.use_tools(registry.known_parameters)
+        masking.use_secrets(secrets.current)
+
+        listeners.subscribe(cancellation.notice_committed)
+        listeners.subscribe(wakeups.announce)
+        if runners.is_cluster():
+            from sessions_app.runners.cluster import jobs
+
+            listeners.join_transactions(jobs.enqueue_woken)

@@ -1,5 +1,3 @@
-from importlib import import_module
-
 from django.apps import AppConfig
 
 
@@ -8,7 +6,10 @@ class WorkflowsConfig(AppConfig):
     verbose_name = "Workflows"
 
     def ready(self) -> None:
-        import_module("workflows_app.versions")
-        import_module("workflows_app.registry").use_source(
-            import_module("workflows_app.guided.registry").entries
-        )
+        from events_app import projections
+        from events_app.common.config import sections
+        from workflows_app.guided.config import GUIDED
+        from workflows_app.versions import project_versions
+
+        sections.register(GUIDED)
+        projections.register(project_versions)

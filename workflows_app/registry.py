@@ -2,43 +2,20 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
-
-from django.conf import settings
 
 from events_app.common.config.faults import Fault, FaultyFile, suggest
 from events_app.common.config.file_stamps import Stamp, stamp_of
 from events_app.common.config.toml import parse_toml, read_text
-from events_app.common.errors import CorrexError
 from workflows_app.diagram import graph
-from workflows_app.diagram.graph import Graph
+from workflows_app.entries import UnknownWorkflow, WorkflowEntry, workflows_folder
+from workflows_app.guided import registry as guided_registry
 from workflows_app.hosted import checks, loader, reference_checks
 from workflows_app.hosted.loader import Version
 
 logger = logging.getLogger(__name__)
-
-
-class UnknownWorkflow(CorrexError):
-    code = "unknown_workflow"
-
-
-@dataclass(frozen=True)
-class WorkflowEntry:
-    """One file or guided folder. It can be run if it has no faults; `version` is for hosted ones."""
-
-    id: str
-    kind: Literal["hosted", "guided"]
-    file: str
-    title: str = ""
-    description: str = ""
-    text: str = ""
-    hash: str = ""
-    graph: Graph | None = None
-    faults: tuple[Fault, ...] = ()
-    version: Version | None = None
 
 
 @dataclass(frozen=True)
@@ -48,16 +25,6 @@ class _Seen:
 
 
 _seen: dict[str, _Seen] = {}
-_sources: list[Callable[[], Iterable[WorkflowEntry]]] = []
-
-
-def use_source(source: Callable[[], Iterable[WorkflowEntry]]) -> None:
-    """List another kind of workflow beside the hosted ones."""
-    _sources.append(source)
-
-
-def folder() -> Path:
-    return Path(settings.CORREX_CONFIG_DIR, "workflows")
 
 
 def get(workflow_id: str) -> Version:
@@ -69,7 +36,7 @@ def get(workflow_id: str) -> Version:
             return entry.version
     if claiming:
         raise FaultyFile([fault for entry in claiming for fault in entry.faults])
-    if any(entry.id == workflow_id for source in _sources for entry in source()):
+    if any(entry.id == workflow_id for entry in guided_registry.entries()):
         raise UnknownWorkflow(f"{workflow_id} is a guided workflow: an agent starts it over MCP.")
     hint = suggest(workflow_id, {entry.id for entry in hosted}) or "the workflows folder has none"
     raise UnknownWorkflow(f"There is no workflow {workflow_id[:100]!r} ({hint}).")
@@ -78,9 +45,7 @@ def get(workflow_id: str) -> Version:
 def entries() -> list[WorkflowEntry]:
     """Good and faulty, hosted and guided, by id. Of those with one id, the usable one comes first."""
     hosted = _scan()
-    found = [_in_context(entry, hosted) for entry in hosted] + [
-        entry for source in _sources for entry in source()
-    ]
+    found = [*(_in_context(entry, hosted) for entry in hosted), *guided_registry.entries()]
     return sorted(found, key=lambda entry: (entry.id, bool(entry.faults)))
 
 
@@ -100,7 +65,7 @@ def check_file(path: Path) -> WorkflowEntry:
 def _scan() -> list[WorkflowEntry]:
     global _seen
     # Replaced whole, so that threads need no lock.
-    _seen = seen = _read_folder(folder(), _seen)
+    _seen = seen = _read_folder(workflows_folder(), _seen)
     return [item.entry for item in seen.values()]
 
 

@@ -9,8 +9,8 @@ from events_app.common.config.faults import Fault
 from events_app.common.masking import clean
 from events_app.common.values import JsonObject, Value
 from workflows_app.diagram.graph import Graph
+from workflows_app.entries import WorkflowEntry
 from workflows_app.models import WorkflowVersion
-from workflows_app.registry import WorkflowEntry
 
 VERSIONS_SHOWN = 100
 

@@ -56,7 +56,7 @@ def _pinning_event(content_hash: str) -> int | None:
 
 
 @projection(WorkflowVersion, on=[WorkflowPinned])
-def _project(events: Sequence[Event]) -> None:
+def project_versions(events: Sequence[Event]) -> None:
     rows = [
         WorkflowVersion(
             hash=pinned.hash,

@@ -16,8 +16,8 @@ from sessions_app.bodies import StartRequest
 from sessions_app.models import Session
 from workflows_app import registry, versions
 from workflows_app.diagram import svg
+from workflows_app.entries import WorkflowEntry, workflows_folder
 from workflows_app.models import WorkflowVersion
-from workflows_app.registry import WorkflowEntry
 
 MOST_VERSIONS = 20
 MOST_SESSIONS = 5
@@ -27,7 +27,7 @@ MOST_SESSIONS = 5
 def workflows(request: HttpRequest) -> TemplateResponse:
     context = {
         "workflows": [(entry, _uses_a_model(entry)) for entry in registry.entries()],
-        "folder": registry.folder(),
+        "folder": workflows_folder(),
         "needs_a_model": needs_a_model(),
         "config_path": sections.config_path(),
     }

@@ -12,14 +12,14 @@ import workflows_app
 from correx_site.accounts import services
 from events_app import installation
 from events_app.common.actors import Role, local_principal
-from workflows_app import registry
+from workflows_app.entries import workflows_folder
 
 STARTER_FILES = Path(__file__).parent / "starter"
 EXAMPLES = Path(workflows_app.__file__).parent / "examples"
 
 
 def write_starter_files(say: Callable[[str], None]) -> None:
-    folder, workflows = Path(settings.CORREX_CONFIG_DIR), registry.folder()
+    folder, workflows = Path(settings.CORREX_CONFIG_DIR), workflows_folder()
     try:
         with installation.one_process_at_a_time():
             # The policy comes only with a new config: a folder deployed from git may be read-only.

@@ -13,6 +13,7 @@ from events_app.common.config import sections
 from events_app.common.config.faults import Fault, FaultyFile
 from events_app.common.config.toml import parse_toml, read_text
 from workflows_app import registry
+from workflows_app.entries import WorkflowEntry
 from workflows_app.guided import registry as guided_registry
 from workflows_app.guided.folders import is_guided
 
@@ -88,7 +89,7 @@ def _policy(path: Path) -> Report:
     return Report(str(path), loaded.faults, policy.notices(loaded, str(path)))
 
 
-def _workflow(entry: registry.WorkflowEntry) -> Report:
+def _workflow(entry: WorkflowEntry) -> Report:
     return Report(
         entry.file, entry.faults, entry.notices if isinstance(entry, guided_registry.GuidedEntry) else ()
     )

@@ -21,9 +21,8 @@ Check = Callable[[], Iterable[Finding]]
 _checks: list[Check] = []
 
 
-def checkup(check: Check) -> Check:
-    _checks.append(check)
-    return check
+def register(*checks: Check) -> None:
+    _checks.extend(checks)
 
 
 def findings() -> Iterator[Finding]:

@@ -22,7 +22,7 @@ class GuidedSession(models.Model):
 
 
 @projection(GuidedSession, on=[GuidedOpened, PlanningBound])
-def _project(events: Sequence[Event]) -> None:
+def project_guided_session(events: Sequence[Event]) -> None:
     for event in events:
         match event.payload:
             case GuidedOpened(index=index, slug=slug):

@@ -34,10 +34,10 @@ def _notice(session_id: UUID) -> None:
         cancelled.set()
 
 
-def _on_commit(events: Sequence[Event]) -> None:
+def notice_committed(events: Sequence[Event]) -> None:
     for event in events:
         if event.type == SessionCancelled.type_name:
             _notice(event.session_id)
 
 
-listeners.subscribe(_on_commit)
+listeners.subscribe(notice_committed)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 
-from events_app.common.doctor import Finding, checkup
+from events_app.common.doctor import Finding
 from events_app.payloads.inference import Usage
 from sessions_app.inference import registry
 from sessions_app.inference.base import Message, ModelRequest, Provider, ProviderError
@@ -20,7 +20,6 @@ _TOOL = {
 }
 
 
-@checkup
 def check_providers() -> Iterator[Finding]:
     names = registry.names()
     if not names:

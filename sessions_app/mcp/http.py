@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import MutableMapping
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from django.conf import settings
@@ -30,15 +29,7 @@ class _Lifespan:
     async def _run(self) -> None:
         try:
             # The SDK takes a second to import, which would stall every other connection.
-            await asyncio.to_thread(import_module, "sessions_app.mcp.server")
-            from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-
-            from sessions_app.mcp.server import build
-
-            server = build(lambda context: context.request.scope["principal"])  # type: ignore[union-attr]
-            manager = StreamableHTTPSessionManager(
-                server, json_response=True, stateless=True, max_request_body_size=MAX_BYTES
-            )
+            manager = await asyncio.to_thread(_manager)
             async with manager.run():
                 self.ready.set_result(manager)
                 await asyncio.Event().wait()
@@ -79,3 +70,14 @@ def _refusal(scope: Scope) -> CorrexError | None:
     except Forbidden as error:
         return error
     return None
+
+
+def _manager() -> "StreamableHTTPSessionManager":
+    from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+
+    from sessions_app.mcp.server import build
+
+    server = build(lambda context: context.request.scope["principal"])  # type: ignore[union-attr]
+    return StreamableHTTPSessionManager(
+        server, json_response=True, stateless=True, max_request_body_size=MAX_BYTES
+    )

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
-from events_app.common.doctor import Finding, checkup
+from events_app.common.doctor import Finding
 from events_app.common.errors import CorrexError
 from sessions_app import secrets, workspaces
 from sessions_app.tools import plugins, registry
@@ -16,7 +16,6 @@ from sessions_app.tools.mcp_client import connections
 from sessions_app.tools.sandbox import bubblewrap
 
 
-@checkup
 def check_sandbox() -> Iterator[Finding]:
     status = bubblewrap.status()
     outcome = {
@@ -34,7 +33,6 @@ def check_sandbox() -> Iterator[Finding]:
             yield Finding("sandbox", False, f"{path}, listed in `read_only`, does not exist")
 
 
-@checkup
 def check_workspaces() -> Iterator[Finding]:
     installed = (Path(__file__), Path(sys.prefix))
     for name, configured in workspaces.WORKSPACES.current().items():
@@ -53,7 +51,6 @@ def check_workspaces() -> Iterator[Finding]:
             yield Finding(f"workspace {name}", True, str(folder))
 
 
-@checkup
 def check_mcp_servers() -> Iterator[Finding]:
     for name, config in MCP_SERVERS.current().items():
         try:
@@ -68,7 +65,6 @@ def check_mcp_servers() -> Iterator[Finding]:
             yield Finding(f"mcp server {name}", True, f"{len(connection.tools)} tools")
 
 
-@checkup
 def check_language_servers() -> Iterator[Finding]:
     for name, server in LANGUAGE_SERVERS.current().items():
         program = shutil.which(server.command[0])
@@ -77,7 +73,6 @@ def check_language_servers() -> Iterator[Finding]:
         )
 
 
-@checkup
 def check_installed_tools() -> Iterator[Finding]:
     for name, entry in plugins.installed().items():
         if name in registry.BUILT_IN:
@@ -89,7 +84,6 @@ def check_installed_tools() -> Iterator[Finding]:
             yield Finding(f"tool {name}", False, error.message)
 
 
-@checkup
 def check_ranking() -> Iterator[Finding]:
     if TOOLS.current().ranking == "semantic" and not find_spec("fastembed"):
         yield Finding(
@@ -97,7 +91,6 @@ def check_ranking() -> Iterator[Finding]:
         )
 
 
-@checkup
 def check_secrets() -> Iterator[Finding]:
     masked, required = secrets.current(), secrets.SECRETS.current().env
     for variable in secrets.variables():
@@ -109,3 +102,14 @@ def check_secrets() -> Iterator[Finding]:
             )
         elif variable in required:
             yield Finding(f"secret {variable}", False, "not set, so there is nothing to mask")
+
+
+CHECKS = (
+    check_sandbox,
+    check_workspaces,
+    check_mcp_servers,
+    check_language_servers,
+    check_installed_tools,
+    check_ranking,
+    check_secrets,
+)

@@ -11,6 +11,7 @@ from events_app.common.config.faults import FaultyFile
 from tests.support import accounts
 from tests.support.homes import tampering
 from workflows_app import registry, versions
+from workflows_app.entries import UnknownWorkflow, workflows_folder
 from workflows_app.models import WorkflowVersion
 
 
@@ -20,7 +21,7 @@ def text(workflow_id="job", title="Café"):
 
 def test_an_installation_with_no_folder_has_no_workflows(home):
     assert registry.entries() == []
-    with pytest.raises(registry.UnknownWorkflow, match="folder has none"):
+    with pytest.raises(UnknownWorkflow, match="folder has none"):
         registry.get("job")
 
 
@@ -29,7 +30,7 @@ def test_a_faulty_file_disables_only_itself(home):
     home.write("workflows/broken.toml", "id = ")
     home.write("workflows/other-name.toml", text("typo").replace("kind", "knid"))
     home.write("workflows/.#job.toml", "an editor's lock")
-    (registry.folder() / "dangling.toml").symlink_to("nowhere")
+    (workflows_folder() / "dangling.toml").symlink_to("nowhere")
 
     assert {entry.id: bool(entry.faults) for entry in registry.entries()} == {
         "broken": True,
@@ -40,7 +41,7 @@ def test_a_faulty_file_disables_only_itself(home):
     assert registry.get("job").workflow.title == "Café"
     with pytest.raises(FaultyFile, match=r"other-name\.toml: stages\.only\.kind"):
         registry.get("typo")
-    with pytest.raises(registry.UnknownWorkflow, match="did you mean 'job'"):
+    with pytest.raises(UnknownWorkflow, match="did you mean 'job'"):
         registry.get("jobs")
 
 
@@ -162,7 +163,7 @@ def test_the_api_lists_good_and_faulty_workflows_by_page(home):
     ]
     assert listed[1]["faults"] == [
         {
-            "file": str(registry.folder() / "b.toml"),
+            "file": str(workflows_folder() / "b.toml"),
             "field": "strat",
             "message": "unknown key",
             "suggestion": "did you mean 'start'?",

@@ -10,13 +10,12 @@ from pathlib import Path
 from events_app.common.config.faults import Fault, FaultyFile, suggest
 from events_app.common.config.file_stamps import ABSENT, Stamp, stamp_of
 from events_app.common.config.sections import config_path
-from workflows_app import registry
+from workflows_app.entries import UnknownWorkflow, WorkflowEntry, workflows_folder
 from workflows_app.guided import checks
 from workflows_app.guided.config import GUIDED, configured_path
 from workflows_app.guided.definition import Definition
 from workflows_app.guided.file_set import MANIFESTS, META, Folder
 from workflows_app.guided.folders import is_guided, read_folder
-from workflows_app.registry import UnknownWorkflow, WorkflowEntry
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,7 @@ class GuidedEntry(WorkflowEntry):
 
 def installed() -> dict[str, Path]:
     """Each workflow's folder, by id. One in `workflows_dir` hides one of the same id in the config folder."""
-    found = _folders_in(registry.folder())
+    found = _folders_in(workflows_folder())
     if elsewhere := _elsewhere():
         found |= _folders_in(elsewhere)
     return dict(sorted(found.items()))
@@ -44,7 +43,7 @@ def get(workflow_id: str) -> Definition:
 
 def installed_version(workflow_id: str) -> str | None:
     """The `version` in a workflow's manifest. It is asked on every step, so it looks at that file alone."""
-    for root in filter(None, [_elsewhere(), registry.folder()]):
+    for root in filter(None, [_elsewhere(), workflows_folder()]):
         for name in MANIFESTS:
             path = root / workflow_id / name
             if (stamp := stamp_of(str(path))) != ABSENT:

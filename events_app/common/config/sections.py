@@ -22,13 +22,12 @@ _SECTIONS: dict[str, "ConfigSection[Any]"] = {}
 
 
 class ConfigSection(Generic[Shape]):
-    """Declare one at import, in a module that its app's `ready` imports. A missing table reads as `empty`."""
+    """One top-level table, which its app's `ready` registers. A missing table reads as `empty`."""
 
     def __init__(self, name: str, shape: type[Shape], *, empty: Any = None) -> None:
         self.name = name
         self.shape = TypeAdapter(shape)
         self.empty = {} if empty is None else empty
-        _SECTIONS[name] = self
 
     def current(self) -> Shape:
         """The table as the file has it now or, while the file is faulty, as it last was in this process."""
@@ -46,6 +45,10 @@ class _Reading:
 
 
 _latest: dict[tuple[str, int], tuple[Stamp | None, _Reading]] = {}
+
+
+def register(*sections: ConfigSection[Any]) -> None:
+    _SECTIONS.update({section.name: section for section in sections})
 
 
 def config_path() -> Path:

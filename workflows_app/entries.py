@@ -1,0 +1,36 @@
+"""What the workflows folder holds, in terms that hosted and guided workflows share."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from django.conf import settings
+
+from events_app.common.config.faults import Fault
+from events_app.common.errors import CorrexError
+from workflows_app.diagram.graph import Graph
+from workflows_app.hosted.loader import Version
+
+
+class UnknownWorkflow(CorrexError):
+    code = "unknown_workflow"
+
+
+@dataclass(frozen=True)
+class WorkflowEntry:
+    """One file or guided folder. It can be run if it has no faults; `version` is for hosted ones."""
+
+    id: str
+    kind: Literal["hosted", "guided"]
+    file: str
+    title: str = ""
+    description: str = ""
+    text: str = ""
+    hash: str = ""
+    graph: Graph | None = None
+    faults: tuple[Fault, ...] = ()
+    version: Version | None = None
+
+
+def workflows_folder() -> Path:
+    return Path(settings.CORREX_CONFIG_DIR, "workflows")
