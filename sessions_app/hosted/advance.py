@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from datetime import UTC, datetime
+from typing import assert_never
 from uuid import UUID
 
 from events_app.common.errors import Conflict, CorrexError
@@ -97,6 +98,8 @@ def _perform(step: steps.Step, writer: Writer, workflow: Workflow, is_cancelled:
             model_calls.abandon(writer)
         case steps.StartChildren():
             following = family.start_children(writer, workflow, step)
+        case _:
+            assert_never(step)
     return following is not None and _perform(following, writer, workflow, is_cancelled)
 
 

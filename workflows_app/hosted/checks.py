@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from datetime import date, time
 from itertools import islice
-from typing import Any
+from typing import Any, assert_never
 
 from events_app.common.config.faults import MAX_FAULTS, Fault, suggest
 from events_app.common.values import JsonObject
@@ -112,11 +112,13 @@ def _stage(workflow: Workflow, stage: Stage) -> Iterator[Problem]:
         case SetStage():
             for name, source in stage.values.items():
                 yield from _expression(workflow, f"values.{name}", source)
-        case WorkflowStage(for_each=None):
-            yield from _templates(workflow, "inputs", stage.inputs)
         case WorkflowStage(for_each=str(source)):
             yield from _expression(workflow, "for_each", source)
             yield from _templates(workflow, "inputs", stage.inputs, "item", "index")
+        case WorkflowStage():
+            yield from _templates(workflow, "inputs", stage.inputs)
+        case _:
+            assert_never(stage)
     for at, route in enumerate(stage.next):
         if route.when is not None:
             yield from _expression(workflow, f"next.{at}.when", route.when)

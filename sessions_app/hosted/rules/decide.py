@@ -1,6 +1,7 @@
 """What a live session does next."""
 
 from datetime import datetime
+from typing import assert_never
 
 from approvals_app.requests.terms import terms_for_message
 from events_app.payloads.approvals import Option
@@ -71,6 +72,8 @@ def _in_stage(state: SessionState, workflow: Workflow, name: str, now: datetime)
             return agents.decide(state, stage, now)
         case WorkflowStage():
             return children.decide(state, stage)
+        case _:
+            assert_never(stage)
 
 
 def _in_tool_stage(state: SessionState, stage: ToolStage, now: datetime) -> Step:

@@ -1,5 +1,7 @@
 """Entering and leaving a stage."""
 
+from typing import assert_never
+
 from events_app import canonical
 from events_app.common.values import JsonObject
 from events_app.payloads import Payload
@@ -49,6 +51,10 @@ def start(state: SessionState, name: str, stage: Stage) -> Step:
             if len(state.origin.ancestry) >= DEEPEST_CHILD:
                 return fail("max_depth", f"Stage {name} would nest sessions more than {DEEPEST_CHILD} deep.")
             rendered["children"] = _inputs_of_children(stage, scope)
+        case SetStage():
+            pass
+        case _:
+            assert_never(stage)
     return record(StageStarted(stage=name, kind=stage.kind, visit=visit, **rendered))
 
 
