@@ -7,7 +7,6 @@ from uuid import UUID
 
 from events_app.envelope import Event
 from events_app.payloads.sessions import SessionCancelled
-from events_app.store import listeners
 from sessions_app.models import Session, Status
 
 _watched: dict[UUID, threading.Event] = {}
@@ -38,6 +37,3 @@ def notice_committed(events: Sequence[Event]) -> None:
     for event in events:
         if event.type == SessionCancelled.type_name:
             _notice(event.session_id)
-
-
-listeners.subscribe(notice_committed)
