@@ -56,7 +56,8 @@ def test_the_readmes_provider_loads(home):
 
 def test_the_event_and_the_tool_for_contributors_work(home):
     trial = """
-from events_app import actors, store
+from events_app import store
+from events_app.common import actors
 from uuid import uuid4
 [event] = store.append(uuid4(), [WorkspaceArchived(archive="a.tar")], actor=actors.SYSTEM, after=0)
 print(store.load_event(event.id).payload.archive)
