@@ -12,8 +12,8 @@ from approvals_app.policy.rules import Policy
 from events_app import canonical, store
 from events_app.common.actors import SYSTEM
 from events_app.envelope import SYSTEM_STREAM
+from events_app.payloads.approvals import PolicyChanged
 from events_app.payloads.calls import Assessment, Intent, ProposedCall, Risk, Tier, Verdict
-from events_app.payloads.policies import PolicyChanged
 from events_app.store import sql
 
 logger = logging.getLogger(__name__)

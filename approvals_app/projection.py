@@ -15,10 +15,10 @@ from events_app.payloads.approvals import (
     ApprovalRequested,
     ApprovalResolved,
     ApprovalVoted,
+    PolicyChanged,
     Terms,
 )
 from events_app.payloads.grants import GrantCreated, GrantRevoked
-from events_app.payloads.policies import PolicyChanged
 from events_app.payloads.sessions import SessionCancelled
 from events_app.payloads.tools import ToolCompleted, ToolFailed, ToolInterrupted, ToolRefused, ToolStarted
 from events_app.projections import projection

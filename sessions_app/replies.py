@@ -8,8 +8,8 @@ from pydantic import Field
 from events_app.common.actors import Actor
 from events_app.common.values import JsonObject, Value
 from events_app.payloads.attribution import Attribution
+from events_app.payloads.inference import Task
 from events_app.payloads.sessions import Failure
-from events_app.payloads.tasks import Task
 from sessions_app.models import Status
 
 

@@ -13,9 +13,9 @@ from events_app.common.values import JsonObject
 from events_app.envelope import SYSTEM_STREAM, Event
 from events_app.models import Artifact, StoredEvent
 from events_app.payloads.attribution import Attribution
+from events_app.payloads.inference import Task, TasksUpdated
 from events_app.payloads.sessions import Failure, FailureTicketOpened, SessionStarted
 from events_app.payloads.stages import StageCompleted
-from events_app.payloads.tasks import Task, TasksUpdated
 from sessions_app.guided.models import GuidedSession
 from sessions_app.models import Session, Status
 from sessions_app.replies import LayerCount, SessionReply, SessionSummary, SessionUsage, Ticket

@@ -6,8 +6,8 @@ from datetime import timedelta
 from approvals_app.policy.matching import concerns, matches
 from approvals_app.policy.rules import Policy
 from approvals_app.shell.parsing import parts_of
-from approvals_app.wording import quoted
 from events_app.common.durations import format_duration
+from events_app.common.visible_text import quoted
 from events_app.payloads.calls import Assessment, ProposedCall
 
 

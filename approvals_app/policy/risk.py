@@ -8,7 +8,7 @@ from approvals_app.shell import dangers
 from approvals_app.shell.dangers import Finding
 from approvals_app.shell.parsing import parts_of
 from approvals_app.shell.syntax import Part
-from approvals_app.wording import quoted
+from events_app.common.visible_text import quoted
 from events_app.payloads.calls import Capability, ProposedCall, Risk, RiskLevel, Tier
 
 MANY_LINES = 100

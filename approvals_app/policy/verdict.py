@@ -7,7 +7,7 @@ from approvals_app.policy.matching import concerns, is_named, matches
 from approvals_app.policy.rules import Policy, Rule
 from approvals_app.shell.parsing import parts_of
 from approvals_app.shell.syntax import Part
-from approvals_app.wording import quoted
+from events_app.common.visible_text import quoted
 from events_app.payloads.calls import Action, Capability, ProposedCall, Tier, Verdict
 
 DEFAULT_TIMEOUT = timedelta(hours=24)

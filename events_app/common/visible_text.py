@@ -30,3 +30,12 @@ def _is_hidden(character: str, before: str) -> bool:
     if character == _EMOJI_STYLE and before and unicodedata.category(before) == "So":
         return False
     return not character.isprintable() or _BLANK.match(character) is not None
+
+
+QUOTED_LENGTH = 120
+
+
+def quoted(text: str) -> str:
+    line = " ".join(text[: 4 * QUOTED_LENGTH].split())
+    is_cut = len(line) > QUOTED_LENGTH or len(text) > 4 * QUOTED_LENGTH
+    return f"`{line[:QUOTED_LENGTH]}…`" if is_cut else f"`{line}`"

@@ -1,4 +1,5 @@
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
@@ -35,3 +36,9 @@ class CorrexCommand(BaseCommand):
             return super().execute(*args, **options)
         except CorrexError as error:
             raise CommandError(error.message) from error
+
+
+def tabulate(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """Aligned columns that are never wrapped or cut, so that `grep` and `awk` work on them."""
+    widths = [max(map(len, column)) for column in zip(headings, *rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in (headings, *rows))

@@ -92,3 +92,14 @@ class DecisionRefused(Payload, name="approval.decision_refused"):
     approval_id: UUID
     code: str
     message: str
+
+
+class PolicyChanged(Payload, name="policy.changed"):
+    """A call was judged under another policy file than the call before it."""
+
+    stored_apart = ("text",)
+
+    policy_hash: str
+    text: str
+    # A policy with faults denies every call.
+    faults: tuple[str, ...] = ()

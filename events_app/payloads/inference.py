@@ -81,3 +81,14 @@ class ContextCompacted(Payload, name="context.compacted"):
     tokens_before: int
     # What a trimmed result keeps.
     keep_tokens: int = 0
+
+
+class Task(Value):
+    title: str
+    status: Literal["pending", "in_progress", "done"] = "pending"
+
+
+class TasksUpdated(Payload, name="tasks.updated"):
+    """The agent replaced its task list."""
+
+    tasks: tuple[Task, ...]

@@ -7,7 +7,8 @@ from uuid import UUID
 
 from events_app.common.values import JsonObject
 from events_app.envelope import Event
-from events_app.payloads import approvals, chat, inference, sessions, stages, tasks, tools
+from events_app.payloads import approvals, chat, inference, sessions, stages, tools
+from events_app.payloads import inference as tasks
 from sessions_app.replies import SessionReply
 from sessions_app.streams.deltas import Delta
 from sessions_app.terminal.screen import Screen

@@ -15,8 +15,8 @@ from correx_site.console.sessions import event_window
 from events_app.common.actors import Principal
 from events_app.common.errors import BadInput, CorrexError, NotFound
 from events_app.common.web.parsing import validated
+from events_app.payloads.inference import TasksUpdated
 from events_app.payloads.sessions import FailureTicketOpened, SessionStarted
-from events_app.payloads.tasks import TasksUpdated
 from sessions_app import services
 from sessions_app.bodies import MessageRequest
 from sessions_app.guided.models import GuidedSession

@@ -5,7 +5,8 @@ from correx_site.console.timeline.blocks import Block
 from correx_site.console.timeline.card import Told
 from correx_site.templatetags.console import dollars, milliseconds, words
 from events_app.envelope import Event
-from events_app.payloads import chat, inference, sessions, stages, tasks
+from events_app.payloads import chat, inference, sessions, stages
+from events_app.payloads import inference as tasks
 from events_app.payloads.sessions import Failure
 
 

@@ -7,12 +7,11 @@ from django.core.management.base import CommandError
 from knox.crypto import hash_token
 
 from correx_site.accounts import services
-from correx_site.management.tabulate import tabulate
 from correx_site.models import Token
 from events_app.common.actors import Role, local_principal
 from events_app.common.durations import parse_duration
 from events_app.common.web.principals import principal_for
-from events_app.management.base import CorrexCommand
+from events_app.management.base import CorrexCommand, tabulate
 
 
 class Command(CorrexCommand):

@@ -7,9 +7,8 @@ from django.contrib.auth.models import User
 from django.core.management.base import CommandError
 
 from correx_site.accounts import services
-from correx_site.management.tabulate import tabulate
 from events_app.common.actors import Role, local_principal
-from events_app.management.base import CorrexCommand
+from events_app.management.base import CorrexCommand, tabulate
 
 _ROLES = (
     "operator starts and steers sessions; approver decides; auditor enters the admin; admin does all. "

@@ -12,6 +12,7 @@ from events_app.payloads.inference import (
     InferenceCompleted,
     InferenceFailed,
     InferenceStarted,
+    TasksUpdated,
 )
 from events_app.payloads.sessions import (
     ChildFinished,
@@ -25,7 +26,6 @@ from events_app.payloads.sessions import (
     SessionSuspended,
 )
 from events_app.payloads.stages import OutputRefused, StageCompleted, StageRetryScheduled, StageStarted
-from events_app.payloads.tasks import TasksUpdated
 from events_app.payloads.tools import (
     ToolAssessed,
     ToolCompleted,

@@ -10,10 +10,9 @@ from events_app.common.values import JsonObject
 from events_app.payloads.approvals import ApprovalKind, ApprovalResolved, Outcome, Terms
 from events_app.payloads.calls import Assessment, RequestedCall
 from events_app.payloads.chat import MessageReceived
-from events_app.payloads.inference import InferenceFailed, InferenceStarted
+from events_app.payloads.inference import InferenceFailed, InferenceStarted, Task
 from events_app.payloads.sessions import Budget, ChildFinished, Failure, SessionStarted, SessionSuspended
 from events_app.payloads.stages import StageStarted
-from events_app.payloads.tasks import Task
 from events_app.payloads.tools import ToolStarted
 from sessions_app.hosted.context.journal import Journal
 

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from events_app.common.values import JsonObject
 from events_app.payloads.calls import ProposedCall, Tier
-from events_app.payloads.tasks import Task, TasksUpdated
+from events_app.payloads.inference import Task, TasksUpdated
 from sessions_app.tools.base import ToolContext, ToolError, ToolResult
 from sessions_app.tools.typed import Arguments, TypedTool
 
