@@ -4,6 +4,8 @@ import re
 import unicodedata
 from collections.abc import Callable
 
+QUOTED_LENGTH = 120
+
 _BEYOND_PLAIN = re.compile(r"[^\t\n -~]")
 # Unicode calls these letters, marks or symbols, but they are drawn as nothing.
 _BLANK = re.compile(
@@ -32,10 +34,8 @@ def _is_hidden(character: str, before: str) -> bool:
     return not character.isprintable() or _BLANK.match(character) is not None
 
 
-QUOTED_LENGTH = 120
-
-
 def quoted(text: str) -> str:
+    """Other people's text on one short line, for use inside a sentence of ours."""
     line = " ".join(text[: 4 * QUOTED_LENGTH].split())
     is_cut = len(line) > QUOTED_LENGTH or len(text) > 4 * QUOTED_LENGTH
     return f"`{line[:QUOTED_LENGTH]}…`" if is_cut else f"`{line}`"

@@ -8,7 +8,6 @@ from uuid import UUID
 from events_app.common.values import JsonObject
 from events_app.envelope import Event
 from events_app.payloads import approvals, chat, inference, sessions, stages, tools
-from events_app.payloads import inference as tasks
 from sessions_app.replies import SessionReply
 from sessions_app.streams.deltas import Delta
 from sessions_app.terminal.screen import Screen
@@ -138,7 +137,7 @@ class StoryDisplay:
                 )
             case stages.OutputRefused(reasons=reasons):
                 self._say(event, f"  The answer was refused: {_short('; '.join(reasons))}", "yellow")
-            case tasks.TasksUpdated() as updated:
+            case inference.TasksUpdated() as updated:
                 self._screen.quote("\n".join(f"[{_TASK_MARKS[t.status]}] {t.title}" for t in updated.tasks))
             case chat.MessageReceived(sender=sender, text=text):
                 self._say(event, f"  {sender} wrote:", "dim")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pydantic import ValidationError
 
 from correx_site.console.timeline import blocks, calls, guided, progress
-from correx_site.console.timeline.card import Around, Told
+from correx_site.console.timeline.card import Around, Card
 from correx_site.templatetags.console import words
 from events_app.envelope import Event
 from events_app.payloads import UnknownPayload
@@ -18,7 +18,7 @@ _BOOKKEEPING = ("tool.assessed", "session.suspended", "message.delivered", "outp
 @dataclass(frozen=True)
 class TimelineEntry:
     event: Event
-    told: Told
+    told: Card
     is_cut: bool = False
 
 
@@ -52,10 +52,10 @@ def _understood(event: Event) -> Event:
         return replace(event, written=UnknownPayload(stored_type=event.type))
 
 
-def _tell(event: Event, around: Around) -> Told:
+def _tell(event: Event, around: Around) -> Card:
     if isinstance(event.payload, UnknownPayload):
         body = blocks.of_data(event.data)
-        return Told("Event from a newer release", "info", "warn", event.type, body=body, folded=True)
+        return Card("Event from a newer release", "info", "warn", event.type, body=body, folded=True)
     told = (
         progress.of_session(event)
         or progress.of_stage(event)
@@ -68,9 +68,9 @@ def _tell(event: Event, around: Around) -> Told:
     return replace(told, notes=[*told.notes, "arrived late"]) if event.data.get("late") else told
 
 
-def _by_name(event: Event) -> Told:
+def _by_name(event: Event) -> Card:
     """Any event that has no words of its own."""
     title = words(event.type.replace(".", " ")).capitalize()
-    return Told(
+    return Card(
         title, body=blocks.of_data(event.data), folded=True, minor=event.type.startswith(_BOOKKEEPING)
     )

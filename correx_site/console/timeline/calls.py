@@ -6,7 +6,7 @@ from uuid import UUID
 
 from correx_site.console.timeline import blocks
 from correx_site.console.timeline.blocks import Block
-from correx_site.console.timeline.card import Around, Told
+from correx_site.console.timeline.card import Around, Card
 from correx_site.templatetags.console import milliseconds, words
 from correx_site.templatetags.safe_text import as_json
 from events_app.envelope import Event
@@ -28,34 +28,34 @@ _LONGEST_SUBJECT = 100
 _SUBJECTS = ("command", "path", "url", "pattern", "branch", "question")
 
 
-def of_tool(event: Event, around: Around) -> Told | None:
+def of_tool(event: Event, around: Around) -> Card | None:
     match event.payload:
         case tools.ToolStarted(call_id=call_id, tool=tool, arguments=arguments) as started:
             notes, body = [_ALLOWED_BY[started.allowed_by]], blocks.of_data(arguments)
             title, minor = f"Started {tool}", call_id in around.ended
-            return Told(title, "terminal", "busy", _subject(started), notes, body, folded=True, minor=minor)
+            return Card(title, "terminal", "busy", _subject(started), notes, body, folded=True, minor=minor)
         case tools.ToolCompleted() as completed:
             return _of_result(completed, around)
         case tools.ToolFailed(call_id=call_id, tool=tool, reason=reason, message=message):
             subject = _subject(around.started[call_id]) if call_id in around.started else ""
-            return Told(f"{tool} failed", "cross", "bad", subject, [words(reason)], blocks.of_text(message))
+            return Card(f"{tool} failed", "cross", "bad", subject, [words(reason)], blocks.of_text(message))
         case tools.ToolRefused(tool=tool, reason=reason, message=message):
             body = blocks.of_text(message) if reason == "denied" else []
-            return Told(f"{tool} was not run", "cross", "plain", notes=[reason], body=body)
+            return Card(f"{tool} was not run", "cross", "plain", notes=[reason], body=body)
         case tools.ToolInterrupted(tool=tool):
-            return Told(f"{tool} was interrupted", "alert", "warn", notes=["its worker stopped"])
+            return Card(f"{tool} was interrupted", "alert", "warn", notes=["its worker stopped"])
     return None
 
 
-def _of_result(completed: tools.ToolCompleted, around: Around) -> Told:
+def _of_result(completed: tools.ToolCompleted, around: Around) -> Card:
     tool, result, receipt = completed.tool, completed.result, completed.receipt
     if receipt is None:
-        return Told(f"A person settled {tool}", "person", body=blocks.of_data(result), minor=True)
+        return Card(f"A person settled {tool}", "person", body=blocks.of_data(result), minor=True)
     call = around.started.get(completed.call_id)
     notes = [f"exit {receipt.exit_status}"] if receipt.exit_status is not None else []
     notes += [milliseconds(receipt.duration_ms), *([_ALLOWED_BY[call.allowed_by]] if call else [])]
     tone, subject = "warn" if receipt.exit_status else "good", _subject(call) if call else ""
-    told = Told(f"Ran {tool}", "terminal", tone, subject, notes, minor=tool == "update_tasks")
+    told = Card(f"Ran {tool}", "terminal", tone, subject, notes, minor=tool == "update_tasks")
     if tool == "shell":
         printed = [Block("code", result[name], name) for name in ("stdout", "stderr") if result.get(name)]
         if "\n" in subject or len(subject) > _LONGEST_SUBJECT:
@@ -68,7 +68,7 @@ def _of_result(completed: tools.ToolCompleted, around: Around) -> Told:
     return replace(told, body=[*asked, *blocks.of_data(result)], folded=True)
 
 
-def of_approval(event: Event, around: Around) -> Told | None:
+def of_approval(event: Event, around: Around) -> Card | None:
     who = event.actor.name
     match event.payload:
         case approvals.ApprovalRequested(approval_id=key, kind=kind, terms=terms):
@@ -78,23 +78,23 @@ def of_approval(event: Event, around: Around) -> Told | None:
         case approvals.ApprovalVoted(approval_id=key, decision=decision, comment=comment, via=via):
             said_later = key in around.settled and comment in around.settled[key]
             title = f"{who} voted to {decision}"
-            return Told(title, "person", notes=[f"by {via}"], body=blocks.of_text(comment), minor=said_later)
+            return Card(title, "person", notes=[f"by {via}"], body=blocks.of_text(comment), minor=said_later)
         case approvals.ApprovalResolved(status=status, decided_by=people, option=option, comment=comment):
             title = status.capitalize() + " by " * bool(people) + ", ".join(one.name for one in people)
             icon = {"approved": "check", "expired": "clock"}.get(status, "cross")
-            return Told(title, icon, status, option or "", body=blocks.of_text(comment))
+            return Card(title, icon, status, option or "", body=blocks.of_text(comment))
         case approvals.DecisionRefused(message=message):
-            return Told(f"A decision by {who} was refused", "shield", body=blocks.of_text(message))
+            return Card(f"A decision by {who} was refused", "shield", body=blocks.of_text(message))
     return None
 
 
-def _of_terms(title: str, key: UUID, terms: approvals.Terms, around: Around) -> Told:
+def _of_terms(title: str, key: UUID, terms: approvals.Terms, around: Around) -> Card:
     call, body = terms.call, blocks.of_text(terms.message)
     if call and call.preview:
         body.append(Block("code" if call.preview_format == "text" else call.preview_format, call.preview))
     link = (f"/ui/inbox/{key}", "See the request" if key in around.settled else "Review")
     notes = [f"{terms.risk.level} risk"] if call else []
-    return Told(title, "shield", "warn", call.tool if call else "", notes, body, link)
+    return Card(title, "shield", "warn", call.tool if call else "", notes, body, link)
 
 
 def _subject(call: tools.ToolStarted) -> str:

@@ -8,7 +8,7 @@ from events_app.payloads import approvals, tools
 
 
 @dataclass(frozen=True)
-class Told:
+class Card:
     title: str
     icon: str = "dot"
     tone: str = "plain"

@@ -1,30 +1,30 @@
 """What an outside agent did in a guided session."""
 
 from correx_site.console.timeline import blocks
-from correx_site.console.timeline.card import Told
+from correx_site.console.timeline.card import Card
 from events_app.envelope import Event
 from events_app.payloads import guided
 
 
-def of_guided(event: Event) -> Told | None:
+def of_guided(event: Event) -> Card | None:
     match event.payload:
         case guided.GuidedOpened(agent_id=agent, workflow_title=title, workflow_version=version):
-            return Told(f"{agent} took up {title}", "outside", "accent", notes=[f"version {version}"])
+            return Card(f"{agent} took up {title}", "outside", "accent", notes=[f"version {version}"])
         case guided.GuidedResumed(agent_id=agent):
-            return Told(f"{agent} took it up again", "retry", "accent")
+            return Card(f"{agent} took it up again", "retry", "accent")
         case guided.ActivityEntered(steps=steps, outcomes=outcomes, variables=variables):
             said = {step.step_id: step.output for step in steps}
             said |= {outcome.activity_id: outcome.outcome for outcome in outcomes}
             body = blocks.of_data(said) + blocks.of_data(variables)
-            return Told("The agent reported", "model", "accent", body=body, minor=not body)
+            return Card("The agent reported", "model", "accent", body=body, minor=not body)
         case guided.ChildAttached(child_id=child, workflow_id=workflow_id):
-            return Told(
+            return Card(
                 "Handed work to", "workflows", subject=workflow_id, link=(f"/ui/sessions/{child}", "Open it")
             )
         case guided.ChildReturned(child_id=child):
-            return Told("Child completed", "workflows", "good", link=(f"/ui/sessions/{child}", "Open it"))
+            return Card("Child completed", "workflows", "good", link=(f"/ui/sessions/{child}", "Open it"))
         case guided.CheckpointDismissed(checkpoint_id=name):
-            return Told("The agent dismissed", "cross", subject=name, notes=["its condition does not hold"])
+            return Card("The agent dismissed", "cross", subject=name, notes=["its condition does not hold"])
         case guided.CallTraced(tool=tool, error=error) if error:
-            return Told(f"{tool} was refused", "alert", "warn", body=blocks.of_text(error))
+            return Card(f"{tool} was refused", "alert", "warn", body=blocks.of_text(error))
     return None

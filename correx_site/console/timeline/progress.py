@@ -2,79 +2,78 @@
 
 from correx_site.console.timeline import blocks
 from correx_site.console.timeline.blocks import Block
-from correx_site.console.timeline.card import Told
+from correx_site.console.timeline.card import Card
 from correx_site.templatetags.console import dollars, milliseconds, words
 from events_app.envelope import Event
 from events_app.payloads import chat, inference, sessions, stages
-from events_app.payloads import inference as tasks
 from events_app.payloads.sessions import Failure
 
 
-def of_session(event: Event) -> Told | None:
+def of_session(event: Event) -> Card | None:
     match event.payload:
         case sessions.SessionStarted(starter=starter, inputs=inputs):
-            return Told(f"Started by {starter.name}", "play", "accent", body=blocks.of_data(inputs))
+            return Card(f"Started by {starter.name}", "play", "accent", body=blocks.of_data(inputs))
         case sessions.SessionCompleted():
-            return Told("Session completed", "flag", "good")
+            return Card("Session completed", "flag", "good")
         case sessions.SessionFailed(failure=failure):
             return _failed("Session failed", "bad", failure)
         case sessions.FailureTicketOpened(failure=failure):
             return _failed("Went on after a failure", "warn", failure)
         case sessions.SessionCancelled():
-            return Told(f"Cancelled by {event.actor.name}", "cross")
+            return Card(f"Cancelled by {event.actor.name}", "cross")
         case sessions.SessionResumed():
-            return Told(f"Resumed by {event.actor.name}", "retry", "accent")
+            return Card(f"Resumed by {event.actor.name}", "retry", "accent")
         case sessions.ChildStarted(child_id=child, index=index):
-            return Told(f"Started child {index + 1}", "workflows", link=(f"/ui/sessions/{child}", "Open it"))
+            return Card(f"Started child {index + 1}", "workflows", link=(f"/ui/sessions/{child}", "Open it"))
         case sessions.ChildFinished(child_id=child, status=status, failure=cause):
             link = (f"/ui/sessions/{child}", "Open it")
-            return Told(
+            return Card(
                 f"Child {status}",
                 "workflows",
                 status,
                 body=blocks.of_text(cause.message if cause else ""),
                 link=link,
             )
-        case tasks.TasksUpdated(tasks=listed):
+        case inference.TasksUpdated(tasks=listed):
             done = sum(task.status == "done" for task in listed)
-            return Told("Updated the task list", "check", notes=[f"{done} of {len(listed)} done"])
+            return Card("Updated the task list", "check", notes=[f"{done} of {len(listed)} done"])
         case chat.MessageReceived(text=text, sender=sender, route=route):
             title = f"{sender} asked" if route == "question" else f"{sender} told the agent"
-            return Told(title, "chat", "accent", body=blocks.of_text(text))
+            return Card(title, "chat", "accent", body=blocks.of_text(text))
         case chat.MessageAnswered(text=text, answered=answered):
-            return Told("Answer" if answered else "No answer", "model", "accent", body=[Block("prose", text)])
+            return Card("Answer" if answered else "No answer", "model", "accent", body=[Block("prose", text)])
     return None
 
 
-def of_stage(event: Event) -> Told | None:
+def of_stage(event: Event) -> Card | None:
     match event.payload:
         case stages.StageStarted(stage=stage, kind=kind, visit=visit) as started:
             prompts = {"system": started.system, "prompt": started.prompt} if kind == "agent" else {}
             body = [Block("code", text, label) for label, text in prompts.items() if text]
             title, notes = ("Activity", []) if kind == "activity" else ("Stage", [kind])
             notes += [f"visit {visit}"] * (visit > 1)
-            return Told(title, "arrow", "stage", stage, notes, body, folded=True)
+            return Card(title, "arrow", "stage", stage, notes, body, folded=True)
         case stages.StageCompleted(stage=stage, output=output, transition=transition):
             conditions = transition.conditions if transition else ()
             notes = [f"{one.when} is {str(one.result).lower()}" for one in conditions]
             body = blocks.of_data(output)
-            return Told("Finished", "check", "plain", stage, notes, body, folded=True, minor=not conditions)
+            return Card("Finished", "check", "plain", stage, notes, body, folded=True, minor=not conditions)
         case stages.StageRetryScheduled(stage=stage):
-            return Told("Will try again", "retry", "warn", stage)
+            return Card("Will try again", "retry", "warn", stage)
         case stages.OutputRefused(reasons=reasons):
-            return Told(
+            return Card(
                 "The agent's answer did not pass", "alert", "warn", body=blocks.of_text("\n".join(reasons))
             )
     return None
 
 
-def of_model(event: Event) -> Told | None:
+def of_model(event: Event) -> Card | None:
     match event.payload:
         case inference.InferenceStarted(provider=provider, model=model, attempt=attempt):
-            return Told(f"Asked {model}", "model", notes=[provider, f"attempt {attempt}"], minor=True)
+            return Card(f"Asked {model}", "model", notes=[provider, f"attempt {attempt}"], minor=True)
         case inference.InferenceCompleted(usage=usage, purpose=purpose) as reply:
             notes = [f"{usage.input_tokens + usage.output_tokens:,} tokens", milliseconds(reply.latency_ms)]
-            return Told(
+            return Card(
                 "Summary of the work so far" if purpose == "summary" else "Agent",
                 "model",
                 "accent",
@@ -85,12 +84,12 @@ def of_model(event: Event) -> Told | None:
             )
         case inference.InferenceFailed(provider=provider, reason=reason, message=message, retry_at=retry_at):
             notes = [provider, words(reason), *["will be tried again"] * bool(retry_at)]
-            return Told("The model call failed", "alert", "warn", notes=notes, body=blocks.of_text(message))
+            return Card("The model call failed", "alert", "warn", notes=notes, body=blocks.of_text(message))
         case inference.ContextCompacted(method=method, tokens_before=tokens):
-            return Told("Shortened the agent's context", notes=[method, f"from {tokens:,} tokens"])
+            return Card("Shortened the agent's context", notes=[method, f"from {tokens:,} tokens"])
     return None
 
 
-def _failed(title: str, tone: str, failure: Failure) -> Told:
+def _failed(title: str, tone: str, failure: Failure) -> Card:
     notes = [words(failure.reason), f"attributed to: {failure.classified().attribution}"]
-    return Told(title, "alert", tone, notes=notes, body=blocks.of_text(failure.message))
+    return Card(title, "alert", tone, notes=notes, body=blocks.of_text(failure.message))
