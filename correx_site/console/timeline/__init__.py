@@ -18,7 +18,7 @@ _BOOKKEEPING = ("tool.assessed", "session.suspended", "message.delivered", "outp
 @dataclass(frozen=True)
 class TimelineEntry:
     event: Event
-    told: Card
+    card: Card
     is_cut: bool = False
 
 
@@ -26,10 +26,10 @@ def entries(events: Sequence[Event], *, everything: bool = False) -> list[Timeli
     events = [_understood(event) for event in events]
     around, found = Around.of(events), []
     for event in events:
-        told = _tell(event, around)
-        if everything or not told.minor:
-            body = blocks.abridged(told.body)
-            found.append(TimelineEntry(event, replace(told, body=body), is_cut=body != tuple(told.body)))
+        card = _tell(event, around)
+        if everything or not card.minor:
+            body = blocks.abridged(card.body)
+            found.append(TimelineEntry(event, replace(card, body=body), is_cut=body != tuple(card.body)))
     return found
 
 
@@ -56,7 +56,7 @@ def _tell(event: Event, around: Around) -> Card:
     if isinstance(event.payload, UnknownPayload):
         body = blocks.of_data(event.data)
         return Card("Event from a newer release", "info", "warn", event.type, body=body, folded=True)
-    told = (
+    card = (
         progress.of_session(event)
         or progress.of_stage(event)
         or progress.of_model(event)
@@ -65,7 +65,7 @@ def _tell(event: Event, around: Around) -> Card:
         or guided.of_guided(event)
         or _by_name(event)
     )
-    return replace(told, notes=[*told.notes, "arrived late"]) if event.data.get("late") else told
+    return replace(card, notes=[*card.notes, "arrived late"]) if event.data.get("late") else card
 
 
 def _by_name(event: Event) -> Card:

@@ -55,17 +55,17 @@ def _of_result(completed: tools.ToolCompleted, around: Around) -> Card:
     notes = [f"exit {receipt.exit_status}"] if receipt.exit_status is not None else []
     notes += [milliseconds(receipt.duration_ms), *([_ALLOWED_BY[call.allowed_by]] if call else [])]
     tone, subject = "warn" if receipt.exit_status else "good", _subject(call) if call else ""
-    told = Card(f"Ran {tool}", "terminal", tone, subject, notes, minor=tool == "update_tasks")
+    card = Card(f"Ran {tool}", "terminal", tone, subject, notes, minor=tool == "update_tasks")
     if tool == "shell":
         printed = [Block("code", result[name], name) for name in ("stdout", "stderr") if result.get(name)]
         if "\n" in subject or len(subject) > _LONGEST_SUBJECT:
-            return replace(told, subject="", body=[Block("command", subject), *printed])
-        return replace(told, body=printed)
+            return replace(card, subject="", body=[Block("command", subject), *printed])
+        return replace(card, body=printed)
     if call and tool in ("write_file", "edit_file") and call.allowed_by != "approval":
         old, new = call.arguments.get("old", ""), call.arguments["content" if tool == "write_file" else "new"]
-        return replace(told, body=[blocks.of_change(old, new)])
+        return replace(card, body=[blocks.of_change(old, new)])
     asked = [Block("code", as_json(call.arguments), "arguments")] if call and not subject else []
-    return replace(told, body=[*asked, *blocks.of_data(result)], folded=True)
+    return replace(card, body=[*asked, *blocks.of_data(result)], folded=True)
 
 
 def of_approval(event: Event, around: Around) -> Card | None:
