@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from events_app.common.values import Value
+from sessions_app import background
 from sessions_app.inference import errors
 from sessions_app.inference.base import ProviderError
 from sessions_app.inference.config import ProviderConfig, Providers
@@ -53,12 +54,11 @@ def check(providers: Providers) -> list[ProviderHealth]:
 
 
 def _fresh_probe(name: str, config: ProviderConfig) -> _Probe:
-    from sessions_app.inference import network
 
     now, last = time.monotonic(), _probes.get(name)
     if last and last.config == config and now - last.started < FRESH_SECONDS:
         return last
-    return _Probe(config, now, network.submit(_probe(name, config)))
+    return _Probe(config, now, background.submit(_probe(name, config)))
 
 
 async def _probe(name: str, config: ProviderConfig) -> ProviderHealth:

@@ -1,36 +1,19 @@
-"""One event loop and one pool of connections for all of a process's calls to providers.
+"""One pool of connections for all of a process's calls to providers, used on the background loop."""
 
-A thread that is blocked reading from a silent server cannot be interrupted, but a task can. So the
-reading is done here, and the caller's thread waits in a way that lets it give up.
-"""
-
-import asyncio
-import threading
-from collections.abc import AsyncIterator, Coroutine
-from concurrent.futures import Future
+from collections.abc import AsyncIterator
 from functools import cache
 from http.cookiejar import CookieJar, DefaultCookiePolicy
-from typing import Any, TypeVar, cast
+from typing import cast
 
 import httpx2
 
 from sessions_app.inference.base import ProviderError
 from sessions_app.inference.config import ProviderConfig
 
-Result = TypeVar("Result")
-
 # A reply of 128,000 tokens, sent one token to an event, is about 40 MB.
 MAX_RESPONSE_BYTES = 64 * 2**20
 CONNECT_SECONDS = 10
 ANTHROPIC_VERSION = "2023-06-01"
-
-_starting = threading.Lock()
-
-
-def submit(work: Coroutine[Any, Any, Result]) -> Future[Result]:
-    with _starting:
-        loop = _loop()
-    return asyncio.run_coroutine_threadsafe(work, loop)
 
 
 @cache
@@ -62,13 +45,6 @@ def headers_for(config: ProviderConfig) -> dict[str, str]:
 def timeout_for(config: ProviderConfig) -> httpx2.Timeout:
     silence = config.timeout.total_seconds()
     return httpx2.Timeout(silence, connect=min(silence, CONNECT_SECONDS))
-
-
-@cache
-def _loop() -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="correx-providers", daemon=True).start()
-    return loop
 
 
 async def _limit_size(response: httpx2.Response) -> None:

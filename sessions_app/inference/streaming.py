@@ -12,7 +12,8 @@ from pydantic import ValidationError
 
 from events_app.common.durations import format_duration
 from events_app.payloads.inference import Usage
-from sessions_app.inference import errors, network, prices
+from sessions_app import background
+from sessions_app.inference import errors, prices
 from sessions_app.inference.base import ModelRequest, Provider, ProviderError, Reply
 from sessions_app.inference.config import ProviderConfig
 from sessions_app.inference.partial_reply import Draft
@@ -55,7 +56,7 @@ class StreamingProvider(Provider):
     ) -> Reply:
         draft = self.new_draft(request)
         events: queue.SimpleQueue[object] = queue.SimpleQueue()
-        reading = network.submit(self._read(request, events.put))
+        reading = background.submit(self._read(request, events.put))
         reading.add_done_callback(lambda _: events.put(_END))
         try:
             for event in self._until_the_end(events, is_cancelled):

@@ -5,6 +5,7 @@ import re
 import socket
 import ssl
 from dataclasses import dataclass
+from functools import partial
 from ipaddress import ip_address
 from typing import TYPE_CHECKING
 
@@ -14,7 +15,7 @@ from approvals_app import gate
 from events_app.common.values import JsonObject
 from events_app.payloads.calls import Capability, Intent, ProposedCall, Tier
 from events_app.payloads.workspaces import HostAllowed
-from sessions_app.tools import background
+from sessions_app import background
 from sessions_app.tools.base import InvalidArguments, ToolContext, ToolError, ToolResult
 from sessions_app.tools.builtin import egress
 from sessions_app.tools.config import TOOLS
@@ -24,7 +25,7 @@ from sessions_app.tools.sandbox.processes import Deadline
 from sessions_app.tools.typed import Arguments, TypedTool
 
 if TYPE_CHECKING:
-    import httpx
+    import httpx2
 
 LARGEST_BODY = 5 * 2**20
 MOST_REDIRECTS = 5
@@ -42,7 +43,7 @@ class FetchArguments(Arguments):
 
 @dataclass(frozen=True)
 class Target:
-    url: "httpx.URL"
+    url: "httpx2.URL"
     host: str
     port: int
 
@@ -84,7 +85,7 @@ class HttpFetch(TypedTool[FetchArguments]):
         first = target = _target(given.url)
         allowed, deadline = _allow_list(context), Deadline(SECONDS, context.is_cancelled)
         for _ in range(MOST_REDIRECTS + 1):
-            reply = background.run(_get(target, allowed), deadline, "The request")
+            reply = background.run(_get(target, allowed), partial(deadline.check, "The request"))
             if reply.redirect is None:
                 break
             target = self._judge_redirect(reply.redirect, first, context)
@@ -126,12 +127,12 @@ def _allow_list(context: ToolContext) -> egress.AllowList:
 
 
 def _target(text: str) -> Target:
-    import httpx
+    import httpx2
 
     try:
-        url = httpx.URL(text.strip())
+        url = httpx2.URL(text.strip())
         host = url.raw_host.decode().lower().removesuffix(".")
-    except (httpx.InvalidURL, ValueError) as error:
+    except (httpx2.InvalidURL, ValueError) as error:
         raise InvalidArguments(f"`url` is not valid: {error}") from error
     if url.scheme not in _PORTS or "%" in host or not (egress.literal(host) or _NAME.fullmatch(host)):
         raise InvalidArguments("`url` must start with http:// or https:// and a host name.")
@@ -152,7 +153,7 @@ def _permitted(addresses: list[egress.Address], target: Target, allowed: egress.
 
 
 async def _get(target: Target, allowed: egress.AllowList) -> Reply:
-    import httpx
+    import httpx2
 
     try:
         found = await asyncio.get_running_loop().getaddrinfo(
@@ -164,9 +165,9 @@ async def _get(target: Target, allowed: egress.AllowList) -> Reply:
     for address in _permitted([ip_address(entry[4][0]) for entry in found], target, allowed):
         try:
             return await _get_from(address, target)
-        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+        except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
             problem = error
-        except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
+        except (httpx2.HTTPError, httpx2.InvalidURL, ValueError) as error:
             problem = error
             break
     raise ToolError(f"The request to {target.host} failed: {str(problem) or type(problem).__name__}.")
@@ -174,21 +175,21 @@ async def _get(target: Target, allowed: egress.AllowList) -> Reply:
 
 async def _get_from(address: str, target: Target) -> Reply:
     """Connects to the address that was judged. A second lookup of the name could give another."""
-    import httpx
+    import httpx2
 
-    request = httpx.Request(
+    request = httpx2.Request(
         "GET",
         target.url.copy_with(host=address),
         # Uncompressed, so that the size limit bounds memory.
         headers={"Host": target.url.netloc.decode(), "Accept-Encoding": "identity", "User-Agent": "Correx"},
         extensions={
             "sni_hostname": target.host,
-            "timeout": httpx.Timeout(None, connect=CONNECT_SECONDS).as_dict(),
+            "timeout": httpx2.Timeout(None, connect=CONNECT_SECONDS).as_dict(),
         },
     )
     # The system's authorities, a company's own among them. They load slowly, and plain HTTP needs none.
     tls = await asyncio.to_thread(ssl.create_default_context) if target.url.scheme == "https" else False
-    async with httpx.AsyncHTTPTransport(verify=tls, trust_env=False) as transport:
+    async with httpx2.AsyncHTTPTransport(verify=tls, trust_env=False) as transport:
         response = await transport.handle_async_request(request)
         if response.has_redirect_location:
             return Reply(response.status_code, redirect=str(target.url.join(response.headers["location"])))

@@ -6,10 +6,11 @@ import os
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from events_app.common.values import JsonObject
-from sessions_app.tools import background
+from sessions_app import background
 from sessions_app.tools.base import ToolCancelled, ToolError, ToolTimedOut, ToolUnavailable
 from sessions_app.tools.config import MCP_SERVERS, McpServer
 from sessions_app.tools.output import Capture, capped
@@ -43,7 +44,7 @@ class Connection:
     def wait_until_ready(self, is_cancelled: Callable[[], bool]) -> None:
         deadline = Deadline(max(self.config.timeout.total_seconds(), LEAST_START_SECONDS), is_cancelled)
         try:
-            background.wait_for(self._client, deadline, "Starting it")
+            background.wait_for(self._client, partial(deadline.check, "Starting it"))
         except ToolCancelled:
             raise
         except Exception as error:
@@ -63,7 +64,9 @@ class Connection:
             self._users += 1
         try:
             deadline = Deadline(self.config.timeout.total_seconds(), is_cancelled)
-            return background.run(attempt(), deadline, f"Waiting for the MCP server {self.name}")
+            return background.run(
+                attempt(), partial(deadline.check, f"Waiting for the MCP server {self.name}")
+            )
         except ToolCancelled:
             raise
         except ToolTimedOut:
