@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import httpx
+import httpx2
 
 CORREX = Path(sys.executable).with_name("correx")
 WORKFLOW = """
@@ -38,7 +38,7 @@ def correx(*arguments: str) -> str:
 
 
 def try_pages(url: str, password: str) -> None:
-    with httpx.Client(base_url=url, trust_env=False, timeout=60) as browser:
+    with httpx2.Client(base_url=url, trust_env=False, timeout=60) as browser:
         browser.get("/ui/sign-in")
         form = {
             "username": "admin",
@@ -55,7 +55,7 @@ def try_pages(url: str, password: str) -> None:
 
 def try_session(url: str) -> None:
     headers = {"Authorization": f"Bearer {correx('token', 'create', 'admin', '--can-approve').strip()}"}
-    with httpx.Client(base_url=url, headers=headers, trust_env=False, timeout=60) as api:
+    with httpx2.Client(base_url=url, headers=headers, trust_env=False, timeout=60) as api:
         assert api.get("/workflows").json()["results"], "The examples are missing."
         Path("config/workflows/greet.toml").write_text(WORKFLOW)
         session = api.post("/sessions", json={"workflow_id": "greet"}).raise_for_status().json()

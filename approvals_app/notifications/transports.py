@@ -47,7 +47,7 @@ def notify(channel: Channel, title: str, body: str) -> None:
 
 
 def post(webhook: Webhook, message_id: str, message: JsonObject) -> None:
-    import httpx
+    import httpx2
 
     body, now = canonical.dumps(message), datetime.now(UTC)
     headers = {
@@ -59,10 +59,10 @@ def post(webhook: Webhook, message_id: str, message: JsonObject) -> None:
     }
     try:
         # Streamed, so that the answer's body is never read, however large it is.
-        with httpx.stream(
+        with httpx2.stream(
             "POST", webhook.address(), content=body, headers=headers, timeout=TIMEOUT_SECONDS
         ) as answer:
             if not answer.is_success:
                 raise Undelivered(f"The receiver answered {answer.status_code}.")
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
+    except (httpx2.HTTPError, httpx2.InvalidURL) as error:
         raise Undelivered(f"The receiver could not be reached ({type(error).__name__}).") from error

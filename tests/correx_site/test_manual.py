@@ -9,7 +9,7 @@ import ssl
 import subprocess
 from pathlib import Path
 
-import httpx
+import httpx2
 import pytest
 from django.core.management import get_commands, load_command_class
 from websockets.exceptions import InvalidStatus
@@ -133,7 +133,7 @@ def behind_nginx(home, tmp_path):
 
 def test_sign_in_csrf_and_sockets_work_through_the_documented_nginx(behind_nginx):
     server, url, tls = behind_nginx
-    with httpx.Client(base_url=url, verify=tls, trust_env=False, timeout=60) as browser:
+    with httpx2.Client(base_url=url, verify=tls, trust_env=False, timeout=60) as browser:
 
         def csrf(origin):
             return {"Origin": origin, "X-CSRFToken": browser.cookies["csrftoken"]}

@@ -34,7 +34,7 @@ def token(name, *roles, can_approve=True):
 
 class JsonClient(Client):
     def post(self, path, data=None, content_type="application/json", *, json=None, **options):
-        """Takes the body as Django's client does, or as `json=`, like httpx."""
+        """Takes the body as Django's client does, or as `json=`, like httpx2."""
         return super().post(path, data if json is None else json, content_type, **options)
 
 

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
 
-import httpx
+import httpx2
 import pytest
 from django.conf import settings
 from django.db import connections
@@ -115,11 +115,11 @@ class Server:
         return self._in_home(lambda: accounts.token(name, *roles, can_approve=can_approve))
 
     def client(self, name=None, *roles, can_approve=True):
-        """An httpx client with a new token of that user's or, given no name, with none."""
+        """An httpx2 client with a new token of that user's or, given no name, with none."""
         token = name and self.token(name, *roles, can_approve=can_approve)
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         # No TLS is spoken, and loading the certificate store is slow.
-        client = httpx.Client(base_url=self.url, headers=headers, timeout=90, trust_env=False, verify=False)
+        client = httpx2.Client(base_url=self.url, headers=headers, timeout=90, trust_env=False, verify=False)
         self._clients.append(client)
         return client
 

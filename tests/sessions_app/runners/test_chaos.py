@@ -13,7 +13,7 @@ from collections import Counter
 from contextlib import ExitStack, suppress
 from uuid import UUID, uuid4
 
-import httpx
+import httpx2
 import psutil
 import pytest
 from django.db import connection
@@ -63,7 +63,7 @@ class Cluster:
 
         def answer():
             for client in random.sample(self.clients, 2):
-                with suppress(httpx.TransportError):
+                with suppress(httpx2.TransportError):
                     response = client.request(method, path, **options)
                     if response.status_code != 503:
                         return response

@@ -3,7 +3,7 @@ import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
+import httpx2
 
 from sessions_app.runners import job
 from tests.sessions_app.runners.effects import NO_SANDBOX, POLICY, effects, stage
@@ -38,7 +38,7 @@ def test_sessions_approvals_the_admin_and_commands_at_once_meet_no_lock_error(ho
             return session_id
 
         def browse():
-            with httpx.Client(base_url=server.url, cookies=cookies, trust_env=False, timeout=90) as browser:
+            with httpx2.Client(base_url=server.url, cookies=cookies, trust_env=False, timeout=90) as browser:
                 pages = ("/admin/events_app/storedevent/", "/admin/sessions_app/session/") * 5
                 return {browser.get(page).status_code for page in pages}
 
