@@ -42,6 +42,8 @@ _REASONS = {
         "provider_rejected",
         "reply_truncated",
         "reply_invalid",
+        "reply_empty",
+        "reasoning_rejected",
         "context_overflow",
     ),
     Attribution.OPERATOR: (

@@ -20,6 +20,17 @@ class Usage(Value):
     estimated: bool = False
 
 
+class Reasoning(Value):
+    """What a model thought before it replied. People read `text`, and only `blocks` go back to the model."""
+
+    text: str = ""
+    # The format is the provider's own. A call's id can be changed later, so a block names one by position.
+    blocks: tuple[JsonObject, ...] = ()
+    # Bound blocks are valid only behind exactly the request that they answered, as Claude's are, and are
+    # dropped once any of it changes. Others go back for as long as their turn is in the history.
+    bound: bool = False
+
+
 class ContextPack(Value):
     """What went into a request. With the events before it, this gives the request back exactly."""
 
@@ -53,6 +64,7 @@ class InferenceCompleted(Payload, name="inference.completed"):
     provider: str
     model: str
     text: str = ""
+    reasoning: Reasoning | None = None
     calls: tuple[RequestedCall, ...] = ()
     finish_reason: str = ""
     usage: Usage

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from events_app.common.values import JsonObject
-from events_app.payloads.inference import Usage
+from events_app.payloads.inference import Reasoning, Usage
 
 Reason = Literal[
     "provider_unreachable",
@@ -18,6 +18,8 @@ Reason = Literal[
     "context_overflow",
     "reply_truncated",
     "reply_invalid",
+    "reply_empty",
+    "reasoning_rejected",
     "cancelled",
 ]
 
@@ -41,6 +43,8 @@ class Message:
     calls: tuple[ModelCall, ...] = ()
     call_id: str = ""
     is_error: bool = False
+    # It is set only if this provider and model made it, and it may still go back to them.
+    reasoning: Reasoning | None = None
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,7 @@ class Reply:
     finish_reason: str
     # None if the provider reported none.
     usage: Usage | None
+    reasoning: Reasoning | None = None
 
 
 class ProviderError(Exception):
