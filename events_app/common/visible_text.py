@@ -39,3 +39,14 @@ def quoted(text: str) -> str:
     line = " ".join(text[: 4 * QUOTED_LENGTH].split())
     is_cut = len(line) > QUOTED_LENGTH or len(text) > 4 * QUOTED_LENGTH
     return f"`{line[:QUOTED_LENGTH]}…`" if is_cut else f"`{line}`"
+
+
+def shortened(text: str, limit: int, length: int | None = None) -> str:
+    """At most `limit` characters of the text: its head and tail, with a count of those between them.
+
+    `length` is that of the original, if `text` has lost its middle already.
+    """
+    length, half = length or len(text), limit // 2
+    if length <= limit:
+        return text
+    return f"{text[:half]}\n[... {length - 2 * half:,} characters left out ...]\n{text[-half:]}"

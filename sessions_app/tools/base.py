@@ -63,6 +63,8 @@ class ToolContext:
     # The agent's prompt, for ranking; empty in a `tool` stage.
     task: str = ""
     diagnose_edits: bool = False
+    # A `tool` stage computes with the result, so the tool must neither page it nor shorten it.
+    wants_whole: bool = False
     # Cheap enough to ask many times a second.
     is_cancelled: Callable[[], bool] = lambda: False
 

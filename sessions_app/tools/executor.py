@@ -17,6 +17,7 @@ from sessions_app.tools import registry
 from sessions_app.tools.base import ToolCancelled, ToolContext, ToolError, ToolUnavailable
 from sessions_app.tools.builtin import diagnostics
 from sessions_app.tools.builtin.write import FileWriter
+from sessions_app.tools.output import exact_only
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +49,7 @@ def execute(call_id: str, call: ProposedCall, context: ToolContext) -> list[Payl
             result = tool.run(call, context)
             if context.diagnose_edits and isinstance(tool, FileWriter):
                 result = diagnostics.added_to(result, call.intent.writes[0], context)
-            output = masking.clean(result.output)
+            output = masking.clean(exact_only(result.output) if context.wants_whole else result.output)
             receipt = Receipt(
                 duration_ms=_milliseconds_since(began),
                 exit_status=result.exit_status,

@@ -89,7 +89,8 @@ class FunctionTool(TypedTool[Arguments]):
             logger.exception("The tool %s raised.", self.name)
             raise ToolError(capped(f"{self.name} raised {type(error).__name__}: {error}")) from error
         data = to_jsonable_python(value, fallback=str, bytes_mode="base64")
-        return ToolResult(capped_object(data if isinstance(data, dict) else {"result": data}))
+        output = data if isinstance(data, dict) else {"result": data}
+        return ToolResult(output if context.wants_whole else capped_object(output))
 
 
 def installed() -> dict[str, EntryPoint]:

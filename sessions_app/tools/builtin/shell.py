@@ -12,7 +12,7 @@ from events_app.payloads.calls import Capability, ProposedCall, Tier
 from sessions_app.tools.base import Outdated, ToolContext, ToolError, ToolResult
 from sessions_app.tools.config import TOOLS
 from sessions_app.tools.files import changes
-from sessions_app.tools.output import capped
+from sessions_app.tools.output import LARGEST_VALUE, capped
 from sessions_app.tools.sandbox import bubblewrap, processes, protected_paths
 from sessions_app.tools.typed import Arguments, TypedTool
 
@@ -94,7 +94,8 @@ class Shell(TypedTool[ShellArguments]):
                     argv, context.workspace, sandboxed=sandboxed, network=given.network, mounts=guard.mounts
                 )
                 deadline = processes.Deadline(min(given.timeout or longest, longest), context.is_cancelled)
-                done = processes.run(launch, deadline, limit=config.max_output)
+                limit = LARGEST_VALUE if context.wants_whole else config.max_output
+                done = processes.run(launch, deadline, limit=limit)
         except ToolError as error:
             made = snapshot.changes()
             error.changed, error.changes_complete = made.paths, made.complete

@@ -74,15 +74,16 @@ class McpTool(Tool):
         result = connections.call(
             self._server, self._config, self._listed.name, call.arguments, context.is_cancelled
         )
-        text = capped(
-            "\n".join(
-                part.text if part.type == "text" else f"[{part.type} left out]" for part in result.content
-            )
+        text = "\n".join(
+            part.text if part.type == "text" else f"[{part.type} left out]" for part in result.content
         )
         if result.is_error:
-            raise ToolError(text or f"{self.name} failed, and the server did not say why.")
+            raise ToolError(capped(text) or f"{self.name} failed, and the server did not say why.")
         data = result.structured_content
-        return ToolResult({"text": text} | ({"data": capped_object(data)} if isinstance(data, dict) else {}))
+        output: JsonObject = {"text": text if context.wants_whole else capped(text)}
+        if isinstance(data, dict):
+            output["data"] = data if context.wants_whole else capped_object(data)
+        return ToolResult(output)
 
     def _bound(self) -> dict[str, str]:
         where = self._config.model_dump(mode="json", include={"command", "url", "env"})

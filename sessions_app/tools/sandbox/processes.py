@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO
 
 from sessions_app.tools.base import ToolCancelled, ToolTimedOut, ToolUnavailable
-from sessions_app.tools.output import Capture
+from sessions_app.tools.output import Capture, capped
 
 POLL_SECONDS = 0.1
 
@@ -103,7 +103,8 @@ def run(launch: Launch, deadline: Deadline, *, limit: int, what: str = "The comm
             for stream, chunk in chunks(process, deadline, what):
                 (stdout if stream is process.stdout else stderr).feed(chunk)
     except ToolTimedOut as error:
-        raise ToolTimedOut(f"{error} Its output so far:\n{stdout.text()}{stderr.text()}") from None
+        so_far = capped(stdout.text()) + capped(stderr.text())
+        raise ToolTimedOut(f"{error} Its output so far:\n{so_far}") from None
     return Finished(process.returncode, stdout.text(), stderr.text())
 
 

@@ -160,7 +160,7 @@ def test_odd_bytes_in_output_and_file_names_are_stored_and_the_log_still_loads(a
     assert session.run().decide().run().row.status == "completed"
 
     shell, listing, search, mapped, read = session.payloads("tool.completed")
-    assert shell.result["stdout"].startswith("a\0b\ufffd")
+    assert shell.result["stdout"].startswith("a\0b⟨0xFF⟩")
     assert [change.path for change in shell.receipt.changed] == ["bad\\xffname", "latin", "new\nline"]
     assert "bad\\xffname" in listing.result["entries"]
     assert len(search.result["matches"]) == 3
