@@ -1,15 +1,21 @@
-"""State folded from a stream's checked events."""
+"""The one way to fold a stream's checked events into state, and the cache of such states."""
 
+import threading
+import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Generic, Self, TypeVar
 from uuid import UUID
 
+from django.db import connection
+
 from events_app import store
 from events_app.envelope import Event
-from events_app.payloads import Payload
+from events_app.store import triggers
 
 State = TypeVar("State")
+
+RECHECK_SECONDS = 300
 
 
 @dataclass(frozen=True)
@@ -17,18 +23,49 @@ class Replay(Generic[State]):
     """A stream's state as of `sequence`, which is what an append that depends on it must name."""
 
     session_id: UUID
-    evolve: Callable[[State, Payload], State]
+    evolve: Callable[[State, Event], State]
     state: State
     sequence: int = 0
     last_event_id: int | None = None
+    # When its first event was checked, and the stamp that the log's triggers had just before.
+    checked_at: float = field(default_factory=time.monotonic)
+    stamp: object = None
 
     def caught_up(self, *, until: int | None = None) -> Self:
         return self.after(store.load(self.session_id, after=self.sequence, until=until))
 
     def after(self, events: Iterable[Event], *, giving: State | None = None) -> Self:
         """The replay once `events` have happened. A writer that has folded them already passes `giving`."""
-        state, sequence, last_event_id = self.state, self.sequence, self.last_event_id
-        for event in events:
-            state = self.evolve(state, event.payload) if giving is None else giving
-            sequence, last_event_id = event.sequence, event.id
-        return type(self)(self.session_id, self.evolve, state, sequence, last_event_id)
+        state, last = self.state, None
+        for last in events:
+            state = self.evolve(state, last) if giving is None else giving
+        return replace(self, state=state, sequence=last.sequence, last_event_id=last.id) if last else self
+
+
+class Cache(Generic[State]):
+    """Keeps replays in memory, so that a stream in use costs the same to read at any length.
+
+    A kept replay holds only checked events. Its stream is still checked from the start again, so that
+    tampering is noticed: when a trigger of the log is missing or was touched, and after `RECHECK_SECONDS`.
+    """
+
+    def __init__(self, load: Callable[[UUID], Replay[State]], *, size: int) -> None:
+        self._load, self._size, self._lock = load, size, threading.Lock()
+        self._kept: dict[UUID, Replay[State]] = {}
+
+    def recall(self, session_id: UUID, *, forget: bool = False) -> Replay[State]:
+        stamp = triggers.stamp()
+        with self._lock:
+            kept = self._kept.pop(session_id, None) if forget else self._kept.get(session_id)
+        if kept and stamp and kept.stamp == stamp and time.monotonic() < kept.checked_at + RECHECK_SECONDS:
+            return kept.caught_up()
+        return replace(self._load(session_id), stamp=stamp)
+
+    def remember(self, replay: Replay[State]) -> None:
+        # What a transaction reads may yet be rolled back.
+        if not connection.in_atomic_block:
+            with self._lock:
+                self._kept.pop(replay.session_id, None)
+                self._kept[replay.session_id] = replay
+                if len(self._kept) > self._size:
+                    del self._kept[next(iter(self._kept))]

@@ -1,6 +1,6 @@
 """A request's state, folded from its checked events. The table only says where they start."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 from uuid import UUID
 
@@ -13,14 +13,20 @@ from events_app.common.actors import Actor
 from events_app.envelope import Event
 from events_app.payloads import Payload
 from events_app.payloads.approvals import ApprovalRequested
+from events_app.replay import Replay
 
 
-@dataclass(frozen=True)
-class History:
-    request: Request
-    stream_id: UUID
-    sequence: int
+@dataclass(frozen=True, kw_only=True)
+class History(Replay[Request]):
     requested_event_id: int
+
+    @property
+    def request(self) -> Request:
+        return self.state
+
+    @property
+    def stream_id(self) -> UUID:
+        return self.session_id
 
     @classmethod
     def of(cls, approval_id: UUID) -> Self:
@@ -32,21 +38,19 @@ class History:
         asked = events[0].payload if events else None
         if not isinstance(asked, ApprovalRequested) or asked.approval_id != approval_id:
             raise store.TamperedLog(stream_id, sequence, f"request {approval_id} is not there")
-        return cls(Request(asked, asked.terms), stream_id, sequence, events[0].id)._after(events)
-
-    def caught_up(self) -> Self:
-        return self._after(store.load(self.stream_id, after=self.sequence))
-
-    def appended(self, *payloads: Payload, actor: Actor) -> Self:
-        return self._after(
-            store.append(
-                self.stream_id, payloads, actor=actor, after=self.sequence, caused_by=self.requested_event_id
-            )
+        return cls(stream_id, _evolve, Request(asked, asked.terms), requested_event_id=events[0].id).after(
+            events
         )
 
-    def _after(self, events: list[Event]) -> Self:
-        request = self.request
-        for event in events:
-            if event.type.startswith("approval."):
-                request = rules.evolve(request, event.actor, event.payload)
-        return replace(self, request=request, sequence=events[-1].sequence if events else self.sequence)
+    def appended(self, *payloads: Payload, actor: Actor) -> Self:
+        cause = self.requested_event_id
+        return self.after(
+            store.append(self.stream_id, payloads, actor=actor, after=self.sequence, caused_by=cause)
+        )
+
+
+def _evolve(request: Request, event: Event) -> Request:
+    # The session's other events share the stream, and need not be parsed.
+    return (
+        rules.evolve(request, event.actor, event.payload) if event.type.startswith("approval.") else request
+    )

@@ -10,4 +10,4 @@ def state_as_json(session_id: UUID, until: int | None = None) -> JsonObject:
     # Imported here so that the pure modules of this package load without Django.
     from sessions_app.guided import reports, state_cache
 
-    return reports.replayed(state_cache.from_start(session_id, until=until))
+    return reports.replayed(state_cache.from_start(session_id, until=until).state)

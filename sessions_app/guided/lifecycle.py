@@ -229,7 +229,7 @@ def _open(
     )
     root = above[0].session_id if above else None
     store.append(new.session_id, [started, opened], actor=actor, after=0, correlation_id=root)
-    return state_cache.from_start(new.session_id)
+    return state_cache.from_start(new.session_id).state
 
 
 def _attach(actor: Actor, parent: State, child: State) -> None:

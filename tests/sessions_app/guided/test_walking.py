@@ -14,7 +14,7 @@ from django.test.utils import CaptureQueriesContext
 
 from events_app import store
 from sessions_app import services
-from sessions_app.guided import schemas, state_as_json, state_cache
+from sessions_app.guided import schemas, state_as_json
 from sessions_app.guided.tools import TOOLS
 from sessions_app.models import Session
 from tests.sessions_app.guided.conftest import save_job
@@ -400,13 +400,17 @@ def test_a_session_is_refused_at_once_when_the_triggers_were_lifted_earlier(any_
         assert "fails its check" in job.refused("next_activity", activity_id="build")
 
 
-def test_a_session_in_memory_is_not_read_again(any_home, monkeypatch):
+def test_a_session_in_memory_is_not_read_again(any_home):
     save_job(any_home)
     job = in_process(accounts.principal("operator", "operator")).start("job")
     job.go("plan")
-    monkeypatch.delattr(state_cache, "from_start")
 
-    assert job.go("build").json["activity_id"] == "build"
+    with CaptureQueriesContext(connection) as captured:
+        assert job.go("build").json["activity_id"] == "build"
+
+    reads = [query["sql"] for query in captured if "ORDER BY sequence" in query["sql"]]
+    assert reads
+    assert not [read for read in reads if "sequence >= 0 " in read]
 
 
 def test_the_copy_in_the_planning_folder_is_never_read(job):

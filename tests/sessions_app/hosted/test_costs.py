@@ -4,8 +4,9 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from events_app.store import listeners, sql
+from events_app.store import TamperedLog, listeners, sql
 from sessions_app.hosted.advance import advance
+from tests.support.homes import tampering
 from tests.support.model import call, say
 from tests.support.sessions import save_workflow, start
 
@@ -66,6 +67,18 @@ def test_waking_a_long_session_reads_only_what_is_new(home, model):
 
     assert f"sequence >= {seen} " in reads[0]
     assert session.state.status == "completed"
+
+
+def test_a_long_session_in_memory_is_refused_once_its_log_is_changed(any_home, model):
+    any_home.write("config.toml", model.config())
+    save_workflow(any_home, AGENT)
+    model.script(*[call("list_dir", path=".")] * 45, call("ask_human", question="Enough?"), say("Done."))
+    session = start().run().decide(comment="Yes")
+    with tampering() as cursor:
+        cursor.execute("UPDATE events SET actor_name = 'another' WHERE type = 'session.started'")
+
+    with pytest.raises(TamperedLog):
+        advance(session.id)
 
 
 def test_a_vote_reads_no_other_requests_votes(home):
