@@ -1,4 +1,4 @@
-"""What every call passes before it runs: its risk, the policy in force, and any grant."""
+"""Assesses a call under the policy in force and any grant. `ruling` then decides what becomes of it."""
 
 import logging
 from collections.abc import Callable
@@ -18,13 +18,11 @@ from events_app.store import sql
 
 logger = logging.getLogger(__name__)
 
-grant_holds = grants.holds
-
 _BOUND_FIELDS = {"tool", "arguments", "tier", "workspace", "intent", "bound", "sandboxed"}
 
 
 def assess(call: ProposedCall, *, workflow_id: str, session_id: UUID | None) -> Assessment:
-    """With no session, grants are left out."""
+    """Rate and judge a call. With no session, grants are left out."""
     assessment = assess_under(policy_in_force(), call, workflow_id)
     verdict = assessment.verdict
     if session_id is None or verdict.action != "ask" or verdict.approvals > 1:

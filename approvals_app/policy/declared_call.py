@@ -5,6 +5,7 @@ import posixpath
 from contextlib import suppress
 from urllib.parse import urlsplit
 
+from events_app import canonical
 from events_app.common.values import JsonObject
 from events_app.payloads.calls import Intent, ProposedCall, Tier
 
@@ -30,6 +31,7 @@ def described_call(
             writes=_path(arguments.get("path")),
             hosts=(host,) if host else (),
         ),
+        bound={"message": canonical.digest(summary)},
         summary=summary,
         preview=str(command) if is_command else listing,
         preview_format="command" if is_command else "text",

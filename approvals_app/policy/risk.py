@@ -34,6 +34,8 @@ def is_rated(kind: str, tool: str | None) -> bool:
 
 
 def rate(call: ProposedCall) -> Risk:
+    if not call.tool:
+        return Risk(level="medium", reasons=("names no action, so only its message says what will happen",))
     parts = parts_of(call)
     found = [*_files(call), *_network(call), *(_command(call, parts) if parts else ())]
     floor = _BY_TIER[call.tier]

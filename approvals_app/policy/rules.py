@@ -4,6 +4,7 @@ import re
 import shlex
 import unicodedata
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cached_property
 from typing import Annotated, Any, Self, TypeVar
 
@@ -151,3 +152,5 @@ class Policy:
     hash: str
     rules: tuple[Rule, ...] = ()
     faults: tuple[Fault, ...] = ()
+    # How long people have to decide, where no rule says.
+    timeout: timedelta = timedelta(hours=24)

@@ -1,7 +1,6 @@
 """The verdict on a call: the strictest that any of its parts gets."""
 
 from dataclasses import dataclass
-from datetime import timedelta
 
 from approvals_app.policy.matching import concerns, is_named, matches
 from approvals_app.policy.rules import Policy, Rule
@@ -9,8 +8,6 @@ from approvals_app.shell.parsing import parts_of
 from approvals_app.shell.syntax import Part
 from events_app.common.visible_text import quoted
 from events_app.payloads.calls import Action, Capability, ProposedCall, Tier, Verdict
-
-DEFAULT_TIMEOUT = timedelta(hours=24)
 
 _HARMLESS = (Tier.T0, Tier.T1)
 _VERBS = {"allow": "is allowed", "ask": "needs approval", "deny": "is denied"}
@@ -23,10 +20,7 @@ class _Hit:
     part: Part | None
 
 
-def judge(
-    policy: Policy, call: ProposedCall, workflow_id: str, *, timeout: timedelta = DEFAULT_TIMEOUT
-) -> Verdict:
-    """`timeout` stands in for that of a rule which sets none."""
+def judge(policy: Policy, call: ProposedCall, workflow_id: str) -> Verdict:
     if policy.faults:
         faults = "; ".join(map(str, policy.faults[:5]))
         return _verdict(policy, "deny", f"No call runs until the policy file is mended: {faults}")
@@ -44,12 +38,13 @@ def judge(
                 "reason": f"{verdict.reason} {call.must_ask}".strip(),
                 "approvals": strictest.rule.approvals,
                 "self_approval": all(hit.rule.self_approval for hit in asks),
-                "timeout_seconds": min(hit.rule.timeout or timeout for hit in asks).total_seconds(),
+                "timeout_seconds": min(hit.rule.timeout or policy.timeout for hit in asks).total_seconds(),
             }
         )
     # The tool's own reason is always given, as it can say what else approving does.
     if why := f"{_why_it_asks(call, parts, hits)} {call.must_ask}".strip():
-        return _verdict(policy, "ask", why).model_copy(update={"timeout_seconds": timeout.total_seconds()})
+        seconds = policy.timeout.total_seconds()
+        return _verdict(policy, "ask", why).model_copy(update={"timeout_seconds": seconds})
     if not hits:
         return _verdict(policy, "allow", f"No rule matches, and a {call.tier} call is allowed by default.")
     if len(parts) == 1:

@@ -4,10 +4,9 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from uuid import UUID
 
-from approvals_app import gate
+from approvals_app import gate, ruling
 from approvals_app.errors import EditDenied, InvalidDecision
 from approvals_app.requests.stream import History
-from approvals_app.requests.terms import terms_for_call
 from events_app.common.masking import clean
 from events_app.common.values import JsonObject
 from events_app.payloads.approvals import Terms
@@ -35,6 +34,5 @@ def edited_terms(history: History, arguments: JsonObject) -> Terms:
     assessment = gate.assess(call, workflow_id=request.asked.origin.workflow_id, session_id=None)
     if assessment.verdict.action == "deny":
         raise EditDenied(f"The policy denies the edited call. {assessment.verdict.reason}")
-    terms = terms_for_call(call, assessment, datetime.now(UTC))
     # An edit can bring the deadline closer, but never put it off.
-    return terms.model_copy(update={"expires_at": min(terms.expires_at, request.terms.expires_at)})
+    return ruling.terms_for_call(call, assessment, datetime.now(UTC), by=request.terms.expires_at)

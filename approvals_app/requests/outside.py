@@ -2,82 +2,63 @@
 
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from typing import NamedTuple
 from uuid import UUID, uuid4
 
-from approvals_app import gate
+from approvals_app import gate, ruling
 from approvals_app.bodies import OutsideRequest
 from approvals_app.errors import IdTaken
 from approvals_app.models import Approval
-from approvals_app.policy import risk
-from approvals_app.policy import verdict as verdicts
 from approvals_app.policy.declared_call import described_call
 from approvals_app.policy.rules import Policy
 from approvals_app.requests.stream import History
 from events_app import canonical, store
 from events_app.common.actors import SYSTEM, Principal, Role
 from events_app.common.errors import BadInput
-from events_app.payloads.approvals import ApprovalRequested, ApprovalResolved, Origin, Terms
-from events_app.payloads.calls import Risk
+from events_app.payloads.approvals import ApprovalRequested, ApprovalResolved, Origin, Outcome, Terms
 
 
-class Asked(NamedTuple):
-    approval_id: UUID
-    created: bool
-
-
-def ask(principal: Principal, body: OutsideRequest) -> Asked:
+def ask(principal: Principal, body: OutsideRequest) -> tuple[UUID, bool]:
+    """Give the request's id, and whether it is new rather than sent again."""
     principal.require(Role.OPERATOR)
     if body.arguments and not body.tool:
         raise BadInput("arguments: name the `tool` that they are for.")
     approval_id = body.id or uuid4()
     person = principal.actor
+    terms, outcome = _judged(body, approval_id)
     request = ApprovalRequested(
         approval_id=approval_id,
         kind="outside",
         origin=Origin(starter=person),
-        terms=terms_for(body, gate.policy_in_force(), datetime.now(UTC)),
+        terms=terms,
         request_digest=canonical.digest([person.kind, person.id, body.model_dump(mode="json")]),
     )
     with store.writing():
         if Approval.objects.filter(id=approval_id).exists():
             if History.of(approval_id).request.asked.request_digest != request.request_digest:
                 raise IdTaken(approval_id)
-            return Asked(approval_id, created=False)
+            return approval_id, False
         # Random, because a caller chooses both this request's id and those of its sessions.
         stream_id = uuid4()
         [asked] = store.append(stream_id, [request], actor=person, after=0)
-        verdict = request.terms.verdict
-        if verdict and verdict.action != "ask":
-            resolution = ApprovalResolved(
-                approval_id=approval_id,
-                status="approved" if verdict.action == "allow" else "rejected",
-                comment=verdict.reason,
-            )
-            store.append(stream_id, [resolution], actor=SYSTEM, after=1, caused_by=asked.id)
-    return Asked(approval_id, created=True)
+        if outcome:
+            store.append(stream_id, [outcome], actor=SYSTEM, after=1, caused_by=asked.id)
+    return approval_id, True
 
 
-def terms_for(body: OutsideRequest, policy: Policy, now: datetime) -> Terms:
-    call = described_call(body.tool or "", body.arguments or {}, summary=body.message)
-    verdict = verdicts.judge(
-        _for_outsiders(policy), call, "", timeout=body.timeout or verdicts.DEFAULT_TIMEOUT
-    )
-    allowed_time = timedelta(seconds=verdict.timeout_seconds)
-    unrated = Risk(level="medium", reasons=("names no action, so only its message says what will happen",))
-    return Terms(
-        message=body.message,
-        call=call if body.tool else None,
-        risk=risk.rate(call) if body.tool else unrated,
-        verdict=verdict,
-        digest=canonical.digest([body.message, call.tool, call.arguments]),
-        required=verdict.approvals,
-        self_approval=False,
-        expires_at=now + min(allowed_time, body.timeout or allowed_time),
-    )
+def _judged(body: OutsideRequest, approval_id: UUID) -> tuple[Terms, ApprovalResolved | None]:
+    """The request's terms, and its outcome if the policy settles it at once."""
+    call, now = described_call(body.tool or "", body.arguments or {}, summary=body.message), datetime.now(UTC)
+    assessment = gate.assess_under(_for_outsiders(gate.policy_in_force(), body.timeout), call, "")
+    terms = ruling.terms_for_call(call, assessment, now, by=now + body.timeout if body.timeout else None)
+    terms = terms.model_copy(update={"call": call if body.tool else None, "self_approval": False})
+    ruled = ruling.decide(call, assessment, None, now)
+    if isinstance(ruled, ruling.Ask):
+        return terms, None
+    status: Outcome = "approved" if isinstance(ruled, ruling.Run) else "rejected"
+    return terms, ApprovalResolved(approval_id=approval_id, status=status, comment=assessment.verdict.reason)
 
 
-def _for_outsiders(policy: Policy) -> Policy:
+def _for_outsiders(policy: Policy, timeout: timedelta | None) -> Policy:
     """A broad allow rule was written for sessions. Only one that names tools answers for a person here."""
     rules = [
         rule.model_copy(update={"tool": ("",)})
@@ -86,4 +67,4 @@ def _for_outsiders(policy: Policy) -> Policy:
         for rule in policy.rules
     ]
     # They are made to match nothing, not dropped, so that the others keep their numbers.
-    return replace(policy, rules=tuple(rules))
+    return replace(policy, rules=tuple(rules), timeout=timeout or policy.timeout)

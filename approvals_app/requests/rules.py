@@ -1,5 +1,6 @@
 """The life of one request, as pure functions."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from uuid import UUID
@@ -14,9 +15,10 @@ from events_app.payloads.approvals import (
     ApprovalRequested,
     ApprovalResolved,
     ApprovalVoted,
+    Option,
     Terms,
 )
-from events_app.payloads.calls import ProposedCall
+from events_app.payloads.calls import ProposedCall, Risk
 from events_app.payloads.grants import GrantCreated
 
 
@@ -40,6 +42,25 @@ class Request:
 
     def is_overdue(self, now: datetime) -> bool:
         return self.resolution is None and now >= self.terms.expires_at
+
+
+def terms_for_message(
+    message: str,
+    *,
+    expires_at: datetime,
+    options: Sequence[Option] = (),
+    required: int = 1,
+    self_approval: bool = True,
+) -> Terms:
+    return Terms(
+        message=message,
+        options=tuple(options),
+        risk=Risk(level="low"),
+        digest=canonical.digest([message, [[option.id, option.label] for option in options]]),
+        required=required,
+        self_approval=self_approval,
+        expires_at=expires_at,
+    )
 
 
 def evolve(request: Request, actor: Actor, payload: Payload) -> Request:
@@ -155,16 +176,12 @@ def call_key(call: ProposedCall) -> str:
     return canonical.digest(call.model_dump(include={"tool", "arguments", "intent", "sandboxed"}))
 
 
-def is_own(request: Request, person: Actor) -> bool:
-    return request.asked.origin.starter.is_same_person(person)
-
-
 def _agree(one: ApprovalVoted, other: ApprovalVoted) -> bool:
     return (one.decision, one.option) == (other.decision, other.option)
 
 
 def _check_not_own(request: Request, terms: Terms, person: Actor) -> None:
-    if is_own(request, person) and not terms.self_approval:
+    if request.asked.origin.starter.is_same_person(person) and not terms.self_approval:
         did = "made this request" if request.asked.kind == "outside" else "started this session"
         raise OwnRequest(f"You {did}, so someone else must approve it.")
 

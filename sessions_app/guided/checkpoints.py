@@ -6,7 +6,7 @@ import re
 from datetime import timedelta
 from uuid import UUID
 
-from approvals_app.requests.terms import terms_for_message
+from approvals_app.requests.rules import terms_for_message
 from events_app.common.errors import BadInput, NotFound
 from events_app.common.values import JsonObject
 from events_app.payloads.approvals import ApprovalRequested, Option, Origin

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from uuid import UUID, uuid4
 
-from approvals_app import gate
+from approvals_app import gate, grants
 from events_app.common.values import JsonObject
 from events_app.payloads.approvals import ApprovalRequested, Origin
 from events_app.payloads.calls import Assessment, ProposedCall
@@ -81,7 +81,7 @@ def _commit_intent(writer: Writer, assessed: ToolAssessed, started: ToolStarted)
         return True
     # A grant lives in another stream, so this session's fence does not notice its revocation.
     with writer.committing():
-        if holds := gate.grant_holds(started.grant_id):
+        if holds := grants.holds(started.grant_id):
             writer.record(assessed, started)
     return holds
 

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from approvals_app import gate, selectors
+from approvals_app import grants, selectors
 from approvals_app.models import Grant
 from events_app.audit.verify_database import verify
 from sessions_app import services
@@ -115,7 +115,7 @@ def test_changing_the_table_neither_revives_nor_widens_a_grant(home):
     revoked = granted(sessions.start().run())
     api("approver-1").delete(f"/grants/{revoked.id}")
     Grant.objects.update(revoked_at=None)
-    assert not gate.grant_holds(revoked.id)
+    assert not grants.holds(revoked.id)
     assert asks()
 
 

@@ -52,7 +52,7 @@ def webhook(address, name="hook"):
 
 
 def ask(**body):
-    return outside.ask(principal("ci", "operator"), OutsideRequest(message="Deploy?", **body)).approval_id
+    return outside.ask(principal("ci", "operator"), OutsideRequest(message="Deploy?", **body))[0]
 
 
 def deliver():

@@ -1,9 +1,9 @@
 """How a tool call gets from being asked for to having an outcome. Calls run one at a time, in order."""
 
 from datetime import datetime, timedelta
-from typing import Literal
 
-from approvals_app.requests.terms import still_covers, terms_for_call, terms_for_message
+from approvals_app import ruling
+from approvals_app.requests.rules import terms_for_message
 from events_app.common.values import JsonObject
 from events_app.payloads.approvals import ApprovalResolved, Option
 from events_app.payloads.calls import Assessment, ProposedCall
@@ -43,47 +43,18 @@ def decide(state: SessionState, now: datetime) -> Step:
 def judge(
     call: Call, proposed: ProposedCall, assessment: Assessment, now: datetime
 ) -> ToolStarted | ToolRefused | AskPeople:
-    """The gate. Nothing else makes a `ToolStarted`, and nothing runs without one."""
-    verdict, request = assessment.verdict, call.request
-    if verdict.action == "deny":
-        message = f"The policy denies this call: {verdict.reason}"
-        return ToolRefused(call_id=call.id, tool=call.tool, reason="denied", message=message)
+    """Turn the gate's decision into what this session does next."""
+    earlier = (call.request.terms, call.request.resolution) if call.request else None
+    ruled = ruling.decide(proposed, assessment, earlier, now)
+    if isinstance(ruled, ruling.Refuse):
+        return ToolRefused(call_id=call.id, tool=call.tool, reason=ruled.reason, message=ruled.message)
     if call.tool == QUESTION_TOOL:
-        expires_at = now + timedelta(seconds=verdict.timeout_seconds)
-        return AskPeople(
-            "question", terms_for_message(proposed.arguments["question"], expires_at=expires_at), call.id
-        )
-    if request and request.status == "approved" and still_covers(request.terms, assessment):
-        return _started(call, proposed, "approval", approval_id=request.approval_id)
-    if verdict.action == "allow":
-        if verdict.grant_id:
-            return _started(call, proposed, "grant", grant_id=verdict.grant_id)
-        return _started(call, proposed, "rule" if verdict.rule else "default")
-    terms = terms_for_call(proposed, assessment, now)
-    return AskPeople("tool", terms, call.id, replaces=request.approval_id if request else None)
-
-
-def refusal_message(resolution: ApprovalResolved) -> str:
-    if resolution.status == "expired":
-        return "Nobody decided the request in time."
-    if resolution.status == "withdrawn":
-        return "The request was withdrawn."
-    names = ", ".join(actor.name for actor in resolution.decided_by) or "an approver"
-    return f"Rejected by {names}" + (f": {resolution.comment}" if resolution.comment else ".")
-
-
-def _started(
-    call: Call,
-    proposed: ProposedCall,
-    allowed_by: Literal["default", "rule", "grant", "approval"],
-    **source: object,
-) -> ToolStarted:
-    described = ("tool", "summary", "arguments", "tier", "capabilities", "intent", "idempotent", "sandboxed")
-    return ToolStarted.model_validate(
-        {name: getattr(proposed, name) for name in described}
-        | {"call_id": call.id, "attempt": call.started.attempt + 1 if call.started else 1}
-        | {"allowed_by": allowed_by, **source}
-    )
+        expires_at = now + timedelta(seconds=assessment.verdict.timeout_seconds)
+        terms = terms_for_message(proposed.arguments["question"], expires_at=expires_at)
+        return AskPeople("question", terms, call.id)
+    if isinstance(ruled, ruling.Ask):
+        return AskPeople("tool", ruled.terms, call.id, ruled.replaces)
+    return ruled.intent(proposed, call.id, call.started.attempt + 1 if call.started else 1)
 
 
 def _settled_by_people(call: Call) -> Step | None:
@@ -92,7 +63,7 @@ def _settled_by_people(call: Call) -> Step | None:
     if call.request.kind == "unknown_outcome":
         return _after_unknown_outcome(call, resolution)
     if resolution.status != "approved":
-        message = refusal_message(resolution)
+        message = ruling.refusal_message(resolution)
         return record(ToolRefused(call_id=call.id, tool=call.tool, reason=resolution.status, message=message))
     if call.request.kind == "question":
         return record(ToolCompleted(call_id=call.id, tool=call.tool, result={"answer": resolution.comment}))
@@ -116,7 +87,7 @@ def _ask_about_unknown_outcome(call: Call, workspace: str, now: datetime) -> Ask
         call.started.model_dump() | {"summary": message, "workspace": workspace}
     )
     # With the call's own digest and quorum, "run it again" is as strong an approval as the first one.
-    terms = terms_for_call(ran, call.assessment, now).model_copy(
+    terms = ruling.terms_for_call(ran, call.assessment, now).model_copy(
         update={"options": _UNKNOWN_OUTCOME_OPTIONS, "expires_at": now + _UNKNOWN_OUTCOME_TIMEOUT}
     )
     return AskPeople("unknown_outcome", terms, call.id)

@@ -3,7 +3,8 @@
 from datetime import datetime
 from typing import assert_never
 
-from approvals_app.requests.terms import terms_for_message
+from approvals_app import ruling
+from approvals_app.requests.rules import terms_for_message
 from events_app.payloads.approvals import Option
 from events_app.payloads.sessions import Failure
 from events_app.payloads.stages import StageRetryScheduled
@@ -109,4 +110,4 @@ def _in_approval_stage(state: SessionState, stage: ApprovalStage, now: datetime)
         return stages.complete(state, stage, output)
     if detour := {"rejected": stage.on_reject, "expired": stage.on_expire}.get(resolution.status):
         return stages.divert(state, output, detour)
-    return fail(resolution.status, calls.refusal_message(resolution))
+    return fail(resolution.status, ruling.refusal_message(resolution))

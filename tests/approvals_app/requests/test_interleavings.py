@@ -10,8 +10,7 @@ from uuid import uuid4
 from approvals_app import selectors, services
 from approvals_app.bodies import Decision
 from approvals_app.requests import rules
-from approvals_app.requests.rules import Request
-from approvals_app.requests.terms import terms_for_message
+from approvals_app.requests.rules import Request, terms_for_message
 from events_app.audit.verify_database import verify
 from events_app.common.actors import Actor, Principal, Role
 from events_app.common.errors import CorrexError

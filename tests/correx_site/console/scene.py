@@ -151,7 +151,7 @@ def at_a_checkpoint(home):
 
 def ask_from_outside(message="Deploy build 418 to production?", **details):
     request = OutsideRequest(message=message, **details)
-    return outside.ask(accounts.principal("pipeline", "operator"), request).approval_id
+    return outside.ask(accounts.principal("pipeline", "operator"), request)[0]
 
 
 def build(home, model):
