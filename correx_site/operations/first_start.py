@@ -14,7 +14,7 @@ from events_app import installation
 from events_app.common.actors import Role, local_principal
 from workflows_app.entries import workflows_folder
 
-STARTER_FILES = Path(__file__).parent / "starter"
+STARTER_FILES = Path(__file__).parents[1] / "starter"
 EXAMPLES = Path(workflows_app.__file__).parent / "examples"
 
 
