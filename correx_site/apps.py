@@ -1,5 +1,12 @@
 from django.apps import AppConfig
+from django.urls import register_converter
 from django.urls.converters import UUIDConverter
+
+
+class IdConverter(UUIDConverter):
+    """`<id:name>` in a route. Clients may choose ids, and some platforms write a UUID in capitals."""
+
+    regex = UUIDConverter.regex.replace("a-f]", "a-fA-F]")
 
 
 class SiteConfig(AppConfig):
@@ -7,5 +14,4 @@ class SiteConfig(AppConfig):
     verbose_name = "Access"
 
     def ready(self) -> None:
-        # Clients may choose ids, and some platforms write a UUID in capitals. Django matches only lower case.
-        UUIDConverter.regex = UUIDConverter.regex.replace("a-f]", "a-fA-F]")
+        register_converter(IdConverter, "id")

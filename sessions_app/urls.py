@@ -4,10 +4,10 @@ from sessions_app.api import artifacts, reports, sessions
 
 urlpatterns = [
     path("sessions", sessions.Sessions.as_view()),
-    path("sessions/<uuid:session_id>", sessions.OneSession.as_view()),
-    path("sessions/<uuid:session_id>/events", sessions.SessionEvents.as_view()),
-    path("sessions/<uuid:session_id>/messages", sessions.SessionMessages.as_view()),
-    path("sessions/<uuid:session_id>/resume", sessions.SessionResume.as_view()),
+    path("sessions/<id:session_id>", sessions.OneSession.as_view()),
+    path("sessions/<id:session_id>/events", sessions.SessionEvents.as_view()),
+    path("sessions/<id:session_id>/messages", sessions.SessionMessages.as_view()),
+    path("sessions/<id:session_id>/resume", sessions.SessionResume.as_view()),
     path("providers", reports.Providers.as_view()),
     path("failures", reports.Failures.as_view()),
     path("artifacts/<str:sha256>", artifacts.OneArtifact.as_view()),

@@ -8,12 +8,12 @@ from correx_site.console.sessions import detail, listing
 urlpatterns = [
     path("ui/", overview.overview),
     path("ui/inbox", inbox.inbox),
-    path("ui/inbox/<uuid:approval_id>", request_page),
+    path("ui/inbox/<id:approval_id>", request_page),
     path("ui/grants", grants.grants),
-    path("ui/grants/<uuid:grant_id>", grants.grant),
+    path("ui/grants/<id:grant_id>", grants.grant),
     path("ui/sessions", listing.sessions),
-    path("ui/sessions/<uuid:session_id>", detail.session),
-    path("ui/sessions/<uuid:session_id>/events/<int:sequence>", detail.event),
+    path("ui/sessions/<id:session_id>", detail.session),
+    path("ui/sessions/<id:session_id>/events/<int:sequence>", detail.event),
     path("ui/workflows", workflows.workflows),
     # A faulty file may claim any id, and its page is where its faults are read.
     path("ui/workflows/<path:workflow_id>", workflows.workflow),

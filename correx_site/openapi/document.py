@@ -7,11 +7,11 @@ from http import HTTPStatus
 from typing import Any
 
 from django.conf import settings
-from django.urls.converters import UUIDConverter
 from pydantic import TypeAdapter
 from pydantic.json_schema import JsonSchemaMode
 
 from correx_site import VERSION
+from correx_site.apps import IdConverter
 from correx_site.openapi.routes import Route, api_routes
 from events_app.common.values import JsonObject
 from events_app.common.web.api import PageQuery
@@ -125,7 +125,7 @@ def _parameters(route: Route, shapes: _Shapes) -> list[JsonObject]:
             "in": "path",
             "required": True,
             "schema": {"type": "string"}
-            | ({"format": "uuid"} if pattern == UUIDConverter.regex else {"pattern": f"^{pattern}$"}),
+            | ({"format": "uuid"} if pattern == IdConverter.regex else {"pattern": f"^{pattern}$"}),
         }
         for name, pattern in route.address.parameters.items()
     ]

@@ -23,7 +23,7 @@ class Docs(ApiView):
     @documented(replies={200: "text/html"})
     def get(self, request: Request) -> HttpResponse:
         """This schema as a page, which loads nothing from other hosts."""
-        return render(request._request, "api_docs.html")
+        return render(request, "api_docs.html")
 
     def handle_exception(self, exc: Exception) -> Any:
         refusal = super().handle_exception(exc)
