@@ -70,6 +70,20 @@ def redis_url() -> str:
     return given
 
 
+def channel_layer(redis_url: str) -> dict[str, Any]:
+    if not redis_url:
+        return {"BACKEND": "channels.layers.InMemoryChannelLayer"}
+    # With redis-py's default of 5 s, an idle connection can time out while it waits for a message.
+    host = {
+        "address": redis_url,
+        "socket_timeout": 10,
+        "socket_connect_timeout": 5,
+        "health_check_interval": 15,
+    }
+    # The Pub/Sub layer takes one command for a message, and keeps nothing in Redis that a restart could lose.
+    return {"BACKEND": "channels_redis.pubsub.RedisPubSubChannelLayer", "CONFIG": {"hosts": [host]}}
+
+
 def database(default_file: Path) -> dict[str, Any]:
     url = _text("DATABASE_URL")
     if not url:

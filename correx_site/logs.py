@@ -61,6 +61,8 @@ def configure(options: dict[str, str]) -> None:
     logging.getLogger("django").handlers.clear()
     # Every refused request already has its audit line, and every failed one its logged cause.
     logging.getLogger("django.request").addFilter(_has_traceback)
+    # While Redis is away this logs a traceback every second. Correx warns once, and `/ready` shows it.
+    logging.getLogger("channels_redis.pubsub").setLevel(logging.CRITICAL)
     if options["level"]:
         _set_level(options["level"])
 

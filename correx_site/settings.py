@@ -17,6 +17,7 @@ CORREX_SOCKETS_PER_USER = environment.number("CORREX_SOCKETS_PER_USER", 500)
 # How long a stop waits for the steps under way. One that takes longer is then treated as a crash.
 CORREX_STOP_SECONDS = environment.number("CORREX_STOP_SECONDS", 30)
 REDIS_URL = environment.redis_url()
+CHANNEL_LAYERS = {"default": environment.channel_layer(REDIS_URL)}
 
 DEBUG = False
 SECRET_KEY = lazy(environment.secret_key, str)()

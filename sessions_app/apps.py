@@ -17,8 +17,8 @@ class SessionsConfig(AppConfig):
         from sessions_app.hosted import cancellation, tool_calls
         from sessions_app.inference.config import PROVIDERS
         from sessions_app.inference.doctor import check_providers
+        from sessions_app.live import layer, wakeups
         from sessions_app.projection import project_session
-        from sessions_app.streams import relay, wakeups
         from sessions_app.tools import doctor as tool_checks
         from sessions_app.tools import registry
         from sessions_app.tools.config import LANGUAGE_SERVERS, MCP_SERVERS, TOOLS
@@ -27,7 +27,7 @@ class SessionsConfig(AppConfig):
 
         sections.register(PROVIDERS, TOOLS, MCP_SERVERS, LANGUAGE_SERVERS, WORKSPACES, secrets.SECRETS)
         projections.register(project_session, project_actions, project_guided_session)
-        doctor.register(check_providers, relay.check_redis, *tool_checks.CHECKS)
+        doctor.register(check_providers, layer.check_redis, *tool_checks.CHECKS)
 
         # The packages below this one cannot import these for themselves.
         edits.use_inspector(tool_calls.inspect_edit)

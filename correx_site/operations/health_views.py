@@ -10,7 +10,7 @@ from rest_framework.response import Response
 from correx_site.operations import health
 from events_app.common.doctor import Finding
 from events_app.common.web.api import ApiView, documented
-from sessions_app.streams.relay import check_redis
+from sessions_app.live.layer import check_redis
 
 State = Literal["ok", "failing", "not_configured"]
 

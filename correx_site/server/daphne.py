@@ -1,8 +1,12 @@
-"""Daphne, with the limits and reports that Correx needs. Importing this installs Twisted's reactor."""
+"""Daphne, with limits and flow control. No other file knows the insides of Daphne, Autobahn or Twisted.
+
+Importing this installs Twisted's reactor.
+"""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
 from daphne.endpoints import build_endpoint_description_strings
@@ -11,6 +15,8 @@ from daphne.server import Server
 from correx_site.server.socket_auth import Application
 from events_app.common.errors import CorrexError
 from events_app.common.web.parsing import MAX_BYTES
+from sessions_app.streams.frames import Frame
+from sessions_app.streams.transport import Wire
 
 
 class CannotListen(CorrexError):
@@ -38,41 +44,28 @@ def serve(application: Application, host: str, port: int, when_listening: Callab
         )
 
 
-class _Valve:
-    """A Twisted producer, which is told when the connection's buffer is full and when it has drained."""
-
-    def __init__(self) -> None:
-        self.is_open = asyncio.Event()
-        self.is_open.set()
-
-    def pauseProducing(self) -> None:
-        self.is_open.clear()
-
-    def resumeProducing(self) -> None:
-        self.is_open.set()
-
-    stopProducing = resumeProducing
-
-
-async def send_at_readers_pace(server: Any, protocol: Any, message: dict[str, Any]) -> None:
-    """In place of Daphne's `handle_reply`: a piece of a streamed reply waits until the client has read."""
-    if not message.get("more_body") or not getattr(protocol, "channel", None):
-        await Server.handle_reply(server, protocol, message)
-        return
-    valve = _Valve()
-    protocol.registerProducer(valve, True)
-    try:
-        await Server.handle_reply(server, protocol, message)
-        # If the client leaves instead, Django cancels this wait.
-        await valve.is_open.wait()
-    finally:
-        if protocol.channel:
-            protocol.unregisterProducer()
-
-
 class _Server(Server):  # type: ignore[misc]
     problem: str | None = None
-    handle_reply = send_at_readers_pace
+
+    def create_application(self, protocol: Any, scope: dict[str, Any]) -> Any:
+        if scope["type"] == "websocket":
+            scope["wire"] = _DaphneWire(partial(self.handle_reply, protocol), protocol)
+        return super().create_application(protocol, scope)
+
+    async def handle_reply(self, protocol: Any, message: dict[str, Any]) -> None:
+        """Make each piece of a streamed reply wait for its reader, or a long one would fill the memory."""
+        if not message.get("more_body") or not getattr(protocol, "channel", None):
+            await super().handle_reply(protocol, message)
+            return
+        valve = _Valve()
+        protocol.registerProducer(valve, True)
+        try:
+            await super().handle_reply(protocol, message)
+            # If the client leaves instead, Django cancels this wait.
+            await valve.is_open.wait()
+        finally:
+            if protocol.channel:
+                protocol.unregisterProducer()
 
     def listen_error(self, failure: Any) -> None:
         cause = getattr(failure.value, "socketError", failure.value)
@@ -99,3 +92,54 @@ def _finished() -> Future[None]:
     future: Future[None] = Future()
     future.set_result(None)
     return future
+
+
+class _Valve:
+    """A Twisted producer, which is told when the connection's buffer is full and when it has drained."""
+
+    def __init__(self) -> None:
+        self.is_open = asyncio.Event()
+        self.is_open.set()
+
+    def pauseProducing(self) -> None:
+        self.is_open.clear()
+
+    def resumeProducing(self) -> None:
+        self.is_open.set()
+
+    stopProducing = resumeProducing
+
+
+class _DaphneWire(Wire):
+    """Daphne never waits: it queues without limit, both ways. So this does flow control on its transport."""
+
+    def __init__(self, send: Any, protocol: Any) -> None:
+        super().__init__(send)
+        self._protocol, self._transport, self._valve = protocol, protocol.transport, _Valve()
+
+    def open(self) -> None:
+        # The HTTP channel that took the handshake is still registered.
+        self._transport.unregisterProducer()
+        self._transport.registerProducer(self._valve, True)
+
+    def set_reading(self, is_reading: bool) -> None:
+        if is_reading and self._protocol.application_queue.empty():
+            self._transport.resumeProducing()
+        else:
+            self._transport.pauseProducing()
+
+    async def room(self) -> None:
+        await self._valve.is_open.wait()
+
+    async def write(self, frames: Sequence[Frame]) -> None:
+        if frames and self._protocol.state == self._protocol.STATE_OPEN:
+            self._transport.write(b"".join([frame.on_the_wire or self._framed(frame) for frame in frames]))
+
+    def close(self) -> None:
+        self._transport.unregisterProducer()
+        self._valve.is_open.set()
+
+    def _framed(self, frame: Frame) -> bytes:
+        framed: bytes = self._protocol.factory.prepareMessage(frame.content, doNotCompress=True).payloadHybi
+        frame.on_the_wire = framed
+        return framed

@@ -28,9 +28,9 @@ def mask(text: str, secrets: Secrets) -> str:
     return text
 
 
-def clean(value: Any) -> Any:
+def clean(value: Any, secrets: Secrets | None = None) -> Any:
     """A copy of JSON-like data with secrets masked, and lone surrogates, NaN and infinities spelled out."""
-    return _clean(value, current_secrets())
+    return _clean(value, current_secrets() if secrets is None else secrets)
 
 
 def _clean(value: Any, secrets: Secrets) -> Any:

@@ -1,13 +1,15 @@
-"""`/stream` and `/sessions/{id}/stream`."""
+"""The consumer of `/stream` and `/sessions/{id}/stream`."""
 
 import asyncio
 import json
 import logging
-from contextlib import suppress
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, suppress
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 from uuid import UUID
 
+from channels.generic.websocket import AsyncWebsocketConsumer
 from pydantic import AliasChoices, Field
 
 from events_app import store
@@ -24,7 +26,7 @@ from sessions_app.streams import commands, frames, hub, snapshot
 from sessions_app.streams.access import Access
 from sessions_app.streams.feed import Feed
 from sessions_app.streams.frames import Frame, RequestId
-from sessions_app.streams.transport import Receive, Send, Wire, accept
+from sessions_app.streams.transport import Wire
 
 logger = logging.getLogger(__name__)
 
@@ -54,39 +56,61 @@ class _Request(NamedTuple):
     problem: BadInput | None = None
 
 
-async def stream(scope: dict[str, Any], receive: Receive, send: Send) -> None:
+class StreamConsumer(AsyncWebsocketConsumer):
     """An error that ends the socket is sent as a frame, and closes it with 4000 plus its HTTP status."""
-    wire = await accept(receive, send)
-    try:
-        await _serve(scope, wire)
-    except Exception as error:
-        known = _known(error)
-        await wire.write([frames.of_error(known)])
-        await wire.close(4000 + known.status)
 
+    # A socket has no channel of its own. The hub listens to the layer once for the whole process, which
+    # is several times faster than a message for each socket, and lets sockets open while Redis is down.
+    channel_layer_alias = ""
 
-async def _serve(scope: dict[str, Any], wire: Wire) -> None:
-    session_id: UUID | None = scope["url_route"]["kwargs"].get("session_id")
-    query = validated(Query, dict(parse_qsl(scope["query_string"].decode("latin-1"))))
-    access = Access(scope["principal"], scope["reauthenticate"], session_id)
-    access.require_reader()
-    mailbox = hub.Mailbox(session_id, wants_deltas=query.deltas)
-    # Subscribed before the snapshot is taken, so that nothing can fall between the two.
-    async with hub.subscribed(mailbox):
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        self.wire: Wire = scope.get("wire") or Wire(send)
+        self.is_closed = False
+        async with AsyncExitStack() as self.held:
+            await super().__call__(scope, receive, send)
+
+    async def dispatch(self, message: Any) -> None:
+        self.wire.set_reading(False)
+        await super().dispatch(message)
+        self.wire.set_reading(True)
+
+    async def connect(self) -> None:
+        await self.accept()
+        self.wire.open()
+        await self._close_on_error(self._open)
+
+    async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
+        if self.is_closed:
+            return
+        self.feed.may_send.clear()
+        await self.wire.write([await _answer(text_data or bytes_data or "", self.feed)])
+        self.feed.may_send.set()
+        await self.wire.room()
+
+    async def _open(self) -> None:
+        scope: Any = self.scope
+        session_id: UUID | None = scope["url_route"]["kwargs"].get("session_id")
+        query = validated(Query, dict(parse_qsl(scope["query_string"].decode("latin-1"))))
+        access = Access(scope["principal"], scope["reauthenticate"], session_id)
+        access.require_reader()
+        mailbox = hub.Mailbox(session_id, wants_deltas=query.deltas)
+        # The socket subscribes before the snapshot is taken, so that nothing can fall between the two.
+        await self.held.enter_async_context(hub.subscribed(mailbox))
         opening, cursor = await off_loop(_opening)(session_id, query.cursor)
-        await wire.write(opening)
-        del opening
-        feed = Feed(wire, mailbox, access, cursor)
-        halves = [feed.run(), feed.recheck_access(), _answer_frames(feed)]
-        tasks = [asyncio.create_task(half) for half in halves]
+        await self.wire.write(opening)
+        self.feed = Feed(self.wire, mailbox, access, cursor)
+        for job in (self.feed.run, self.feed.recheck_access):
+            self.held.callback(asyncio.create_task(self._close_on_error(job)).cancel)
+
+    async def _close_on_error(self, job: Callable[[], Awaitable[None]]) -> None:
         try:
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for task in tasks:
-                task.cancel()
-        for error in [task.exception() for task in done]:
-            if error:
-                raise error
+            await job()
+        except Exception as error:
+            known, self.is_closed = _known(error), True
+            await self.wire.write([frames.of_error(known)])
+            await self.close(4000 + known.status)
+            self.wire.close()
+            await self.held.aclose()
 
 
 def _opening(session_id: UUID | None, cursor: int | None) -> tuple[list[Frame], int]:
@@ -99,16 +123,6 @@ def _opening(session_id: UUID | None, cursor: int | None) -> tuple[list[Frame], 
         # From another or a restored database. Following it would skip events without a word.
         raise CursorAhead(f"lastEventId is past the end of the log, which is {last}. Connect without it.")
     return [], cursor or 0
-
-
-async def _answer_frames(feed: Feed) -> None:
-    while (content := await feed.wire.read()) is not None:
-        feed.may_send.clear()
-        await feed.wire.write([await _answer(content, feed)])
-        feed.may_send.set()
-        await feed.wire.room()
-        # Neither line above need wait, and a client's burst must not keep the loop to itself.
-        await asyncio.sleep(0)
 
 
 async def _answer(content: str | bytes, feed: Feed) -> Frame:

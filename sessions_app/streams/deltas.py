@@ -1,15 +1,23 @@
-"""Model text as it is written. It is never stored, and may be lost: the whole text follows as an event."""
+"""Model text as it is written. It is never stored, and may be lost: the whole text follows as an event.
 
+A chunk is only put by. If anybody may be listening, all replies' chunks are masked and sent together.
+"""
+
+import asyncio
 import logging
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from events_app.common.masking import Secrets, clean, current_secrets
-from sessions_app.streams import relay
+from sessions_app import background
+from sessions_app.live.layer import Topic
 
 logger = logging.getLogger(__name__)
+
+BATCH_SECONDS = 0.05
 
 
 class Delta(NamedTuple):
@@ -21,47 +29,75 @@ class Delta(NamedTuple):
     after: int
 
 
-_subscribers: list[Callable[[Delta], None]] = []
+class _Reply:
+    def __init__(self, session_id: UUID, after: int) -> None:
+        self._session_id, self._after = str(session_id), after
+        self._chunks: list[str] = []
+        self._offset = 0
+
+    def write(self, chunk: str) -> None:
+        with _lock:
+            self._chunks.append(chunk)
+            if self not in _unsent and _topic.may_be_heard():
+                if not _unsent:
+                    background.submit(_flush_soon())
+                _unsent.add(self)
+
+    def take(self, secrets: Secrets, *, is_whole: bool) -> list[Any] | None:
+        """Give the note for the text that is safe to send, and keep what could be the start of a secret."""
+        text = "".join(self._chunks)
+        cut = len(text) if is_whole else safe_length(text, secrets)
+        self._chunks = [text[cut:]]
+        masked, offset = clean(text[:cut], secrets), self._offset
+        self._offset += len(masked)
+        return [self._session_id, masked, offset, self._after] if masked else None
 
 
-def listen(listener: Callable[[UUID, str], None]) -> Callable[[], None]:
-    """Call `listener(session_id, text)`, on any thread, until the returned function is called."""
-    return subscribe(lambda delta: listener(delta.session_id, delta.text))
+_topic = Topic("deltas")
+_unsent: set[_Reply] = set()
+_lock = threading.Lock()
+
+settle = _topic.settle
 
 
-def subscribe(subscriber: Callable[[Delta], None]) -> Callable[[], None]:
-    """This process's deltas and, with Redis, those of the others."""
-    _subscribers.append(subscriber)
-    stop_relayed = relay.receive("delta", lambda note: subscriber(Delta(UUID(note[0]), *note[1:])))
-
-    def stop() -> None:
-        _subscribers.remove(subscriber)
-        stop_relayed()
-
-    return stop
+def subscribe(subscriber: Callable[[list[Delta]], object]) -> Callable[[], None]:
+    """Call `subscriber` with each batch, on the background loop, until the result is called."""
+    return _topic.listen(lambda notes: subscriber([Delta(UUID(note[0]), *note[1:]) for note in notes]))
 
 
 @contextmanager
 def writer(session_id: UUID, *, after: int = 0) -> Iterator[Callable[[str], None]]:
     """Give the function to call with each chunk of the reply to the event `after`. It never raises."""
-    held, offset = "", 0
+    reply, is_whole = _Reply(session_id, after), False
+    try:
+        yield reply.write
+        # Not after an error: a reply that was cut short may end in most of a secret.
+        is_whole = True
+    finally:
+        # The rest is sent now, or the event that ends the reply would overtake it.
+        with _lock:
+            _send([reply], is_whole=is_whole)
 
-    def publish(chunk: str, *, is_last: bool = False) -> None:
-        nonlocal held, offset
-        try:
-            text = held + chunk
-            cut = len(text) if is_last else safe_length(text, current_secrets())
-            held = text[cut:]
-            if cut:
-                delta = Delta(session_id, clean(text[:cut]), offset, after)
-                offset += len(delta.text)
-                _deliver(delta)
-        except Exception:
-            logger.exception("Model text could not be streamed")
 
-    yield publish
-    # Not after an error: a reply that was cut short may end in most of a secret.
-    publish("", is_last=True)
+def flush() -> None:
+    """Send the text that waits for the next batch."""
+    with _lock:
+        _send(_unsent)
+        _unsent.clear()
+
+
+async def _flush_soon() -> None:
+    await asyncio.sleep(BATCH_SECONDS)
+    flush()
+
+
+def _send(replies: Collection[_Reply], *, is_whole: bool = False) -> None:
+    try:
+        if _topic.may_be_heard():
+            secrets = current_secrets()
+            _topic.send([note for reply in replies if (note := reply.take(secrets, is_whole=is_whole))])
+    except Exception:
+        logger.exception("Model text could not be streamed")
 
 
 def safe_length(text: str, secrets: Secrets) -> int:
@@ -82,9 +118,3 @@ def safe_length(text: str, secrets: Secrets) -> int:
     ]:
         cut = min(straddling)
     return cut
-
-
-def _deliver(delta: Delta) -> None:
-    relay.send("delta", [str(delta.session_id), *delta[1:]])
-    for subscriber in tuple(_subscribers):
-        subscriber(delta)

@@ -14,7 +14,7 @@ from sessions_app.streams.deltas import Delta
 
 RequestId = str | int | float | None
 
-_REPLY_ENDINGS = {InferenceCompleted.type_name, InferenceFailed.type_name}
+REPLY_ENDINGS = {InferenceCompleted.type_name, InferenceFailed.type_name}
 
 
 @dataclass(slots=True)
@@ -30,9 +30,7 @@ class Frame:
 
 
 def of_event(event: Event) -> Frame:
-    return Frame(
-        _json(event.as_json()), event.session_id, event.id, ends_a_reply=event.type in _REPLY_ENDINGS
-    )
+    return Frame(_json(event.as_json()), event.session_id, event.id, ends_a_reply=event.type in REPLY_ENDINGS)
 
 
 def of_delta(delta: Delta) -> Frame:

@@ -2,8 +2,9 @@
 
 import asyncio
 from collections import defaultdict, deque
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager
+from functools import partial
 from uuid import UUID
 from weakref import WeakKeyDictionary
 
@@ -12,7 +13,8 @@ from events_app.common.web.api import off_loop
 from events_app.envelope import Event
 from events_app.payloads import accounts
 from events_app.store import tail
-from sessions_app.streams import deltas, frames, wakeups
+from sessions_app.live import wakeups
+from sessions_app.streams import deltas, frames
 from sessions_app.streams.deltas import Delta
 from sessions_app.streams.frames import Frame
 
@@ -69,7 +71,7 @@ class Mailbox:
 async def subscribed(mailbox: Mailbox) -> AsyncIterator[None]:
     """Inside, every event that is committed reaches the mailbox."""
     hub = _hubs.setdefault(asyncio.get_running_loop(), _Hub())
-    hub.mailboxes[mailbox.session_id].add(mailbox)
+    hub.join(mailbox)
     try:
         await hub.start()
         yield
@@ -83,9 +85,18 @@ class _Hub:
         self.mailboxes: dict[UUID | None, set[Mailbox]] = defaultdict(set)
         self._starting = asyncio.Lock()
         self._sources: ExitStack | None = None
+        self._wanting_deltas = 0
+        self._stop_deltas: Callable[[], None] = lambda: None
         self._position = 0
         self._early: deque[Frame] = deque(maxlen=MAX_EARLY_DELTAS)
         self._reply_ended_at: dict[UUID | None, int] = {}
+
+    def join(self, mailbox: Mailbox) -> None:
+        self.mailboxes[mailbox.session_id].add(mailbox)
+        if mailbox.wants_deltas and not self._wanting_deltas:
+            loop = asyncio.get_running_loop()
+            self._stop_deltas = deltas.subscribe(partial(loop.call_soon_threadsafe, self._hand_out_deltas))
+        self._wanting_deltas += mailbox.wants_deltas
 
     async def start(self) -> None:
         # Shielded, so that a socket which leaves meanwhile cannot strand a subscription.
@@ -95,6 +106,9 @@ class _Hub:
         self.mailboxes[mailbox.session_id].discard(mailbox)
         if not self.mailboxes[mailbox.session_id]:
             del self.mailboxes[mailbox.session_id]
+        self._wanting_deltas -= mailbox.wants_deltas
+        if mailbox.wants_deltas and not self._wanting_deltas:
+            self._stop_deltas()
         self._stop_if_unwanted()
 
     async def _start(self) -> None:
@@ -111,16 +125,15 @@ class _Hub:
 
     def _connect(self, loop: asyncio.AbstractEventLoop) -> tuple[ExitStack, int]:
         def on_events(events: Sequence[Event]) -> None:
+            if any(event.type in frames.REPLY_ENDINGS for event in events):
+                # The last words of a reply may still be on their way through the channel layer.
+                deltas.settle()
             # The reader waits for the loop, so that pages cannot pile up between the two.
             asyncio.run_coroutine_threadsafe(self._hand_out(events), loop).result()
-
-        def on_delta(delta: Delta) -> None:
-            loop.call_soon_threadsafe(self._hand_out_delta, frames.of_delta(delta))
 
         with ExitStack() as sources:
             sources.callback(tail.follow(on_events))
             sources.callback(wakeups.listen(tail.wake))
-            sources.callback(deltas.subscribe(on_delta))
             position = store.last_id()
             return sources.pop_all(), position
 
@@ -149,6 +162,11 @@ class _Hub:
         waited, self._early = self._early, deque(maxlen=MAX_EARLY_DELTAS)
         for frame in waited:
             self._hand_out_delta(frame)
+
+    def _hand_out_deltas(self, batch: list[Delta]) -> None:
+        for delta in batch:
+            if None in self.mailboxes or delta.session_id in self.mailboxes:
+                self._hand_out_delta(frames.of_delta(delta))
 
     def _hand_out_delta(self, frame: Frame) -> None:
         """Deltas take their own road, and can arrive before their reply starts or after it ends."""

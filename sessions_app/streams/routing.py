@@ -1,13 +1,13 @@
-from typing import Any, cast
+from typing import Any
 
 from django.urls import path
 
-from sessions_app.streams.consumer import stream
+from sessions_app.streams.consumer import StreamConsumer
 
 # Channels routes with Django's patterns, whose types expect a view.
-_application = cast(Any, stream)
+_application: Any = StreamConsumer.as_asgi()
 
 websocket_urlpatterns = [
     path("stream", _application),
-    path("sessions/<uuid:session_id>/stream", _application),
+    path("sessions/<id:session_id>/stream", _application),
 ]

@@ -60,6 +60,6 @@ class Feed:
         merged = heapq.merge(*streams, key=lambda event: event.id)
         yield from itertools.takewhile(lambda event: event.id <= self._cursor, merged)
 
-    def _on_text(self, delta: Delta) -> None:
-        self._deltas.append(delta)
+    def _on_text(self, batch: list[Delta]) -> None:
+        self._deltas.extend(batch)
         self._news.set()

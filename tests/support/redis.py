@@ -39,12 +39,13 @@ class Redis:
             self.folder.cleanup()
             self.process = None
 
-    def subscribers(self):
-        """How many connections are subscribed to a channel."""
+    def subscribers(self, topic="deltas"):
+        """How many processes listen to a topic of the channel layer."""
         from redis import Redis as Client
 
         with Client.from_url(self.url) as client:
-            return sum(int(connection["sub"]) for connection in client.client_list())
+            groups = client.pubsub_channels(f"*__group__{topic}.*")
+            return sum(count for _, count in client.pubsub_numsub(*groups))
 
     def _answers(self):
         assert self.process.poll() is None, "redis-server ended"

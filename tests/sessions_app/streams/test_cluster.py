@@ -11,10 +11,12 @@ import pytest
 from django.db import connection
 from django.test import override_settings
 
+from correx_site.environment import channel_layer
 from events_app import store
 from events_app.common.actors import SYSTEM
 from events_app.payloads.inference import InferenceFailed
-from sessions_app.streams import deltas, relay, wakeups
+from sessions_app.live import layer, wakeups
+from sessions_app.streams import deltas
 from tests.sessions_app.streams.sockets import PATIENCE, ids, logged, note, opened
 from tests.support.homes import Home
 from tests.support.postgres import Postgres
@@ -45,7 +47,7 @@ def server(tmp_path_factory, django_db_blocker, own_postgres, redis):
         django_db_blocker.unblock(),
         Server(home, "--no-worker", env={"REDIS_URL": redis.url}) as running,
         home.in_use(),
-        override_settings(REDIS_URL=redis.url),
+        override_settings(REDIS_URL=redis.url, CHANNEL_LAYERS={"default": channel_layer(redis.url)}),
     ):
         yield running
 
@@ -66,6 +68,12 @@ def client(server, token, redis):
 def stream_text(session_id, text):
     with deltas.writer(session_id, after=store.last_id()) as on_text:
         on_text(text)
+
+
+def is_relayed(client, session_id):
+    stream_text(session_id, "back")
+    client.ask("ping")
+    return any(frame.get("text") == "back" for frame in client.passed)
 
 
 def test_a_late_commit_and_a_rollback_neither_lose_an_event_nor_stall_the_stream(client):
@@ -122,7 +130,7 @@ def test_a_commit_wakes_other_processes(server, client, redis):
     save_workflow(server.home, '[stages.only]\nkind = "set"')
     woken = queue.Queue()
     stop = wakeups.listen(lambda: woken.put(True))
-    wait_until(lambda: redis.subscribers() == 2)
+    wait_until(lambda: redis.subscribers("wake-ups") == 2)
 
     client.ask("start_session", workflow_id="job")
 
@@ -133,20 +141,27 @@ def test_a_commit_wakes_other_processes(server, client, redis):
 def test_events_arrive_while_redis_is_down_and_deltas_return_with_it(client, redis):
     session_id = uuid4()
     redis.stop()
-    assert [finding.ok for finding in relay.check_redis()] == [False]
+    assert [finding.ok for finding in layer.check_redis()] == [False]
     stream_text(session_id, "lost")
     last = note(session_id)
     assert ids(client.through(last)) == [last]
 
     redis.start()
 
-    def is_relayed():
-        stream_text(session_id, "back")
-        client.ask("ping")
-        return any(frame.get("text") == "back" for frame in client.passed)
+    wait_until(lambda: is_relayed(client, session_id))
+    assert [finding.ok for finding in layer.check_redis()] == [True]
 
-    wait_until(is_relayed)
-    assert [finding.ok for finding in relay.check_redis()] == [True]
+
+def test_a_socket_opens_while_redis_is_down_and_gets_deltas_once_it_is_back(server, token, redis):
+    session_id = uuid4()
+    redis.stop()
+    with opened(server, f"/stream?lastEventId={store.last_id()}", token) as client:
+        last = note(session_id)
+        assert ids(client.through(last)) == [last]
+        redis.start()
+
+        wait_until(lambda: is_relayed(client, session_id))
+    assert "Traceback" not in server.log
 
 
 def test_a_socket_outlives_a_restart_of_the_database(server, client, own_postgres):

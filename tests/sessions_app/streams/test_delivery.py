@@ -235,7 +235,7 @@ def test_the_streams_also_run_on_a_server_that_is_not_daphne(shared_server, toke
         server = ApplicationCommunicator(application, scope)
         await server.send_input({"type": "websocket.connect"})
         sent = [await server.receive_output(PATIENCE) for _ in range(3)]
-        await server.send_input({"type": "websocket.disconnect"})
+        await server.send_input({"type": "websocket.disconnect", "code": 1000})
         await server.wait(PATIENCE)
         return sent
 

@@ -1,7 +1,8 @@
 """Model text as it is written."""
 
 import threading
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from itertools import accumulate
 from uuid import uuid4
 
 import pytest
@@ -13,6 +14,7 @@ from sessions_app.streams import deltas
 from tests.sessions_app.streams.sockets import opened
 from tests.support.model import say
 from tests.support.server import Server
+from tests.support.services import wait_until
 from tests.support.sessions import save_workflow, start
 
 SECRET = "sk-live-0123456789"
@@ -24,7 +26,7 @@ def heard(home, monkeypatch):
     monkeypatch.setenv("DEPLOY_KEY", SECRET)
     home.write("config.toml", '[secrets]\nenv = ["DEPLOY_KEY"]')
     texts = []
-    stop = deltas.listen(lambda session_id, text: texts.append(text))
+    stop = deltas.subscribe(lambda batch: texts.extend(delta.text for delta in batch))
     yield texts
     stop()
 
@@ -33,6 +35,8 @@ def test_text_is_held_back_only_while_it_could_be_a_secret(heard):
     with deltas.writer(uuid4()) as on_text:
         for chunk in ("a task", "-list \ud800 sk-li", "ve-0123456789 sk"):
             on_text(chunk)
+            deltas.flush()
+    deltas.settle()
 
     assert heard == ["a ta", "sk-list \N{REPLACEMENT CHARACTER} ", "[secret:DEPLOY_KEY] ", "sk"]
 
@@ -41,18 +45,52 @@ def test_a_reply_that_is_cut_short_does_not_give_up_most_of_a_secret(heard):
     with suppress(ConnectionError), deltas.writer(uuid4()) as on_text:
         on_text(f"key: {SECRET[:-1]}")
         raise ConnectionError
+    deltas.settle()
 
     assert heard == ["key: "]
 
 
 def test_a_failing_listener_does_not_fail_the_model_call(heard):
-    stop = deltas.listen(lambda session_id, text: 1 / 0)
+    stop = deltas.subscribe(lambda batch: 1 / 0)
     with deltas.writer(uuid4()) as on_text:
         on_text("one")
+        deltas.flush()
         on_text("two")
+    deltas.settle()
     stop()
 
     assert heard == ["one", "two"]
+
+
+def test_the_chunks_of_many_replies_travel_in_a_few_batches(home):
+    batches, sessions = [], [uuid4() for _ in range(300)]
+    stop = deltas.subscribe(batches.append)
+    with ExitStack() as replies:
+        writers = [replies.enter_context(deltas.writer(session_id)) for session_id in sessions]
+        for on_text in writers * 40:
+            on_text("word ")
+        wait_until(lambda: sum(len(delta.text) for batch in batches for delta in batch) == 300 * 200)
+    stop()
+
+    assert len(batches) < 40
+    for session_id in sessions[::50]:
+        own = [delta for batch in batches for delta in batch if delta.session_id == session_id]
+        assert [delta.offset for delta in own] == [0, *accumulate(len(delta.text) for delta in own[:-1])]
+
+
+def test_a_listener_who_comes_in_the_middle_of_a_secret_is_not_given_the_rest_of_it(home, monkeypatch):
+    monkeypatch.setenv("DEPLOY_KEY", SECRET)
+    home.write("config.toml", '[secrets]\nenv = ["DEPLOY_KEY"]')
+    heard = []
+    with deltas.writer(uuid4()) as on_text:
+        on_text(f"key: {SECRET[:3]}")
+        deltas.flush()
+        stop = deltas.subscribe(heard.extend)
+        on_text(f"{SECRET[3:]}.")
+    deltas.settle()
+    stop()
+
+    assert [(delta.text, delta.offset) for delta in heard] == [("key: [secret:DEPLOY_KEY].", 0)]
 
 
 @settings(

@@ -1,0 +1,1 @@
+"""What is passed on as it happens and never stored: model text, and wake-ups after a commit."""
