@@ -41,6 +41,12 @@ class ContextPack(Value):
     entries: int
     # Of the request itself, to check a rebuilt one against.
     digest: str
+    # Format 1 showed the latest task list in every turn, and tied a summary's length to the output limit.
+    format: int = 1
+    # For a turn, the digest of all that comes before the history: the system prompt, tools and opening.
+    head: str = ""
+    # For a summary, the length that was asked for.
+    words: int = 0
 
 
 class InferenceStarted(Payload, name="inference.started"):
@@ -81,6 +87,8 @@ class InferenceFailed(Payload, name="inference.failed"):
     message: str
     retry_at: datetime | None = None
     usage: Usage | None = None
+    # If the server cut the request without saying so, about how many tokens it does take.
+    fits: int | None = None
     latency_ms: int = 0
     late: bool = False
 

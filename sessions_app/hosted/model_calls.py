@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from datetime import UTC, datetime
 
+from events_app.common import masking
 from events_app.payloads import Payload
 from events_app.payloads.chat import MessageAnswered
 from events_app.payloads.inference import (
@@ -12,13 +13,14 @@ from events_app.payloads.inference import (
     InferenceCompleted,
     InferenceFailed,
     InferenceStarted,
+    Reasoning,
     Usage,
 )
 from events_app.payloads.sessions import Failure
 from events_app.store import sql
 from sessions_app.hosted import spending
-from sessions_app.hosted.context import tokens
-from sessions_app.hosted.context.pack import Packed, Window, pack
+from sessions_app.hosted.context import tokens, truncation
+from sessions_app.hosted.context.pack import Packed, pack
 from sessions_app.hosted.rules import attempts, budgets, turns
 from sessions_app.hosted.rules.state import SessionState
 from sessions_app.hosted.rules.steps import End, Wait, fail
@@ -26,6 +28,7 @@ from sessions_app.hosted.state_cache import root_of
 from sessions_app.hosted.writer import Writer
 from sessions_app.inference import registry as providers
 from sessions_app.inference.base import Message, Provider, ProviderError, Reply
+from sessions_app.inference.context_size import served_context
 from sessions_app.streams import deltas
 from sessions_app.tools import registry as tools
 from sessions_app.tools.base import ToolError
@@ -51,7 +54,9 @@ def take_turn(writer: Writer, workflow: Workflow, is_cancelled: Callable[[], boo
     if not isinstance(chosen, str):
         return chosen
     provider = chain[chosen]
-    prepared = turns.prepare(state, provider.name, _window(provider), specs)
+    served = served_context(provider.name)
+    why_small = truncation.smaller_context(served) if served and served < provider.context_tokens else ""
+    prepared = turns.prepare(state, turns.window_of(provider, served), specs, why_small=why_small)
     if isinstance(prepared, End):
         return prepared
     if isinstance(prepared, ContextCompacted):
@@ -79,7 +84,7 @@ def answer_question(writer: Writer, workflow: Workflow, is_cancelled: Callable[[
     if provider is None:
         writer.record(MessageAnswered(text=state.answer_failures[-1].message, answered=False))
         return
-    packed = pack(state, "answer", _window(provider))
+    packed = pack(state, "answer", turns.window_of(provider, served_context(provider.name)))
     if refusal := _commit_intent(writer, provider, packed, state.answer_failures):
         writer.record(MessageAnswered(text=refusal.message, answered=False))
         return
@@ -97,15 +102,10 @@ def abandon(writer: Writer) -> None:
     writer.record(_failed(writer.state, provider, "interrupted", message, _ONE_ATTEMPT))
 
 
-def _window(provider: Provider) -> Window:
-    output = min(provider.max_output_tokens, provider.context_tokens // 2)
-    return Window(provider.context_tokens - output, output)
-
-
 def _commit_intent(
     writer: Writer, provider: Provider, packed: Packed, failed_before: Sequence[InferenceFailed]
 ) -> Failure | None:
-    """Unless a budget forbids the call."""
+    """Commit the start of the call, or return the failure if a budget forbids it."""
     request, state = packed.request, writer.state
     started = InferenceStarted(
         purpose=packed.purpose,
@@ -147,27 +147,64 @@ def _call(
             reply = provider.complete(packed.request, on_text=on_text, is_cancelled=is_cancelled)
     except ProviderError as error:
         failed = _failed(state, provider, error.reason, str(error), retry, error.retry_after, error.usage)
-        writer.record_result([failed.model_copy(update={"latency_ms": _milliseconds_since(began)})])
     else:
-        writer.record_result(_completed(state, provider, packed, reply, _milliseconds_since(began)))
+        if (unusable := _unusable(state, provider, packed, reply, retry)) is None:
+            writer.record_result(_completed(state, provider, packed, reply, _milliseconds_since(began)))
+            return
+        failed = unusable
+    writer.record_result([failed.model_copy(update={"latency_ms": _milliseconds_since(began)})])
+
+
+def _unusable(
+    state: SessionState, provider: Provider, packed: Packed, reply: Reply, retry: Retry
+) -> InferenceFailed | None:
+    """The failure, if a whole reply answers only part of the request, or says nothing."""
+    usage = _usage(packed, reply)
+    # Ollama tells a model's context only once a call has loaded the model.
+    served = served_context(provider.name)
+    cut = truncation.by_size(packed, reply.usage, served) if served else None
+    counted = state.run.agent.counted if state.run else {}
+    if cut := cut or truncation.by_usage(packed, reply.usage, counted.get((provider.name, provider.model))):
+        failed = _failed(state, provider, "context_overflow", cut.message, retry, usage=usage)
+        return failed.model_copy(update={"fits": cut.fits})
+    if reply.text.strip() or (reply.calls and packed.purpose == "turn"):
+        return None
+    message = "The reply holds only reasoning." if reply.reasoning else "The reply is empty."
+    return _failed(state, provider, "reply_empty", message, retry, usage=usage)
+
+
+def _usage(packed: Packed, reply: Reply) -> Usage:
+    if reply.usage:
+        return reply.usage
+    written = Message(
+        "assistant", reply.text + (reply.reasoning.text if reply.reasoning else ""), reply.calls
+    )
+    return Usage(input_tokens=packed.tokens, output_tokens=tokens.of_message(written), estimated=True)
+
+
+def _storable_reasoning(reply: Reply) -> Reasoning | None:
+    """The reasoning, without its blocks if they are bound to a reply that masking is about to alter."""
+    reasoning = reply.reasoning
+    if reasoning is None or not (reasoning.text or reasoning.blocks):
+        return None
+    signed = [reasoning.blocks, reply.text, [call.arguments for call in reply.calls]]
+    if reasoning.bound and masking.clean(signed) != signed:
+        return reasoning.model_copy(update={"blocks": ()})
+    return reasoning
 
 
 def _completed(
     state: SessionState, provider: Provider, packed: Packed, reply: Reply, latency_ms: int
 ) -> list[Payload]:
-    usage = reply.usage or Usage(
-        input_tokens=sum(packed.record.parts.values()),
-        output_tokens=tokens.of_message(Message("assistant", reply.text, reply.calls)),
-        estimated=True,
-    )
     completed = InferenceCompleted(
         purpose=packed.purpose,
         provider=provider.name,
         model=provider.model,
         text=reply.text,
+        reasoning=_storable_reasoning(reply),
         calls=turns.requested_calls(state, reply.calls) if packed.purpose == "turn" else (),
         finish_reason=reply.finish_reason,
-        usage=_priced(usage, provider),
+        usage=_priced(_usage(packed, reply), provider),
         latency_ms=latency_ms,
     )
     if packed.purpose == "answer":

@@ -2,15 +2,17 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from events_app import canonical
 from events_app.common.values import JsonObject
-from events_app.payloads.inference import ContextPack, Purpose
+from events_app.payloads.inference import ContextPack, Purpose, Task
 from sessions_app.hosted.context import tokens
+from sessions_app.hosted.context.journal import Journal
 from sessions_app.hosted.rules.state import SessionState, StageRun
 from sessions_app.inference.base import Message, ModelRequest
 
+FORMAT = 2
 # The most that each part may take of what the system prompt, tools and task leave. History gets the rest.
 SHARES = {"repo_map": 0.25, "tasks": 0.1, "summary": 0.2, "notes": 0.2}
 
@@ -33,8 +35,10 @@ _ANSWER = (
 
 @dataclass(frozen=True)
 class Window:
-    """What a provider allows one call: tokens in and tokens out."""
+    """Who gets a call, and what they allow it: tokens in and tokens out."""
 
+    provider: str
+    model: str
     budget: int
     max_output_tokens: int
 
@@ -44,6 +48,12 @@ class Packed:
     purpose: Purpose
     request: ModelRequest
     record: ContextPack
+    # For a turn, the journal with only the reasoning that goes back in this request.
+    history: Journal = field(default_factory=Journal)
+
+    @property
+    def tokens(self) -> int:
+        return sum(self.record.parts.values())
 
 
 def pack(
@@ -53,19 +63,23 @@ def pack(
     *,
     tools: Sequence[JsonObject] = (),
     entries: int = 0,
+    words: int = 0,
+    format: int = FORMAT,
 ) -> Packed:
-    """`entries` is how many of the journal's oldest a summary covers."""
+    """A summary covers the journal's oldest `entries` in so many `words`. Only a replay sets `format`."""
     if purpose == "answer":
         question = state.questions[0].text
-        return _single_message(purpose, _situation(state), f"The question: {question}", window, entries=0)
+        return _single_message(purpose, _ANSWER, _situation(state), f"The question: {question}", window)
     run = state.current
     if purpose == "summary":
         journal = run.agent.journal
         history = _transcript(message for entry in journal.entries[:entries] for message in entry.messages)
         earlier = f"{_HEADINGS['summary']}\n{journal.summary}\n\n" if journal.summary else ""
         task = f"The agent's task: {run.started.prompt}"
-        return _single_message(purpose, earlier + history, task, window, entries=entries)
-    return _turn(state, tools, window)
+        system = _SUMMARISE.format(words=window.max_output_tokens // 3 if format == 1 else words)
+        return _single_message(purpose, system, earlier + history, task, window, entries=entries, words=words)
+    # A first message that changed with the task list would void the prompt cache and bound reasoning.
+    return _turn(run, state.tasks if format == 1 else run.agent.tasks, tools, window)
 
 
 def required_tokens(run: StageRun, tools: Sequence[JsonObject]) -> int:
@@ -81,14 +95,13 @@ def _required(run: StageRun, tools: Sequence[JsonObject]) -> dict[str, int]:
     }
 
 
-def _turn(state: SessionState, tools: Sequence[JsonObject], window: Window) -> Packed:
-    run = state.current
+def _turn(run: StageRun, tasks: Sequence[Task], tools: Sequence[JsonObject], window: Window) -> Packed:
     journal = run.agent.journal
     parts = _required(run, tools)
     free = window.budget - sum(parts.values())
     contents = {
         "repo_map": run.agent.repo_map,
-        "tasks": "\n".join(f"- [{task.status}] {task.title}" for task in state.tasks),
+        "tasks": "\n".join(f"- [{task.status}] {task.title}" for task in tasks),
         "summary": journal.summary,
         "notes": "\n".join(f"- {note}" for note in journal.notes),
     }
@@ -98,13 +111,17 @@ def _turn(state: SessionState, tools: Sequence[JsonObject], window: Window) -> P
             section = tokens.clip(f"\n\n{_HEADINGS[name]}\n{content}", int(free * SHARES[name]))
             opening += section
             parts[name] = tokens.of_text(section)
-    parts["history"] = journal.tokens
+    head = canonical.digest([run.started.system, tools, opening])
+    journal = journal.keeping_thoughts(lambda each: each.goes_back_to(window.provider, window.model, head))
+    parts["history"] = sum(entry.message_tokens for entry in journal.entries)
+    if reasoning := journal.tokens - parts["history"]:
+        parts["reasoning"] = reasoning
     messages = [
         Message("user", opening),
-        *(message for entry in journal.entries for message in entry.messages),
+        *(message for entry in journal.entries for message in entry.as_sent()),
     ]
     request = ModelRequest(run.started.system, _alternating(messages), tuple(tools), window.max_output_tokens)
-    return _packed("turn", request, window, parts, len(journal.entries))
+    return Packed("turn", request, _record(request, window, parts, len(journal.entries), head=head), journal)
 
 
 def _alternating(messages: Iterable[Message]) -> tuple[Message, ...]:
@@ -117,8 +134,16 @@ def _alternating(messages: Iterable[Message]) -> tuple[Message, ...]:
     return tuple(joined)
 
 
-def _single_message(purpose: Purpose, material: str, closing: str, window: Window, *, entries: int) -> Packed:
-    system = _SUMMARISE.format(words=window.max_output_tokens // 3) if purpose == "summary" else _ANSWER
+def _single_message(
+    purpose: Purpose,
+    system: str,
+    material: str,
+    closing: str,
+    window: Window,
+    *,
+    entries: int = 0,
+    words: int = 0,
+) -> Packed:
     parts = {"system": tokens.MESSAGE_OVERHEAD + tokens.of_text(system)}
     free = window.budget - parts["system"] - tokens.MESSAGE_OVERHEAD
     closing = tokens.clip(f"\n\n{closing}", free // 3)
@@ -126,20 +151,33 @@ def _single_message(purpose: Purpose, material: str, closing: str, window: Windo
     parts |= {"task": tokens.MESSAGE_OVERHEAD + tokens.of_text(closing), "history": tokens.of_text(material)}
     asking = (Message("user", material + closing),)
     request = ModelRequest(system, asking, (), window.max_output_tokens, takes_cut_text=True)
-    return _packed(purpose, request, window, parts, entries)
+    return Packed(purpose, request, _record(request, window, parts, entries, words=words))
 
 
-def _packed(
-    purpose: Purpose, request: ModelRequest, window: Window, parts: dict[str, int], entries: int
-) -> Packed:
+def _record(
+    request: ModelRequest,
+    window: Window,
+    parts: dict[str, int],
+    entries: int,
+    *,
+    head: str = "",
+    words: int = 0,
+) -> ContextPack:
     messages = [
         [message.role, message.text, message.call_id, message.is_error]
         + [[call.id, call.tool, call.arguments, call.unparsed] for call in message.calls]
+        + list(message.reasoning.blocks if message.reasoning else ())
         for message in request.messages
     ]
     digest = canonical.digest([request.system, messages, request.tools, request.max_output_tokens])
-    return Packed(
-        purpose, request, ContextPack(budget=window.budget, parts=parts, entries=entries, digest=digest)
+    return ContextPack(
+        budget=window.budget,
+        parts=parts,
+        entries=entries,
+        digest=digest,
+        format=FORMAT,
+        head=head,
+        words=words,
     )
 
 

@@ -20,9 +20,11 @@ def request_of(event_id: int) -> ModelRequest:
     packed = pack(
         load_state(event.session_id, until=event.sequence - 1),
         started.purpose,
-        Window(started.context.budget, started.max_output_tokens),
+        Window(started.provider, started.model, started.context.budget, started.max_output_tokens),
         tools=started.tools,
         entries=started.context.entries,
+        words=started.context.words,
+        format=started.context.format,
     )
     if packed.record.digest != started.context.digest:
         raise RequestNotReproduced(

@@ -1,6 +1,7 @@
 """Sizes in tokens, estimated the same way for every model so that a replay needs no tokenizer."""
 
 from events_app import canonical
+from events_app.payloads.inference import Reasoning, Usage
 from sessions_app.inference.base import Message
 
 # Prose averages four bytes a token and code nearer three. The lower figure errs towards fitting.
@@ -20,6 +21,11 @@ def of_message(message: Message) -> int:
         for call in message.calls
     )
     return MESSAGE_OVERHEAD + of_text(message.text + message.call_id) + calls
+
+
+def of_reasoning(reasoning: Reasoning, usage: Usage) -> int:
+    """Signed and encrypted blocks are far longer than what they stand for, which the reply's usage bounds."""
+    return min(of_text(canonical.dumps(reasoning.blocks)), usage.output_tokens)
 
 
 def clip(text: str, tokens: int) -> str:

@@ -17,9 +17,10 @@ _TRANSIENT = (
     "provider_error",
     "reply_truncated",
     "reply_invalid",
+    "reply_empty",
 )
 # These say nothing against the provider, so they are tried again at once, under bounds of their own.
-_IMMEDIATE = {"context_overflow": 5, "interrupted": 10}
+_IMMEDIATE = {"context_overflow": 5, "interrupted": 10, "reasoning_rejected": 2}
 
 
 def backoff(retry: Retry, failures: int) -> timedelta:

@@ -36,7 +36,7 @@ from events_app.payloads.tools import (
 )
 from events_app.payloads.workspaces import HostAllowed
 from sessions_app.hosted.rules import evolve_agent, evolve_calls
-from sessions_app.hosted.rules.state import Call, Child, SessionState, StageRun
+from sessions_app.hosted.rules.state import Agent, Call, Child, SessionState, StageRun
 from sessions_app.hosted.rules.status import REOPENING, status_after
 
 MOST_TICKETS = 200
@@ -103,7 +103,7 @@ def _reopened(run: StageRun) -> StageRun:
 def _stage_started(state: SessionState, event: StageStarted) -> Changes:
     return {
         "stage": event.stage,
-        "run": StageRun(event, tuple(map(Call.of, event.calls))),
+        "run": StageRun(event, tuple(map(Call.of, event.calls)), agent=Agent(tasks=state.tasks)),
         "visits": {**state.visits, event.stage: event.visit},
         "calls_requested": state.calls_requested + len(event.calls),
     }

@@ -12,18 +12,21 @@ from events_app.payloads.inference import (
 )
 from events_app.payloads.sessions import Failure
 from events_app.payloads.stages import OutputRefused
-from sessions_app.hosted.context.journal import Entry
-from sessions_app.hosted.rules.state import Call, SessionState
+from sessions_app.hosted.context import tokens
+from sessions_app.hosted.context.journal import Entry, Thought
+from sessions_app.hosted.rules.state import Agent, Call, Counted, SessionState
 from sessions_app.inference.base import Message
 
 Changes = dict[str, Any]
 
 _CALL_ENDED: Changes = {"open_intent": None, "model_call": None}
-_CUT_OFF = Entry.of(
-    Message(
-        "user", "Your last reply was cut off, and nothing in it was run. If it was long, use smaller steps."
-    )
-)
+# Asked the very same thing again, a model tends to fail in the same way.
+_ADVICE = {
+    "reply_truncated": (
+        "Your last reply was cut off, and nothing in it was run. If it was long, use smaller steps."
+    ),
+    "reply_empty": "Your last reply held no answer and no call. Go on with the task, or give your answer.",
+}
 
 
 def inference_started(state: SessionState, event: InferenceStarted) -> Changes:
@@ -41,14 +44,36 @@ def inference_completed(state: SessionState, event: InferenceCompleted) -> Chang
         return _CALL_ENDED | _agent(state, latest_summary=summary, failed_attempts=of_turn)
     run = state.current
     agent = replace(run.agent, turns=run.agent.turns + 1, failed_attempts=(), must_compact=False)
+    thought = None
+    if started := state.model_call:
+        agent, thought = _after_reply(agent, started, event), _thought(started, event)
     if event.calls:
         offered = tuple(tool["name"] for tool in state.model_call.tools) if state.model_call else ()
-        agent = replace(agent, remark=event.text, offered=offered)
+        agent = replace(agent, remark=event.text, thought=thought, offered=offered)
         run = replace(run, calls=tuple(map(Call.of, event.calls)), agent=agent)
     else:
-        journal = agent.journal.adding(Entry.of(Message("assistant", event.text or "(no reply)")))
+        said = Message("assistant", event.text or "(no reply)")
+        journal = agent.journal.adding(Entry.of(said, thought=thought))
         run = replace(run, agent=replace(agent, journal=journal, answer=event.text))
     return _CALL_ENDED | {"run": run, "calls_requested": state.calls_requested + len(event.calls)}
+
+
+def _thought(started: InferenceStarted, event: InferenceCompleted) -> Thought | None:
+    if event.reasoning is None or not event.reasoning.blocks:
+        return None
+    size = tokens.of_reasoning(event.reasoning, event.usage)
+    return Thought(event.reasoning, event.provider, event.model, started.context.head, size)
+
+
+def _after_reply(agent: Agent, started: InferenceStarted, event: InferenceCompleted) -> Agent:
+    if event.reasoning and event.reasoning.bound and not event.reasoning.blocks:
+        # Bound blocks form a chain that may lose its start but not a link, and masking took this one.
+        agent = replace(agent, journal=agent.journal.without_bound_thoughts())
+    if event.usage.estimated:
+        return agent
+    sent = started.context
+    count = Counted(event.usage.input_tokens, sent.head, sent.entries, sent.parts.get("reasoning", 0))
+    return replace(agent, counted={**agent.counted, (event.provider, event.model): count})
 
 
 def inference_failed(state: SessionState, event: InferenceFailed) -> Changes:
@@ -60,10 +85,14 @@ def inference_failed(state: SessionState, event: InferenceFailed) -> Changes:
         changes["not_before"] = {**agent.not_before, event.provider: event.retry_at}
     if event.reason == "context_overflow" and state.model_call:
         size = sum(state.model_call.context.parts.values())
+        size = min(size, event.fits or size)
         changes |= {"overflowed_at": {**agent.overflowed_at, event.provider: size}, "must_compact": True}
-    was_told = agent.journal.entries[-1:] == (_CUT_OFF,)
-    if event.reason == "reply_truncated" and event.purpose == "turn" and not was_told:
-        changes["journal"] = agent.journal.adding(_CUT_OFF)
+    if event.reason == "reasoning_rejected":
+        changes["journal"] = agent.journal.keeping_thoughts(lambda each: each.provider != event.provider)
+    if event.reason in _ADVICE and event.purpose == "turn":
+        advice = Entry.of(Message("user", _ADVICE[event.reason]))
+        if agent.journal.entries[-1:] != (advice,):
+            changes["journal"] = agent.journal.adding(advice)
     setback = Failure.of(event.reason, f"{event.provider}: {event.message}")
     return _CALL_ENDED | _agent(state, **changes) | {"setback": setback}
 
@@ -74,7 +103,7 @@ def context_compacted(state: SessionState, event: ContextCompacted) -> Changes:
         journal = agent.journal.trimmed(event.entries, event.keep_tokens)
     else:
         journal = agent.journal.summarised(event.entries, agent.latest_summary)
-    return _agent(state, journal=journal, must_compact=False)
+    return _agent(state, journal=journal, tasks=state.tasks, counted={}, must_compact=False)
 
 
 def output_refused(state: SessionState, event: OutputRefused) -> Changes:

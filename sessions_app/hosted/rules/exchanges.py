@@ -23,15 +23,23 @@ def with_results(agent: Agent, calls: Sequence[Call]) -> Agent:
         maps = [call.outcome.get("map", "") for call in calls if isinstance(call.outcome, dict)]
         return replace(agent, repo_map="".join(maps))
     asked = tuple(
-        ModelCall(request.model_call_id, request.tool, request.arguments, request.unparsed_arguments)
+        ModelCall(request.model_call_id, request.tool, _sorted(request.arguments), request.unparsed_arguments)
         for request in (call.requested for call in calls)
     )
     entry = Entry.of(
         Message("assistant", agent.remark, calls=asked),
         *map(_result, calls),
         notes=tuple(filter(None, map(_note, calls))),
+        thought=agent.thought,
     )
-    return replace(agent, journal=agent.journal.adding(entry), remark=None, repeats=_repeats(agent, calls))
+    journal = agent.journal.adding(entry)
+    return replace(agent, journal=journal, remark=None, thought=None, repeats=_repeats(agent, calls))
+
+
+def _sorted(arguments: JsonObject) -> JsonObject:
+    """The arguments in the order that the log gives them back, so that a restart changes no past call."""
+    in_order: JsonObject = json.loads(_json(arguments))
+    return in_order
 
 
 def _result(call: Call) -> Message:

@@ -14,7 +14,7 @@ from events_app.payloads.inference import InferenceFailed, InferenceStarted, Tas
 from events_app.payloads.sessions import Budget, ChildFinished, Failure, SessionStarted, SessionSuspended
 from events_app.payloads.stages import StageStarted
 from events_app.payloads.tools import ToolStarted
-from sessions_app.hosted.context.journal import Journal
+from sessions_app.hosted.context.journal import Journal, Thought
 
 ENDED = ("completed", "failed", "cancelled")
 
@@ -62,14 +62,27 @@ class Call:
 
 
 @dataclass(frozen=True)
+class Counted:
+    """A provider's own count of a turn's input. Until a compaction, each later turn must count more."""
+
+    tokens: int
+    head: str
+    entries: int
+    reasoning_tokens: int
+
+
+@dataclass(frozen=True)
 class Agent:
     journal: Journal = field(default_factory=Journal)
     repo_map: str = ""
+    # The task list as of the stage's start or the last compaction. Later changes are in the history.
+    tasks: tuple[Task, ...] = ()
     turns: int = 0
     # The tools that its latest turn was offered, which are all that it may call.
     offered: tuple[str, ...] = ()
     # What the model wrote beside the stage's open calls. None if they are not the model's.
     remark: str | None = None
+    thought: Thought | None = None
     # Its latest reply, if that had no calls and has not been refused.
     answer: str | None = None
     refusals: int = 0
@@ -82,6 +95,8 @@ class Agent:
     not_before: Mapping[str, datetime] = field(default_factory=dict)
     # The size of the request that each provider last refused as too long.
     overflowed_at: Mapping[str, int] = field(default_factory=dict)
+    # The latest count by each provider and model.
+    counted: Mapping[tuple[str, str], Counted] = field(default_factory=dict)
     must_compact: bool = False
     latest_summary: str = ""
 

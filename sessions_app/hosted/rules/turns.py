@@ -1,6 +1,7 @@
 """What an agent's next model call must be, for its request to fit a provider."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from events_app.common.values import JsonObject
 from events_app.payloads.calls import RequestedCall
@@ -10,29 +11,40 @@ from sessions_app.hosted.context.pack import SHARES, Packed, Window, pack, requi
 from sessions_app.hosted.rules import stages
 from sessions_app.hosted.rules.state import SessionState
 from sessions_app.hosted.rules.steps import End, fail
-from sessions_app.inference.base import ModelCall
+from sessions_app.inference.base import ModelCall, Provider
 
 # Below this, no history worth having fits beside the task.
 LEAST_ROOM = 150
 # After an overflow the true limit is only known to be lower. Some room stays, in case the error was wrong.
 AFTER_OVERFLOW = 0.75
 ROOM_AFTER_OVERFLOW = 600
+TOKENS_PER_WORD = 3
+
+
+def window_of(provider: Provider, served: int | None) -> Window:
+    """`served` is the context that the server says it has. A smaller one is shared out in proportion."""
+    context = min(provider.context_tokens, served or provider.context_tokens)
+    output = min(provider.max_output_tokens, provider.context_tokens // 2)
+    output = max(output * context // provider.context_tokens, 1)
+    return Window(provider.name, provider.model, context - output, output)
 
 
 def prepare(
-    state: SessionState, provider: str, window: Window, tools: Sequence[JsonObject]
+    state: SessionState, window: Window, tools: Sequence[JsonObject], *, why_small: str = ""
 ) -> Packed | ContextCompacted | End:
     """A request for a turn or for a summary, or a trim to record first."""
-    run = state.current
-    journal, required = run.agent.journal, required_tokens(run, tools)
+    run, provider = state.current, window.provider
+    required = required_tokens(run, tools)
     if window.budget < required + LEAST_ROOM:
         needs = f"The prompt and tools of stage {run.started.stage} take about {required} tokens"
-        return fail("context_too_small", f"{needs}, and {provider} has room for {window.budget}.")
+        message = f"{needs}, and {provider} has room for {window.budget}. {why_small}"
+        return fail("context_too_small", message.strip())
     if overflowed_at := run.agent.overflowed_at.get(provider):
         learned = max(int(overflowed_at * AFTER_OVERFLOW), required + ROOM_AFTER_OVERFLOW)
-        window = Window(min(window.budget, learned), window.max_output_tokens)
+        window = replace(window, budget=min(window.budget, learned))
     turn = pack(state, "turn", window, tools=tools)
-    room = window.budget - sum(turn.record.parts.values()) + journal.tokens
+    journal = turn.history
+    room = window.budget - turn.tokens + journal.tokens
     if run.agent.must_compact:
         room = min(room, int(journal.tokens * AFTER_OVERFLOW))
     match compaction.plan(journal, room):
@@ -42,12 +54,9 @@ def prepare(
             )
         case compaction.Summarise(entries):
             length = max(int((window.budget - required) * SHARES["summary"]), LEAST_ROOM)
-            return pack(
-                state,
-                "summary",
-                Window(window.budget, min(window.max_output_tokens, length)),
-                entries=entries,
-            )
+            # Only the prompt bounds the length. A lower output limit would starve a model that thinks first.
+            words = min(window.max_output_tokens, length) // TOKENS_PER_WORD
+            return pack(state, "summary", window, entries=entries, words=words)
     return turn
 
 

@@ -4,6 +4,8 @@ from dataclasses import asdict
 from typing import Any
 from uuid import UUID
 
+from pydantic_core import to_jsonable_python
+
 from events_app import store
 from events_app.audit.scan import last_sequence
 from events_app.common.errors import BadInput, NotFound
@@ -35,7 +37,9 @@ class Command(CorrexCommand):
             raise BadInput(f"The sequences of session {session_id} run from 1 to {last}.")
         shown = _state(session_id, sequence) if options["request"] is None else _request(session_id, sequence)
         # In ASCII, so that nothing a model wrote can steer the terminal.
-        return json.dumps({"id": str(session_id), "sequence": sequence} | shown, indent=2)
+        return json.dumps(
+            {"id": str(session_id), "sequence": sequence} | shown, indent=2, default=to_jsonable_python
+        )
 
 
 def _state(session_id: UUID, sequence: int) -> JsonObject:

@@ -117,12 +117,12 @@ def test_a_providers_own_overflow_error_compacts_and_retries(session, model):
     assert [ticket.reason for ticket in session.state.tickets] == ["context_overflow"]
 
 
-def test_a_summary_that_is_cut_short_still_serves_and_an_empty_one_loses_no_earlier_one(session, model):
-    summaries = [say("The notes were re").but(ending="length")]
+def test_a_summary_that_is_cut_short_still_serves_and_an_empty_one_is_asked_for_again(session, model):
+    summaries = [say("The notes were re").but(ending="length"), say("")]
 
     def respond(request):
         if not is_turn(request):
-            return summaries.pop() if summaries else say("")
+            return summaries.pop()
         is_done = sum(not is_turn(earlier) for earlier in model.requests) == 2
         return say("Done.") if is_done else calls(call("read_file", path="notes.txt"), text="Hm. " * 500)
 
@@ -130,7 +130,8 @@ def test_a_summary_that_is_cut_short_still_serves_and_an_empty_one_loses_no_earl
 
     session.run()
 
-    assert (session.state.status, session.state.tickets) == ("completed", ())
+    assert session.state.status == "completed"
+    assert [ticket.reason for ticket in session.state.tickets] == ["reply_empty"]
     assert "The notes were re" in model.requests[-1]["messages"][0]["content"]
 
 
