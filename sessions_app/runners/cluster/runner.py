@@ -9,44 +9,23 @@ from uuid import UUID
 
 from django.conf import settings
 from django.db import connection
-from procrastinate import App, JobContext
-from procrastinate.exceptions import ConnectorException
-from procrastinate.worker import Worker
 
 from sessions_app.hosted.writer import DATABASE_TROUBLE
 from sessions_app.runners import job
-from sessions_app.runners.cluster import jobs, takeover
-from sessions_app.runners.cluster.connector import PatientConnector, TolerantJobs
+from sessions_app.runners.cluster import jobs, worker
 from sessions_app.runners.periodic import SHARED, Chores
 
 logger = logging.getLogger(__name__)
 
 CONCURRENCY = 32
 POLL_SECONDS = 0.25
-HOUR = 3600
 
 
 class ClusterRunner:
     def __init__(self, *, concurrency: int | None = None) -> None:
-        app = App(connector=PatientConnector())
-        app.job_manager = TolerantJobs(app.connector)
-        app.task(name=jobs.ADVANCE, pass_context=True)(self._advance)
-        self._worker = Worker(
-            app,
-            concurrency=concurrency or CONCURRENCY,
-            delete_jobs="always",
-            install_signal_handlers=False,
-            fetch_job_polling_interval=1,
-            abort_job_polling_interval=HOUR,
-            # `takeover` beats and judges. This only bounds how long a dead worker's row is kept.
-            update_heartbeat_interval=HOUR,
-            stalled_worker_timeout=HOUR,
-        )
-        self._running: set[int] = set()
         self._is_stopping = False
-        self._thread = threading.Thread(
-            target=lambda: asyncio.run(self._work()), name="correx-worker", daemon=True
-        )
+        working = worker.work(self._advance, concurrency or CONCURRENCY, lambda: self._is_stopping)
+        self._thread = threading.Thread(target=asyncio.run, args=[working], name="correx-worker", daemon=True)
         self._thread.start()
         self._chores = Chores((jobs.enqueue_due, POLL_SECONDS), *SHARED)
 
@@ -59,38 +38,11 @@ class ClusterRunner:
         self._thread.join(settings.CORREX_STOP_SECONDS)
         self._chores.stop()
 
-    async def _work(self) -> None:
-        while not self._is_stopping:
-            try:
-                async with self._worker.app.open_async():
-                    await self._work_until_stopped()
-            except Exception as error:
-                is_fault = not isinstance(error, ConnectorException)
-                logger.error("The worker starts again: %s", error.__cause__ or error, exc_info=is_fault)
-                await asyncio.sleep(1)
-
-    async def _work_until_stopped(self) -> None:
-        watch = asyncio.create_task(takeover.keep_watch(self._worker, self._running))
-        working = asyncio.create_task(self._worker.run())
-        while not working.done():
-            if self._is_stopping or watch.done():
-                self._worker.stop()
-            await asyncio.wait([working], timeout=POLL_SECONDS)
-        watch.cancel()
-        with suppress(asyncio.CancelledError):
-            await watch
-        await working
-
-    async def _advance(self, context: JobContext, session_id: str) -> None:
-        assert context.job.id is not None
+    async def _advance(self, session_id: UUID) -> None:
         finished: Future[None] = Future()
-        self._running.add(context.job.id)
-        try:
-            # Not the loop's executor, which is small and would keep a stopping process alive.
-            threading.Thread(target=self._run, args=(UUID(session_id), finished), daemon=True).start()
-            await asyncio.wrap_future(finished)
-        finally:
-            self._running.discard(context.job.id)
+        # Not the loop's executor, which is small and would keep a stopping process alive.
+        threading.Thread(target=self._run, args=(session_id, finished), daemon=True).start()
+        await asyncio.wrap_future(finished)
 
     def _run(self, session_id: UUID, finished: Future[None]) -> None:
         try:
