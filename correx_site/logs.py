@@ -68,7 +68,7 @@ def configure(options: dict[str, str]) -> None:
 
 
 def log_activity() -> None:
-    """For a long-running process: also log each call, and with CORREX_LOG_LEVEL=DEBUG each append."""
+    """Make a long-running process log each call, and with CORREX_LOG_LEVEL=DEBUG each append."""
     _set_level(settings.LOGGING["level"] or "INFO")
 
 

@@ -127,7 +127,7 @@ def _claimed_id(text: str) -> str | None:
 
 
 def _in_context(entry: WorkflowEntry, hosted: Sequence[WorkflowEntry]) -> WorkflowEntry:
-    """With the faults that depend on more than its own text."""
+    """Add the faults of a workflow that depend on more than its own text."""
     if entry.version is None:
         return entry
     # Where an id is contested, the file that is named after it comes last, and so is the one kept.

@@ -75,7 +75,7 @@ WEBHOOKS = ConfigSection("webhooks", dict[str, Webhook])
 
 
 def configured() -> dict[str, Target]:
-    """By their place in the config, such as `webhooks.ci`."""
+    """Give the targets by their place in the config, such as `webhooks.ci`."""
     return {
         **{f"notifications.{name}": channel for name, channel in CHANNELS.current().items()},
         **{f"webhooks.{name}": webhook for name, webhook in WEBHOOKS.current().items()},

@@ -44,7 +44,7 @@ def _at(path: Path) -> Policy:
 
 
 def read(path: Path) -> Policy:
-    """Never raises: a policy that does not load has `faults`."""
+    """Read the policy. This never raises: a policy that does not load has `faults`."""
     try:
         # The text is compared, not the time stamp, which misses two saves in one clock tick.
         return parse(read_text(path), str(path))

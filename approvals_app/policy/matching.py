@@ -67,7 +67,7 @@ def _paths_named(part: Part, workspace: str) -> Iterator[str]:
 
 
 def _may_start_with(part: Part, rule: Rule) -> bool:
-    """Also with a folder before the program and options between the words: `/bin/git -C site push`."""
+    """A prefix also matches past a program's folder and its options, as in `/bin/git -C site push`."""
     if not part.words:
         return False
     wanted = [posixpath.basename(rule.prefix[0]), *rule.prefix[1:]]

@@ -24,7 +24,7 @@ Item = TypeVar("Item")
 
 
 def folded(path: str) -> str:
-    """Without regard to case or to how accents are encoded, as some file systems compare names."""
+    """Give a name without its case or its way of encoding accents, as some file systems compare it."""
     return unicodedata.normalize("NFC", path.casefold())
 
 

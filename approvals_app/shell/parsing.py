@@ -60,7 +60,7 @@ class _TooComplex(Exception):
 
 
 def parts_of(call: ProposedCall) -> tuple[Part, ...] | None:
-    """None for a call that is not a shell command."""
+    """Split a call's command into its parts, or give None if the call is not a shell command."""
     if call.tool != "shell":
         return None
     command, argv = call.arguments.get("command"), call.arguments.get("argv")

@@ -108,5 +108,5 @@ def typed(request: HttpRequest, name: str) -> str:
 
 
 def needs_a_model() -> bool:
-    """False while the config has faults: those are what a person must be told about first."""
+    """A model is not asked for while the config has faults, since those must be mended first."""
     return not sections.faults() and not registry.names()

@@ -101,7 +101,7 @@ def _refused(path: Path, message: str) -> Report:
 
 @contextmanager
 def _as_config_folder(folder: Path) -> Iterator[None]:
-    """So that its workflows are judged against its own config, and not the installed one."""
+    """Use a folder as the config, so that its workflows are not judged against the installed one."""
     installed, settings.CORREX_CONFIG_DIR = settings.CORREX_CONFIG_DIR, folder.absolute()
     try:
         yield

@@ -102,7 +102,7 @@ def list_link(kind: str, label: object, /, **parameters: object) -> SafeString:
 
 
 def stream_link(stream: object) -> SafeString:
-    """To all the events of a session, an outside request or the system."""
+    """Link to all the events of a session, an outside request or the system."""
     return list_link("event", "system" if stream == SYSTEM_STREAM else str(stream)[:8], q=stream)
 
 

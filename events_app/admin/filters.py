@@ -138,7 +138,7 @@ def _date(name: str, text: str) -> date | None:
 
 
 def _first_id_after(day: date, time_of_day: time) -> int:
-    """By bisection, which spares every append an index on `at`."""
+    """Find the id by bisection, which spares every append an index on `at`."""
     moment = datetime.combine(day, time_of_day, UTC)
     low, high = 1, store.last_id() + 1
     while low < high:

@@ -42,7 +42,7 @@ def quoted(text: str) -> str:
 
 
 def shortened(text: str, limit: int, length: int | None = None) -> str:
-    """At most `limit` characters of the text: its head and tail, with a count of those between them.
+    """Keep the head and tail of a text, `limit` characters at most, and count those between them.
 
     `length` is that of the original, if `text` has lost its middle already.
     """

@@ -36,7 +36,7 @@ class Failure(Value):
         return cls(reason=reason, message=message, attribution=attribute(reason))
 
     def classified(self) -> "Failure":
-        """With the attribution that an event stored without one would be given today."""
+        """Add the attribution that an event stored without one would be given today."""
         return Failure.of(self.reason, self.message) if self.attribution is Attribution.UNKNOWN else self
 
 

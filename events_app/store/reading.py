@@ -76,14 +76,14 @@ def read(
 def read_everything(
     *, after: int = 0, session_id: UUID | None = None, types: Collection[str] = ()
 ) -> Iterator[Event]:
-    """Like `read`, to the end of the log, holding one page at a time."""
+    """Read to the end of the log, holding one page at a time."""
     while page := read(after=after, session_id=session_id, types=types):
         yield from page
         after = page[-1].id
 
 
 def read_ids(ids: Collection[int]) -> list[Event]:
-    """At most a page of events, by id, in order."""
+    """Read at most a page of events by their ids, in order."""
     rows = _rows(f"id IN ({','.join(['%s'] * len(ids))}) ORDER BY id", list(ids)) if ids else []
     return _events(rows, strict=False)
 

@@ -87,7 +87,7 @@ def _commit_intent(writer: Writer, assessed: ToolAssessed, started: ToolStarted)
 
 
 def _ask_ahead(writer: Writer, call: Call, context: ToolContext) -> None:
-    """So that people see all of a reply's requests at once. Any other verdict waits for the call's turn."""
+    """Show people all of a reply's requests at once. Any other verdict waits for the call's turn."""
     try:
         proposed, assessment = _assess(call, context)
     except ToolError:

@@ -108,7 +108,7 @@ def _input_schema(name: str) -> JsonObject:
 
 
 def _plain(schema: JsonObject, definitions: JsonObject) -> JsonObject:
-    """Without `$ref` and nullable unions, which some clients' models do not take."""
+    """Rewrite a schema without `$ref` and nullable unions, which some clients' models do not take."""
     schema = schema | next(iter(schema.get("anyOf", ())), {})
     schema |= definitions.get(schema.get("$ref", "").rpartition("/")[2], {})
     plain = {

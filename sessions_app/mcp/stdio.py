@@ -9,7 +9,7 @@ from sessions_app.mcp.server import build
 
 
 def serve() -> None:
-    """Until the client closes standard input."""
+    """Serve MCP until the client closes standard input."""
     principal = local_principal()
     server = build(lambda _: principal)
 

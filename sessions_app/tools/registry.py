@@ -30,7 +30,7 @@ BUILT_IN: Mapping[str, TypedTool[Any]] = {tool.name: tool for tool in _ALL}
 
 
 def get(name: str) -> Tool:
-    """For an MCP tool this starts its server, if it is not running."""
+    """Find a tool by name. For an MCP tool this starts its server, if it is not running."""
     name = name[:LONGEST_NAME]
     if name in BUILT_IN:
         return BUILT_IN[name]
@@ -62,7 +62,7 @@ def specs(names: Iterable[str]) -> tuple[JsonObject, ...]:
 
 
 def known_parameters(name: str) -> JsonObject | None:
-    """For the workflow loader: a tool's schema, if it can be had without starting anything."""
+    """Give the workflow loader a tool's schema, if it can be had without starting anything."""
     if SEPARATOR in name:
         tools.server_of(name[:LONGEST_NAME])
         return None

@@ -21,7 +21,7 @@ Given = TypeVar("Given", bound=BaseModel)
 
 
 class _PlainSchema(GenerateJsonSchema):
-    """Without titles and `anyOf: null`, which cost tokens and confuse small models."""
+    """Leaves titles and `anyOf: null` out of a schema, as they cost tokens and confuse small models."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False

@@ -121,7 +121,7 @@ def _place(layers: list[list[Slot]]) -> None:
 
 
 def _spread(layer: list[Slot], wanted: list[float]) -> None:
-    """As near to `wanted` as the slots can be without overlapping: neighbours that would are moved as one."""
+    """Place slots as near to `wanted` as they can be. Neighbours that would overlap are moved as one."""
     offsets = [0.0, *accumulate(first.right + GAP + second.left for first, second in pairwise(layer))]
     blocks: list[list[float]] = []
     for x, offset in zip(wanted, offsets, strict=False):

@@ -69,7 +69,7 @@ def _paid_loop(items: Iterable[Any], text_in_body: int) -> Iterator[Any]:
 
 
 def _growth(name: str, subject: Any, arguments: list[Any]) -> int:
-    """At most how much longer than its subject a result can be, for the calls that multiply text."""
+    """Say at most how much longer than its subject a result can be, for the calls that multiply text."""
     longest = max((len(given) for given in arguments if isinstance(given, str)), default=0)
     largest = max((abs(given) for given in arguments if isinstance(given, int)), default=0)
     if name == "replace":

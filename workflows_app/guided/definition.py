@@ -75,7 +75,7 @@ class Placed:
         ]
 
     def checkpoint(self, checkpoint_id: str) -> CheckpointStep | None:
-        """By its exact id, or else by what precedes the `#` that marks one pass of a loop."""
+        """Find a checkpoint by its exact id, or else by what precedes the `#` that marks a loop's pass."""
         base = checkpoint_id.partition("#")[0]
         alike = [step for step in self.checkpoints if step.id.partition("#")[0] == base]
         return next((step for step in alike if step.id == checkpoint_id), alike[0] if alike else None)

@@ -287,7 +287,7 @@ class Manifest(Shape):
 
 
 def walk(steps: Sequence[Step]) -> Iterator[Step]:
-    """In document order, with the bodies of loops."""
+    """Give every step in document order, with those in the bodies of loops."""
     for step in steps:
         yield step
         if isinstance(step, LoopStep):

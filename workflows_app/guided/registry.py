@@ -96,7 +96,7 @@ def _folders_in(root: Path) -> dict[str, Path]:
 
 
 def _load(workflow_id: str, paths: Mapping[str, Path]) -> Definition:
-    """With `meta` and every workflow that it may draw on, directly or not."""
+    """Load a workflow with `meta` and every workflow that it may draw on, directly or not."""
     folders = {workflow_id: read_folder(paths[workflow_id])}
     waiting = {META, *folders[workflow_id].mentions}
     while waiting:
@@ -142,7 +142,7 @@ def _entry(workflow_id: str, paths: Mapping[str, Path]) -> GuidedEntry:
 
 
 def _on_disk(faults: Iterable[Fault], paths: Mapping[str, Path]) -> tuple[Fault, ...]:
-    """With full paths, where a definition knows its files only as `<workflow>/<path>`."""
+    """Give faults full paths, since a definition knows its files only as `<workflow>/<path>`."""
 
     def full_path(file: str) -> str:
         name, _, inside = file.partition("/")

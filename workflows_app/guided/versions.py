@@ -38,7 +38,7 @@ def pin(definition: Definition) -> str:
 
 @lru_cache(maxsize=64)
 def load(content_hash: str) -> Definition:
-    """From the log alone, with every file checked against its hash."""
+    """Load a pinned version from the log alone, and check every file against its hash."""
     inventory = json.loads(versions.text_of(content_hash))
     try:
         library = {
@@ -67,7 +67,7 @@ def _is_pinned(definition: Definition) -> bool:
 
 
 def _without_secrets(definition: Definition) -> Definition:
-    """As the log will hold it. Masking it only there would part each file from its hash."""
+    """Mask a definition as the log will. Masking it only there would part each file from its hash."""
     secrets = current_secrets()
     if not secrets:
         return definition

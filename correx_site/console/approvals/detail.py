@@ -139,7 +139,7 @@ def _find(approval_id: UUID) -> Approval:
 
 
 def _terms(row: Approval) -> Terms:
-    """From the checked log, with their digest, so that what is shown is what the decision names."""
+    """Read the terms and their digest from the checked log, so that a decision names what was shown."""
     payload = store.load_event(row.terms_event_id).payload
     if not isinstance(payload, ApprovalRequested | ApprovalEdited) or payload.approval_id != row.id:
         raise store.TamperedLog(row.stream_id, row.sequence, f"request {row.id} is not there")

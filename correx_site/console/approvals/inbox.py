@@ -34,7 +34,7 @@ def inbox(request: HttpRequest) -> TemplateResponse:
 
 
 def _undelivered() -> list[tuple[Delivery, int]]:
-    """For each target that fails, its latest failure and how many messages have not reached it."""
+    """Give each failing target's latest failure, and how many messages have not reached it."""
     failing = Delivery.objects.filter(
         status__in=UNDELIVERED, attempted_at__gte=timezone.now() - FAILURES_SHOWN_FOR
     )

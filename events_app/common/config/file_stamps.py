@@ -13,7 +13,7 @@ ABSENT: Stamp = (-1,)
 
 
 def stamp_of(path: str) -> Stamp | None:
-    """None if it cannot vouch that the file will not change unnoticed."""
+    """Give a stamp that changes with the file, or None if a change could go unnoticed."""
     try:
         status = os.stat(path)  # noqa: PTH116 - making a Path costs more than the call
     except FileNotFoundError:

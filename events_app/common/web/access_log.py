@@ -14,7 +14,7 @@ logger = logging.getLogger("correx.audit")
 
 @dataclass
 class LoggedCall:
-    """For a caller that learns the actor, or handles an error, inside the block."""
+    """A call that is being logged. Its block may set the actor, or the error that it handled."""
 
     actor: Actor | None
     outcome: str = "ok"

@@ -55,7 +55,7 @@ class Unavailable(CorrexError):
 
 
 def explain(error: BaseException) -> CorrexError | None:
-    """None for an exception that nobody expects, which is a bug."""
+    """Give the error that a caller sees, or None for an exception that nobody expects: a bug."""
     match error:
         case CorrexError():
             return error

@@ -38,7 +38,7 @@ STATUS_AFTER: dict[type[Payload], str] = {
 
 
 def status_after(payload: Payload) -> str | None:
-    """None if the event leaves the status as it was."""
+    """Give the status after an event, or None if the event leaves it as it was."""
     if isinstance(payload, SessionStarted) and payload.kind == "guided":
         return "running"
     if isinstance(payload, InferenceStarted) and payload.purpose == "answer":

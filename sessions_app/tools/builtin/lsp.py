@@ -72,7 +72,7 @@ def _publishes(message: JsonObject, uri: str) -> bool:
 
 
 class _Connection:
-    """Never blocks on a pipe, so a server that stops reading still meets the deadline."""
+    """A connection never blocks on a pipe, so a server that stops reading still meets the deadline."""
 
     def __init__(
         self,

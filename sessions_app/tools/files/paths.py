@@ -30,7 +30,7 @@ def resolve(root: Path, given: str) -> str:
 
 
 def resolve_again(root: Path, given: str, judged: tuple[str, ...]) -> str:
-    """Like `resolve`, refusing a path that no longer leads where it did when the call was judged."""
+    """Resolve a path, and refuse one that no longer leads where it did when the call was judged."""
     path = resolve(root, given)
     if (path,) != judged:
         raise Outdated(f"Where {given} leads")
