@@ -4,7 +4,7 @@ import json
 import os
 from datetime import timedelta
 from typing import Annotated, Literal, Self, cast
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import AfterValidator, Field, JsonValue, StringConstraints, field_validator, model_validator
 
@@ -12,12 +12,26 @@ from events_app.common.config.faults import suggest
 from events_app.common.config.sections import ConfigSection
 from events_app.common.config.toml import Table
 from events_app.common.durations import Duration
+from events_app.common.network import NetworkSettings
+from sessions_app.inference.addresses import Address, address_of
 from sessions_app.inference.base import ProviderError
 
 LONGEST_DEFAULT_REPLY = 8192
 
 # Correx writes these itself, and `parameters` may not replace them.
 _RESERVED = {"model", "messages", "system", "tools", "stream", "n", "max_tokens", "max_completion_tokens"}
+_RESERVED_IN_RESPONSES = {
+    *("input", "instructions", "max_output_tokens", "include"),
+    *("store", "previous_response_id", "conversation", "background"),
+}
+# Fields of chat completions that the Responses API refuses, and what it has in their place.
+_CHAT_ONLY = {
+    "reasoning_effort": "write reasoning = { effort = ... }",
+    "verbosity": "write text = { verbosity = ... }",
+    "response_format": "write text = { format = ... }",
+} | dict.fromkeys(
+    ("frequency_penalty", "presence_penalty", "logit_bias", "logprobs", "seed", "stop"), "remove it"
+)
 
 
 def _http_url(text: str) -> str:
@@ -25,9 +39,11 @@ def _http_url(text: str) -> str:
     is_plain = text.isprintable() and " " not in text
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or not is_plain:
         raise ValueError('expected an http or https address, such as "http://127.0.0.1:11434/v1"')
-    if parts.username is not None or parts.query or parts.fragment:
+    asked = [name for name, _ in parse_qsl(parts.query)]
+    if parts.username is not None or (parts.query and asked != ["api-version"]) or parts.fragment:
         raise ValueError(
-            "an address cannot hold a password, a query or a fragment; a key goes in api_key_env"
+            "an address cannot hold a password, a fragment, or a query other than api-version; "
+            "a key goes in api_key_env"
         )
     # Raises for an empty or overlong label, as the resolver otherwise would at each call.
     parts.hostname.encode("idna")
@@ -55,10 +71,11 @@ class Prices(Table):
     cache_write: Price | None = None
 
 
-class ProviderConfig(Table):
+class ProviderConfig(NetworkSettings):
     kind: Literal["openai", "anthropic"]
     base_url: Url
     model: Word
+    api: Literal["responses", "chat"] | None = None
     api_key_env: Annotated[Word, AfterValidator(_variable_name)] | None = None
     context_tokens: Tokens = 32_000
     max_output_tokens: Tokens | None = None
@@ -66,7 +83,6 @@ class ProviderConfig(Table):
     timeout: Duration = timedelta(minutes=5)
     max_duration: Duration = timedelta(minutes=30)
     prices: Prices | None = None
-    proxy: Url | None = None
     parameters: dict[str, JsonValue] = {}
     output_limit_field: Literal["max_tokens", "max_completion_tokens"] | None = None
 
@@ -84,14 +100,32 @@ class ProviderConfig(Table):
             raise ValueError(f"max_output_tokens must be below context_tokens ({self.context_tokens})")
         return self
 
+    @model_validator(mode="after")
+    def _keep_to_one_api(self) -> Self:
+        if self.api and self.kind != "openai":
+            raise ValueError('api is only for kind = "openai"')
+        if self.address.api != "responses":
+            return self
+        if taken := sorted(_RESERVED_IN_RESPONSES & self.parameters.keys()):
+            problem = f"Correx sets {', '.join(taken)} itself in the Responses API"
+        elif unknown := [name for name in self.parameters if name in _CHAT_ONLY]:
+            problem = "; ".join(f"the Responses API has no {name}, so {_CHAT_ONLY[name]}" for name in unknown)
+        else:
+            return self
+        raise ValueError(f'in parameters, {problem}. To stay with chat completions, set api = "chat"')
+
+    @property
+    def address(self) -> Address:
+        return address_of(self.base_url, "messages" if self.kind == "anthropic" else self.api)
+
     @property
     def output_limit(self) -> int:
         return self.max_output_tokens or max(1, min(LONGEST_DEFAULT_REPLY, self.context_tokens // 4))
 
     @property
     def api_root(self) -> str:
-        """What a route such as `/models` is added to. People write Anthropic's with and without `/v1`."""
-        return self.base_url if self.kind == "openai" else f"{self.base_url.removesuffix('/v1')}/v1"
+        """What a route such as `/models` is added to."""
+        return self.address.root
 
     def api_key(self) -> str | None:
         if self.api_key_env is None:

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
 from events_app.common.masking import clean
+from events_app.common.network import root_cause
 from sessions_app.inference.base import ProviderError, Reason
 
 LONGEST_MESSAGE = 600
@@ -22,6 +23,13 @@ _OVERFLOW = re.compile(
     r"|reduce the length of the messages",
     re.IGNORECASE,
 )
+# A vendor refuses reasoning that is sent back if it was made under another key, or behind another history.
+_STALE_REASONING = re.compile(
+    r"invalid_encrypted_content|encrypted[ _]content.{0,80}(verified|decrypted|parsed)"
+    r"|invalid .?signature.? in .?thinking|bound to a different conversation|thinking.? blocks.{0,60}modified"
+    r"|(invalid|corrupted) thought.signature|thought.signature is not valid|provided without its required",
+    re.IGNORECASE,
+)
 # These come as a 429, but waiting does not help.
 _NO_CREDIT = re.compile(r"insufficient_quota|billing_hard_limit")
 
@@ -34,6 +42,8 @@ _STATUS_OF_TYPE = {
     "not_found_error": 404,
     "rate_limit_error": 429,
     "rate_limit_exceeded": 429,
+    "insufficient_quota": 429,
+    "invalid_prompt": 400,
 }
 
 
@@ -59,14 +69,6 @@ def from_response(status: int, body: object, headers: Mapping[str, str], *, key:
 
 def unreachable(address: str, error: BaseException) -> ProviderError:
     return ProviderError("provider_unreachable", f"Cannot reach {address}: {root_cause(error)}")
-
-
-def root_cause(error: BaseException) -> str:
-    """The SDKs say only "Connection error"; what the system said is further down."""
-    said = str(error) or type(error).__name__
-    while cause := error.__cause__ or error.__context__:
-        error, said = cause, str(cause) or said
-    return said
 
 
 def retry_after(headers: Mapping[str, str], now: datetime) -> float | None:
@@ -109,4 +111,6 @@ def _reason(status: int, error: str) -> Reason:
         return "provider_rejected" if _NO_CREDIT.search(error) else "provider_rate_limited"
     if status == 413 or _OVERFLOW.search(error):
         return "context_overflow"
+    if status in (400, 422) and _STALE_REASONING.search(error):
+        return "reasoning_rejected"
     return "provider_error" if status in (408, 409) or status >= 500 else "provider_rejected"

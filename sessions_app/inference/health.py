@@ -83,10 +83,12 @@ async def _list_models(config: ProviderConfig) -> str:
 
     from sessions_app.inference import network
 
-    client, headers = network.client(config.proxy), network.headers_for(config)
+    client, headers = network.client(config), network.headers_for(config)
     try:
         async with asyncio.timeout(WAIT_SECONDS):
-            response = await client.get(f"{config.api_root}/models", headers=headers)
+            response = await client.get(
+                f"{config.api_root}/models", params=config.address.query, headers=headers
+            )
     except TimeoutError:
         raise ProviderError("provider_unreachable", f"No answer within {WAIT_SECONDS}s.") from None
     except (httpx2.HTTPError, httpx2.InvalidURL, OSError, UnicodeError) as error:

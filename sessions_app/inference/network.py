@@ -1,12 +1,14 @@
 """One pool of connections for all of a process's calls to providers, used on the background loop."""
 
-from collections.abc import AsyncIterator
-from functools import cache
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import cast
 
 import httpx2
 
+from events_app.common.network import NetworkMisconfigured, Route, async_client
 from sessions_app.inference.base import ProviderError
 from sessions_app.inference.config import ProviderConfig
 
@@ -16,13 +18,16 @@ CONNECT_SECONDS = 10
 ANTHROPIC_VERSION = "2023-06-01"
 
 
-@cache
-def client(proxy: str | None) -> httpx2.AsyncClient:
-    """For the loop's own tasks. It goes where the config says: no redirect, no proxy from the environment."""
-    return httpx2.AsyncClient(
-        proxy=proxy,
-        trust_env=False,
-        follow_redirects=False,
+def client(config: ProviderConfig) -> httpx2.AsyncClient:
+    """Give the client for a provider. Only the background loop's tasks may use it."""
+    with _as_provider_error():
+        return _client(config.route())
+
+
+@lru_cache(maxsize=32)
+def _client(route: Route) -> httpx2.AsyncClient:
+    return async_client(
+        route,
         cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
         limits=httpx2.Limits(max_connections=None, max_keepalive_connections=32),
         event_hooks={"response": [_limit_size]},
@@ -39,7 +44,21 @@ def headers_for(config: ProviderConfig) -> dict[str, str]:
         # Both SDKs insist on a key, and a server that needs none ignores it.
         "Authorization": f"Bearer {config.api_key() or 'none'}",
     }
-    return headers | ({"anthropic-version": ANTHROPIC_VERSION} if config.kind == "anthropic" else {})
+    if config.kind == "anthropic":
+        headers["anthropic-version"] = ANTHROPIC_VERSION
+    elif config.address.is_azure and (key := config.api_key()):
+        # At Azure's dated API versions, `Authorization` is only for Entra ID tokens.
+        headers["api-key"] = key
+    with _as_provider_error():
+        return config.request_headers(headers)
+
+
+@contextmanager
+def _as_provider_error() -> Iterator[None]:
+    try:
+        yield
+    except NetworkMisconfigured as error:
+        raise ProviderError("provider_not_configured", error.message) from error
 
 
 def timeout_for(config: ProviderConfig) -> httpx2.Timeout:

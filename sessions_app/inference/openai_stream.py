@@ -4,10 +4,12 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import AliasChoices, Field
+from pydantic import AliasChoices, ConfigDict, Field
 
 from events_app.common.values import JsonObject, Value
+from events_app.payloads.inference import Reasoning
 from sessions_app.inference.base import ModelRequest, Reply
+from sessions_app.inference.chat_reasoning import ChatReasoning, call_block
 from sessions_app.inference.partial_reply import Count, Draft, DraftCall, counted, parse_arguments
 
 
@@ -20,13 +22,19 @@ class _Piece(Value):
     index: int | None = None
     id: str | int | None = None
     function: _Function | None = None
+    extra_content: Any = None
 
 
 class _Part(Value):
     text: str = ""
+    thinking: "str | list[_Part] | None" = None
+    signature: str | None = None
 
 
 class _Delta(Value):
+    # Reasoning comes in the fields that are not named here.
+    model_config = ConfigDict(extra="allow")
+
     content: str | list[_Part] | None = None
     refusal: str | None = None
     tool_calls: list[_Piece] | None = None
@@ -37,7 +45,7 @@ class _Choice(Value):
     finish_reason: str | None = None
 
 
-class _Cached(Value):
+class CachedTokens(Value):
     cached_tokens: Count | None = None
     cache_write_tokens: Count | None = None
 
@@ -45,7 +53,10 @@ class _Cached(Value):
 class _Usage(Value):
     prompt_tokens: Count | None = None
     completion_tokens: Count | None = None
-    prompt_tokens_details: _Cached | None = None
+    total_tokens: Count | None = None
+    prompt_tokens_details: CachedTokens | None = None
+    # This is DeepSeek's name for the cached tokens.
+    prompt_cache_hit_tokens: Count | None = None
 
 
 class _Chunk(Value):
@@ -56,6 +67,7 @@ class _Chunk(Value):
 @dataclass
 class _Call(DraftCall):
     index: int | None = None
+    extra_content: Any = None
 
 
 class OpenAIDraft(Draft):
@@ -64,18 +76,20 @@ class OpenAIDraft(Draft):
     def __init__(self, request: ModelRequest) -> None:
         super().__init__(request)
         self._opened: list[_Call] = []
+        self._reasoning = ChatReasoning()
 
     def take(self, event: object) -> str:
         chunk = _Chunk.model_validate(event)
         if usage := chunk.usage:
-            cached = usage.prompt_tokens_details or _Cached()
+            cached = usage.prompt_tokens_details or CachedTokens()
             self.usage = (
                 self.usage
                 if not usage.prompt_tokens
                 else counted(
                     input_tokens=usage.prompt_tokens,
                     output_tokens=usage.completion_tokens or 0,
-                    read=cached.cached_tokens or 0,
+                    total=usage.total_tokens or 0,
+                    read=cached.cached_tokens or usage.prompt_cache_hit_tokens or 0,
                     written=cached.cache_write_tokens or 0,
                 )
             )
@@ -91,20 +105,33 @@ class OpenAIDraft(Draft):
         self.refusal += delta.refusal or ""
         for piece in delta.tool_calls or ():
             self._take_piece(piece)
-        return content if isinstance(content, str) else "".join(part.text for part in content)
+        self._reasoning.take(delta.model_extra or {})
+        return content if isinstance(content, str) else "".join(map(self._take_part, content))
 
     def finish(self) -> Reply:
-        self.calls = [call for number, call in enumerate(self._opened) if not self._is_echo(number)]
+        calls = [call for number, call in enumerate(self._opened) if not self._is_echo(number)]
+        signed = [call_block(n, call.extra_content) for n, call in enumerate(calls) if call.extra_content]
+        self.calls = list(calls)
+        self.reasoning = Reasoning(text=self._reasoning.text, blocks=(*self._reasoning.blocks, *signed))
         return super().finish()
+
+    def _take_part(self, part: _Part) -> str:
+        if part.thinking is not None:
+            pieces = (
+                [part.thinking] if isinstance(part.thinking, str) else [each.text for each in part.thinking]
+            )
+            self._reasoning.take_thinking(pieces, part.signature)
+        return part.text
 
     def _take_piece(self, piece: _Piece) -> None:
         function = piece.function or _Function()
         given: str | JsonObject | None = function.arguments
         text = given if isinstance(given, str) else "" if given is None else json.dumps(given)
         new = _Call("" if piece.id is None else str(piece.id), function.name or "", [text], piece.index)
-        if not (new.id or new.name or text):
-            return
+        new.extra_content = piece.extra_content
         last = self._latest_like(new)
+        if not (new.id or new.name or text or (last and new.extra_content)):
+            return
         if last and new.name and not last.arguments and self._is_offered(last.name + new.name):
             last.name += new.name
         elif last is None or _starts_another(new, last):
@@ -112,6 +139,7 @@ class OpenAIDraft(Draft):
             self._opened.append(new)
             return
         last.id, last.name = last.id or new.id, last.name or new.name
+        last.extra_content = new.extra_content or last.extra_content
         last.pieces.append(text)
 
     def _latest_like(self, new: _Call) -> _Call | None:

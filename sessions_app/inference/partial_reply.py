@@ -9,8 +9,9 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from events_app.common.values import JsonObject
-from events_app.payloads.inference import Usage
+from events_app.payloads.inference import Reasoning, Usage
 from sessions_app.inference.base import ModelCall, ModelRequest, ProviderError, Reason, Reply
+from sessions_app.inference.think_tags import Split
 
 MAX_CALLS = 256
 MAX_NESTING = 32
@@ -29,12 +30,18 @@ _BAD_ENDINGS: dict[str, tuple[Reason, str]] = {
     "length": _CUT,
     "model_length": _CUT,
     "max_tokens": _CUT,
+    "max_output_tokens": _CUT,
+    "incomplete": _CUT,
+    "max_messages": ("reply_truncated", "The provider stopped the reply at its limit of messages."),
     "pause_turn": ("reply_truncated", "The provider paused the reply."),
     "model_context_window_exceeded": ("context_overflow", "The reply ran into the end of the context."),
     "content_filter": _REFUSED,
     "refusal": _REFUSED,
     "error": _GAVE_UP,
     "abort": _GAVE_UP,
+    "failed": _GAVE_UP,
+    "cancelled": _GAVE_UP,
+    "malformed_function_call": ("reply_invalid", "The model wrote a call that the provider could not read."),
     "insufficient_system_resource": _GAVE_UP,
     "schema_enforcement_failed": ("reply_invalid", "The provider could not make the reply fit its schema."),
 }
@@ -59,6 +66,10 @@ class Draft(ABC):
         self.finish_reason = ""
         self.refusal = ""
         self.usage: Usage | None = None
+        # What the server sent apart from the text.
+        self.reasoning = Reasoning()
+        # Whether the model's last reply closed its reasoning with a tag that it had not opened.
+        self.starts_thinking = False
 
     @abstractmethod
     def take(self, event: object) -> str:
@@ -73,9 +84,12 @@ class Draft(ABC):
         """A cut reply gives nothing, not even the calls that look whole: the rest might have changed them."""
         if self.refusal:
             raise ProviderError("provider_rejected", f"The model refused: {self.refusal[:500]}")
-        ending = _BAD_ENDINGS.get(self.finish_reason.lower())
-        if ending == _CUT and self.request.takes_cut_text and self.pieces:
-            return Reply(_joined(self.pieces), (), self.finish_reason, self.usage)
+        # Gemini puts a prefix before some reasons, as in "function_call_filter: MALFORMED_FUNCTION_CALL".
+        names = [name.strip() for name in self.finish_reason.lower().split(":")]
+        ending = next((_BAD_ENDINGS[name] for name in names if name in _BAD_ENDINGS), None)
+        text, reasoning = self._answer_and_reasoning(is_cut=ending is not None)
+        if ending == _CUT and self.request.takes_cut_text and text.strip():
+            return Reply(text, (), self.finish_reason, self.usage, reasoning)
         if ending:
             raise ProviderError(*ending)
         calls = self._whole_calls()
@@ -83,7 +97,16 @@ class Draft(ABC):
         at_limit = self.usage is not None and self.usage.output_tokens >= self.request.max_output_tokens
         if at_limit and calls and calls[-1].unparsed is not None:
             raise ProviderError(*_CUT)
-        return Reply(_joined(self.pieces), calls, self.finish_reason[:MAX_NAME], self.usage)
+        return Reply(text, calls, self.finish_reason[:MAX_NAME], self.usage, reasoning)
+
+    def _answer_and_reasoning(self, *, is_cut: bool) -> tuple[str, Reasoning | None]:
+        opening = "<think>" if is_cut and self.starts_thinking else ""
+        split = Split(opening + _joined(self.pieces), sent_reasoning_apart=bool(self.reasoning.text))
+        if not is_cut:
+            self.starts_thinking = split.has_lone_closing and bool(split.reasoning)
+        readable = "\n\n".join(filter(None, (_joined([self.reasoning.text]).strip(), split.reasoning)))
+        reasoning = self.reasoning.model_copy(update={"text": readable})
+        return split.answer, reasoning if readable or reasoning.blocks else None
 
     def _whole_calls(self) -> tuple[ModelCall, ...]:
         calls: dict[str, ModelCall] = {}
@@ -109,13 +132,17 @@ def parse_arguments(text: str) -> JsonObject | None:
     return parsed if isinstance(parsed, dict) and not _nests_beyond(parsed, MAX_NESTING) else None
 
 
-def counted(*, input_tokens: int, output_tokens: int, read: int, written: int) -> Usage | None:
+def counted(
+    *, input_tokens: int, output_tokens: int, read: int, written: int, total: int = 0
+) -> Usage | None:
     """No request is free of input, so a server that counts none has reported nothing."""
     if not input_tokens:
         return None
+    input_tokens = max(input_tokens, read + written)
     return Usage(
-        input_tokens=max(input_tokens, read + written),
-        output_tokens=output_tokens,
+        input_tokens=input_tokens,
+        # Gemini and Grok count their reasoning, which costs what output does, only in the total.
+        output_tokens=max(output_tokens, total - input_tokens),
         cache_read_tokens=read,
         cache_write_tokens=written,
     )

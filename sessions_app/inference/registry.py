@@ -24,7 +24,7 @@ def route(name: str | None) -> tuple[Provider, ...]:
     while name is not None and name not in chain:
         chain[name] = configured[name]
         name = configured[name].fallback
-    return tuple(_provider(*entry) for entry in chain.items())
+    return tuple(provider_for(*entry) for entry in chain.items())
 
 
 def health() -> list[ProviderHealth]:
@@ -45,12 +45,16 @@ def _configured() -> Providers:
     return configured
 
 
-def _provider(name: str, config: ProviderConfig) -> Provider:
+def provider_for(name: str, config: ProviderConfig) -> Provider:
     # Each SDK takes a second or two and tens of megabytes to import.
     if config.kind == "anthropic":
         from sessions_app.inference.anthropic_api import AnthropicProvider
 
         return AnthropicProvider(name, config)
+    if config.address.api == "responses":
+        from sessions_app.inference.responses_api import ResponsesProvider
+
+        return ResponsesProvider(name, config)
     from sessions_app.inference.openai_api import OpenAIProvider
 
     return OpenAIProvider(name, config)

@@ -2,35 +2,57 @@
 
 import json
 import queue
+import re
 import time
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Callable, Iterator
-from typing import Protocol
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 import httpx2
 from pydantic import ValidationError
 
 from events_app.common.durations import format_duration
+from events_app.common.network import root_cause
 from events_app.payloads.inference import Usage
 from sessions_app import background
 from sessions_app.inference import errors, prices
 from sessions_app.inference.base import ModelRequest, Provider, ProviderError, Reply
 from sessions_app.inference.config import ProviderConfig
 from sessions_app.inference.partial_reply import Draft
+from sessions_app.inference.think_tags import LiveAnswer
 
 CANCEL_CHECK_SECONDS = 0.1
 
 _END = object()
+# These serve Anthropic's API too, but want their reasoning back whatever has changed before it.
+_NEVER_BIND = re.compile("deepseek|kimi", re.IGNORECASE)
+
+# The addresses and models whose last reply began inside its reasoning, with no opening tag. Nothing in such
+# a stream tells reasoning from an answer until the closing tag comes, so their next text is held back for it.
+_start_thinking: set[tuple[str, str]] = set()
 
 
-class EventStream(Protocol):
-    """What the two SDKs' streams have in common."""
+@dataclass
+class Attempt:
+    """Where the reading of one reply puts its events."""
 
-    response: httpx2.Response
+    emit: Callable[[object], None]
+    refusal: Callable[[int, object, Mapping[str, str]], ProviderError]
+    has_begun: bool = False
 
-    def __aiter__(self) -> AsyncIterator[object]: ...
-
-    async def close(self) -> None: ...
+    async def begin(self, response: httpx2.Response) -> object | None:
+        """Check that a response is a reply, and give the whole of it if the server did not stream it."""
+        self.has_begun = True
+        kind = response.headers.get("content-type", "").partition(";")[0].strip()
+        if kind == "text/html":
+            await response.aclose()
+            raise ProviderError("provider_rejected", f"{response.url} gave a web page. Check base_url.")
+        if kind != "application/json" or not (await response.aread()).lstrip().startswith(b"{"):
+            return None
+        whole: dict[str, object] = json.loads(response.content)
+        if whole.get("error"):
+            raise self.refusal(response.status_code, whole, response.headers)
+        return whole
 
 
 class StreamingProvider(Provider):
@@ -39,13 +61,14 @@ class StreamingProvider(Provider):
         self.context_tokens, self.max_output_tokens = config.context_tokens, config.output_limit
 
     @abstractmethod
-    async def open_stream(self, request: ModelRequest) -> EventStream: ...
+    async def read(self, request: ModelRequest, attempt: Attempt) -> None:
+        """Send the request, and emit each event for the draft. This runs on the background loop."""
 
     @abstractmethod
     def new_draft(self, request: ModelRequest) -> Draft: ...
 
     @abstractmethod
-    def refusal_in(self, error: Exception) -> ProviderError | None:
+    def refusal_in(self, error: BaseException) -> ProviderError | None:
         """What the server said, if this is the SDK's way of passing that on."""
 
     def cost_of(self, usage: Usage) -> float | None:
@@ -54,25 +77,40 @@ class StreamingProvider(Provider):
     def complete(
         self, request: ModelRequest, *, on_text: Callable[[str], None], is_cancelled: Callable[[], bool]
     ) -> Reply:
-        draft = self.new_draft(request)
+        draft, server = self.new_draft(request), (self.config.base_url, self.model)
+        draft.starts_thinking = server in _start_thinking
+        live = LiveAnswer(starts_inside=draft.starts_thinking)
         events: queue.SimpleQueue[object] = queue.SimpleQueue()
-        reading = background.submit(self._read(request, events.put))
+        reading = background.submit(self._read(request, Attempt(events.put, self.refusal)))
         reading.add_done_callback(lambda _: events.put(_END))
         try:
             for event in self._until_the_end(events, is_cancelled):
                 if text := _take(draft, event):
                     draft.pieces.append(text)
-                    on_text(text)
+                    if shown := live.take(text):
+                        on_text(shown)
             # Once the model has said that it is done, only the usage can be lost.
             if (error := reading.result()) and not draft.finish_reason:
                 raise error
-            return draft.finish()
+            reply = draft.finish()
         except ProviderError as error:
             # Counts from before the end leave out what was written since, so they would be too low.
             error.usage = draft.usage if draft.finish_reason else None
             raise
         finally:
             reading.cancel()
+        (_start_thinking.add if draft.starts_thinking else _start_thinking.discard)(server)
+        if rest := live.rest_of(reply.text):
+            on_text(rest)
+        if reply.reasoning and reply.reasoning.blocks and self._binds_reasoning():
+            return replace(reply, reasoning=reply.reasoning.model_copy(update={"bound": True}))
+        return reply
+
+    def _binds_reasoning(self) -> bool:
+        """Claude's reasoning holds only behind the request that it answered, through a gateway too."""
+        if self.config.kind == "anthropic":
+            return not _NEVER_BIND.search(self.model)
+        return "claude" in self.model.lower()
 
     def _until_the_end(
         self, events: queue.SimpleQueue[object], is_cancelled: Callable[[], bool]
@@ -97,41 +135,24 @@ class StreamingProvider(Provider):
                 return
             yield event
 
-    async def _read(self, request: ModelRequest, emit: Callable[[object], None]) -> ProviderError | None:
-        stream = None
+    async def _read(self, request: ModelRequest, attempt: Attempt) -> ProviderError | None:
         try:
-            stream = await self.open_stream(request)
-            try:
-                await self._relay(stream, emit)
-            finally:
-                await stream.close()
+            await self.read(request, attempt)
         except Exception as error:
-            if explained := self._explain(error, has_begun=stream is not None):
+            if explained := self._explain(error, has_begun=attempt.has_begun):
                 return explained
             raise
         return None
 
-    async def _relay(self, stream: EventStream, emit: Callable[[object], None]) -> None:
-        response = stream.response
-        kind = response.headers.get("content-type", "").partition(";")[0].strip()
-        if kind == "text/html":
-            raise ProviderError("provider_rejected", f"{response.url} gave a web page. Check base_url.")
-        if kind != "application/json" or not (await response.aread()).lstrip().startswith(b"{"):
-            async for event in stream:
-                emit(event)
-            return
-        # Some servers ignore `stream`, and send the whole reply at once.
-        whole = json.loads(response.content)
-        if isinstance(whole, dict) and whole.get("error"):
-            raise self.refusal(response.status_code, whole, response.headers)
-        emit(whole)
-
-    def refusal(self, status: int, body: object, headers: httpx2.Headers) -> ProviderError:
+    def refusal(self, status: int, body: object, headers: Mapping[str, str]) -> ProviderError:
         return errors.from_response(status, body, headers, key=self.config.api_key())
 
     def _explain(self, error: Exception, *, has_begun: bool) -> ProviderError | None:
-        # The SDKs wrap some errors of the transport in their own, and let others through.
-        for cause in (error, error.__cause__):
+        # The libraries wrap some errors in their own, and let others through.
+        causes: list[BaseException] = [error]
+        while causes[-1].__cause__:
+            causes.append(causes[-1].__cause__)
+        for cause in causes:
             if isinstance(cause, ProviderError):
                 return cause
             if isinstance(cause, httpx2.TimeoutException) and not isinstance(cause, httpx2.ConnectTimeout):
@@ -142,11 +163,14 @@ class StreamingProvider(Provider):
             if isinstance(cause, httpx2.HTTPError | httpx2.InvalidURL | OSError):
                 if not has_begun:
                     return errors.unreachable(self.config.base_url, cause)
-                why = errors.root_cause(cause)
+                why = root_cause(cause)
                 return ProviderError("reply_truncated", f"The connection dropped during the reply: {why}")
-        if has_begun and isinstance(error, ValueError | RecursionError):
-            return ProviderError("reply_invalid", "The stream holds an event that is not JSON.")
-        return self.refusal_in(error)
+        if refusal := next(filter(None, map(self.refusal_in, causes)), None):
+            return refusal
+        if has_begun:
+            # The libraries trust a stream's shape, and a malformed one can make them raise anything.
+            return ProviderError("reply_invalid", f"The stream is malformed ({type(causes[-1]).__name__}).")
+        return None
 
 
 def _take(draft: Draft, event: object) -> str:

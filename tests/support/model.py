@@ -1,4 +1,4 @@
-"""A scripted model: an HTTP server on loopback that streams in OpenAI's and Anthropic's dialects.
+"""A scripted model: an HTTP server on loopback that streams in OpenAI's two APIs and in Anthropic's.
 
     model.script(call("read_file", path="notes.txt"), say("Done."))
     home.write("config.toml", model.config())
@@ -19,7 +19,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-MODEL_NAME = "scripted"
+from tests.support.model_dialects import DIALECTS, MODEL_NAME
+from tests.support.model_dialects import chunk as chunk
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,9 @@ class Answer:
     pieces: tuple[str, ...] = ()
     # Each is a tool's name and its arguments; a string is sent as it is.
     calls: tuple[tuple[str, dict | str], ...] = ()
+    # Reasoning that comes first, apart from the text, and the opaque value that vouches for it.
+    thinking: str = ""
+    signature: str = ""
     # Input and output tokens, or None to report none.
     usage: tuple[int, int] | None = (10, 5)
     # "whole", "length" (the token limit), "refusal", "end" (the stream just ends), "drop" (the
@@ -134,10 +138,10 @@ class ScriptedModel:
         self._responder = responder
 
     def base_url(self, kind="openai"):
-        return f"{self.url}/v1" if kind == "openai" else self.url
+        return self.url if kind == "anthropic" else f"{self.url}/v1"
 
     def config(self, name="local", kind="openai", **keys):
-        table = {"kind": kind, "base_url": self.base_url(kind), "model": MODEL_NAME} | keys
+        table = kind_keys(kind) | {"base_url": self.base_url(kind), "model": MODEL_NAME} | keys
         return provider_table(name, table)
 
     def _reply_to(self, request, headers, problem):
@@ -179,13 +183,13 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         if len(body) < int(self.headers["Content-Length"]):
             return
-        if self._route() not in _DIALECTS:
+        if self._route() not in DIALECTS:
             self._send(fail(404))
             return
-        find_problem, events_of = _DIALECTS[self._route()]
+        find_problem, events_of = DIALECTS[self._route()]
         request = json.loads(body)
         headers = {name.lower(): value for name, value in self.headers.items()}
-        reply = self.server.model._reply_to(request, headers, find_problem(request["messages"]))
+        reply = self.server.model._reply_to(request, headers, find_problem(request))
         self._send(reply, events_of)
 
     def _route(self):
@@ -236,6 +240,11 @@ def _has_left(connection):
         return True
 
 
+def kind_keys(kind):
+    """Tests name OpenAI's Responses API as if it were a third kind."""
+    return {"kind": "openai", "api": "responses"} if kind == "responses" else {"kind": kind}
+
+
 def provider_table(name, table):
     return f"[providers.{name}]\n" + "".join(f"{key} = {_toml(value)}\n" for key, value in table.items())
 
@@ -251,103 +260,6 @@ def _frame(event):
         return f"data: {event}\n\n"
     name = f"event: {event['type']}\n" if "type" in event else ""
     return f"{name}data: {json.dumps(event)}\n\n"
-
-
-def _halves(arguments):
-    text = arguments if isinstance(arguments, str) else json.dumps(arguments)
-    return text[: len(text) // 2], text[len(text) // 2 :]
-
-
-def chunk(delta, finish_reason=None):
-    """One event of an OpenAI stream."""
-    return {"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]}
-
-
-def _openai_events(answer, ids):
-    yield chunk({"role": "assistant"})
-    for piece in answer.pieces:
-        yield chunk({"content": piece})
-    for index, (tool, arguments) in enumerate(answer.calls):
-        opening = {"index": index, "id": f"call_{next(ids)}", "type": "function"}
-        yield chunk({"tool_calls": [opening | {"function": {"name": tool, "arguments": ""}}]})
-        for half in _halves(arguments):
-            yield chunk({"tool_calls": [{"index": index, "function": {"arguments": half}}]})
-    whole = "tool_calls" if answer.calls else "stop"
-    if reason := {"whole": whole, "length": "length", "refusal": "content_filter"}.get(answer.ending):
-        yield chunk({}, reason)
-        if answer.usage:
-            counts = dict(zip(("prompt_tokens", "completion_tokens"), answer.usage, strict=True))
-            yield {"choices": [], "usage": counts}
-        yield "[DONE]"
-
-
-def _anthropic_events(answer, ids):
-    opening = {"id": "msg_1", "type": "message", "role": "assistant", "model": MODEL_NAME, "content": []}
-    counted = {"usage": {"input_tokens": answer.usage[0], "output_tokens": 1}} if answer.usage else {}
-    yield {"type": "message_start", "message": opening | counted}
-    blocks = [
-        (
-            {"type": "tool_use", "id": f"toolu_{next(ids)}", "name": tool, "input": {}},
-            [{"type": "input_json_delta", "partial_json": half} for half in _halves(arguments)],
-        )
-        for tool, arguments in answer.calls
-    ]
-    if answer.pieces:
-        deltas = [{"type": "text_delta", "text": piece} for piece in answer.pieces]
-        blocks.insert(0, ({"type": "text", "text": ""}, deltas))
-    for index, (block, deltas) in enumerate(blocks):
-        yield {"type": "content_block_start", "index": index, "content_block": block}
-        for delta in deltas:
-            yield {"type": "content_block_delta", "index": index, "delta": delta}
-        yield {"type": "content_block_stop", "index": index}
-    whole = "tool_use" if answer.calls else "end_turn"
-    if reason := {"whole": whole, "length": "max_tokens", "refusal": "refusal"}.get(answer.ending):
-        counted = {"usage": {"output_tokens": answer.usage[1]}} if answer.usage else {}
-        yield {"type": "message_delta", "delta": {"stop_reason": reason}} | counted
-        yield {"type": "message_stop"}
-
-
-def _openai_problem(messages):
-    unanswered = []
-    for message in messages:
-        if message["role"] == "tool":
-            if message["tool_call_id"] not in unanswered:
-                return f"The result for {message['tool_call_id']!r} follows no such call."
-            unanswered.remove(message["tool_call_id"])
-        elif unanswered:
-            break
-        else:
-            unanswered = [made["id"] for made in message.get("tool_calls", ())]
-            if len(set(unanswered)) < len(unanswered) or "" in unanswered:
-                return "Call ids must be unique and not empty."
-    return f"The calls {unanswered} have no result." if unanswered else None
-
-
-def _anthropic_problem(messages):
-    if not messages or messages[0]["role"] != "user":
-        return "The first message must be the user's."
-    unanswered, seen = [], []
-    for message in messages:
-        blocks = message["content"]
-        blocks = [{"type": "text", "text": blocks}] if isinstance(blocks, str) else blocks
-        if not blocks or any(block["type"] == "text" and not block["text"].strip() for block in blocks):
-            return "Text content blocks must contain non-whitespace text."
-        results = [block["tool_use_id"] for block in blocks if block["type"] == "tool_result"]
-        if sorted(results) != sorted(unanswered):
-            return f"The calls {unanswered} are followed by results for {results}."
-        if any(block["type"] != "tool_result" for block in blocks[: len(results)]):
-            return "Results must come first in their message."
-        unanswered = [block["id"] for block in blocks if block["type"] == "tool_use"]
-        seen += unanswered
-    if len(set(seen)) < len(seen):
-        return "tool_use ids must be unique."
-    return f"The calls {unanswered} have no result." if unanswered else None
-
-
-_DIALECTS = {
-    "/v1/chat/completions": (_openai_problem, _openai_events),
-    "/v1/messages": (_anthropic_problem, _anthropic_events),
-}
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""A real model behind a server that speaks both dialects, such as llama.cpp.
+"""A real model behind a server that speaks all three APIs, such as llama.cpp.
 
 CORREX_TEST_MODEL_URL is the server's root address, and CORREX_TEST_MODEL_NAME the model (default `smol`).
 """
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from tests.support.model import provider_table
+from tests.support.model import kind_keys, provider_table
 from tests.support.services import missing
 
 
@@ -18,7 +18,7 @@ class RealModel:
     name: str
 
     def config(self, name="local", kind="openai", **keys):
-        table = {"kind": kind, "base_url": f"{self.url}/v1", "model": self.name}
+        table = kind_keys(kind) | {"base_url": f"{self.url}/v1", "model": self.name}
         return provider_table(name, table | {"context_tokens": 4096, "max_output_tokens": 96} | keys)
 
 

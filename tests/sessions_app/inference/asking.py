@@ -1,22 +1,22 @@
 import tomllib
 
-from sessions_app.inference.anthropic_api import AnthropicProvider
 from sessions_app.inference.base import Message, ModelRequest
 from sessions_app.inference.config import ProviderConfig
-from sessions_app.inference.openai_api import OpenAIProvider
+from sessions_app.inference.registry import provider_for
 
 TOOLS = tuple(
     {"name": name, "description": f"Does {name}.", "parameters": {"type": "object", "properties": {}}}
     for name in ("read_file", "list_dir")
 )
+KINDS = ["openai", "responses", "anthropic"]
 HELLO = (Message("user", "Hello"),)
 
 
 def provider_on(model, kind="openai", **keys):
     config = ProviderConfig(**tomllib.loads(model.config(kind=kind, **keys))["providers"]["local"])
-    return {"openai": OpenAIProvider, "anthropic": AnthropicProvider}[kind]("local", config)
+    return provider_for("local", config)
 
 
-def ask(provider, messages=HELLO, *, on_text=lambda text: None, is_cancelled=lambda: False):
-    request = ModelRequest("Be brief.", tuple(messages), TOOLS, max_output_tokens=100)
+def ask(provider, messages=HELLO, *, tools=TOOLS, on_text=lambda text: None, is_cancelled=lambda: False):
+    request = ModelRequest("Be brief.", tuple(messages), tools, max_output_tokens=100)
     return provider.complete(request, on_text=on_text, is_cancelled=is_cancelled)

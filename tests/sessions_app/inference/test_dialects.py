@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 import pytest
 
 from events_app.payloads.inference import Usage
-from sessions_app.inference import errors, openai_api
+from sessions_app.inference import chat_request, errors
 from sessions_app.inference.base import Message, ModelRequest, ProviderError
 from sessions_app.inference.config import ProviderConfig
 from sessions_app.inference.prices import cost_of
@@ -47,7 +47,6 @@ def test_cached_tokens_are_counted_the_same_way_in_both_dialects(model):
         ),
         stream(
             {"type": "message_start", "message": {"usage": counts | {"output_tokens": 1}}},
-            {"type": "content_block_delta", "delta": {"type": "thinking_delta", "thinking": "Hm"}},
             {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 50}},
         ),
     )
@@ -56,7 +55,8 @@ def test_cached_tokens_are_counted_the_same_way_in_both_dialects(model):
 
 
 def test_a_reply_that_fills_the_context_is_an_overflow(model):
-    model.script(stream({"type": "message_delta", "delta": {"stop_reason": "model_context_window_exceeded"}}))
+    ending = {"type": "message_delta", "delta": {"stop_reason": "model_context_window_exceeded"}}
+    model.script(stream({"type": "message_start", "message": {}}, ending))
 
     with pytest.raises(ProviderError) as caught:
         ask(provider_on(model, "anthropic"))
@@ -68,12 +68,15 @@ def test_a_reply_that_fills_the_context_is_an_overflow(model):
     ("keys", "field"),
     [
         ({}, "max_tokens"),
-        ({"base_url": "https://api.openai.com/v1"}, "max_completion_tokens"),
+        ({"base_url": "https://api.openai.com/v1", "api": "chat"}, "max_completion_tokens"),
+        ({"base_url": "https://a.cognitiveservices.azure.com/openai/v1"}, "max_completion_tokens"),
+        ({"base_url": "https://a.services.ai.azure.com/openai/v1"}, "max_completion_tokens"),
+        ({"base_url": "https://a.services.ai.azure.com/models"}, "max_tokens"),
         ({"output_limit_field": "max_completion_tokens"}, "max_completion_tokens"),
     ],
 )
 def test_the_output_limit_goes_under_the_name_that_the_server_knows(keys, field):
-    body = openai_api.request_body(ModelRequest("", HELLO, (), 100), config(**keys))
+    body = chat_request.request_body(ModelRequest("", HELLO, (), 100), config(**keys))
 
     assert body.keys() == {"model", "messages", "stream", "stream_options", field}
 

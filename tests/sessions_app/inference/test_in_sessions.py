@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.sessions_app.inference.asking import KINDS
 from tests.sessions_app.inference.sessions import run_agent
 from tests.support.model import call, chunk, fail, say, stream
 
@@ -50,7 +51,7 @@ def test_a_call_written_as_prose_is_never_run(home, model):
     assert not (session.workspace / "a.txt").exists()
 
 
-@pytest.mark.parametrize("kind", ["openai", "anthropic"])
+@pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("ending", ["length", "drop", "end"])
 def test_a_call_that_is_always_cut_has_no_effect_and_fails_as_the_providers_fault(home, model, kind, ending):
     """M2."""
@@ -65,7 +66,7 @@ def test_a_call_that_is_always_cut_has_no_effect_and_fails_as_the_providers_faul
     assert not (session.workspace / "a.txt").exists()
 
 
-@pytest.mark.parametrize("kind", ["openai", "anthropic"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_call_that_is_cut_once_runs_once_and_is_priced(home, model, kind):
     """M2."""
     home.write("policy.toml", ALLOW_WRITES)

@@ -1,4 +1,4 @@
-"""What holds for both dialects, through their SDKs and a real socket."""
+"""What holds for all three APIs, through their SDKs and a real socket."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -11,11 +11,11 @@ import pytest
 from events_app.payloads.inference import Usage
 from sessions_app.inference import network
 from sessions_app.inference.base import Message, ModelCall, ProviderError
-from tests.sessions_app.inference.asking import ask, provider_on
+from tests.sessions_app.inference.asking import KINDS, ask, provider_on
 from tests.support.model import Answer, Raw, ScriptedModel, call, calls, fail, hang, say, stream
 from tests.support.services import free_port, wait_until
 
-pytestmark = pytest.mark.parametrize("kind", ["openai", "anthropic"])
+pytestmark = pytest.mark.parametrize("kind", KINDS)
 
 
 def failure(provider, **options):
@@ -181,7 +181,13 @@ def test_an_error_in_the_middle_of_a_stream_is_classified(model, kind, error, re
     [
         (Raw(200, "event: message_start\ndata: {oops\n\n"), "reply_invalid"),
         (Raw(200, "event: message_start\ndata: [1]\n\n"), "reply_invalid"),
-        (stream({"type": "message_delta", "usage": "many"}), "reply_invalid"),
+        (
+            stream(
+                {"type": "response.completed", "response": {"usage": "many"}, "usage": "many"},
+                {"type": "message_delta"},
+            ),
+            "reply_invalid",
+        ),
         (Raw(200, "{", {"Content-Type": "application/json"}), "reply_invalid"),
         (Raw(200, '{"error": "No such model"}', {"Content-Type": "application/json"}), "provider_error"),
         (Raw(200, "<h1>Welcome</h1>", {"Content-Type": "text/html"}), "provider_rejected"),
@@ -239,7 +245,7 @@ def test_calls_run_side_by_side_and_each_gets_its_own_reply(model, kind):
 
     def echo(request):
         all_arrived.wait()
-        return say(json.dumps(request["messages"][-1]))
+        return say(json.dumps(request.get("messages") or request["input"]))
 
     model.respond_with(echo)
     provider = provider_on(model, kind)
@@ -265,7 +271,7 @@ def test_nothing_is_taken_from_the_environment_but_the_named_key(model, kind, ke
             monkeypatch.delenv(name, raising=False)
         monkeypatch.setenv("TEST_KEY", " configured-key\n")
         # The client is made on first use, which must be under these variables.
-        network.client.cache_clear()
+        network._client.cache_clear()
         model.script(say("Hi"))
 
         ask(provider_on(model, kind, **({"api_key_env": "TEST_KEY"} if key else {})))
@@ -315,4 +321,8 @@ def test_parameters_from_the_config_are_sent(model, kind):
 
     ask(provider_on(model, kind, parameters={"temperature": 0.2}))
 
-    assert (model.requests[0]["temperature"], model.requests[0]["max_tokens"]) == (0.2, 100)
+    [sent] = model.requests
+    assert (sent["temperature"], sent["max_output_tokens" if kind == "responses" else "max_tokens"]) == (
+        0.2,
+        100,
+    )

@@ -4,9 +4,10 @@ import pytest
 
 from sessions_app.inference import registry
 from sessions_app.inference.base import Message, ModelRequest, ProviderError
+from tests.sessions_app.inference.asking import KINDS
 from tests.sessions_app.inference.sessions import run_agent
 
-pytestmark = pytest.mark.parametrize("kind", ["openai", "anthropic"])
+pytestmark = pytest.mark.parametrize("kind", KINDS)
 
 
 def test_a_real_model_calls_a_tool_and_is_given_its_result(home, real_model, kind):

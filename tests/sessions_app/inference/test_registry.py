@@ -17,6 +17,7 @@ from tests.support.server import child_environment
 from tests.support.services import free_port
 
 MANUAL = Path(__file__).parents[3] / "docs" / "providers.md"
+READ = call("read_file", path="notes.txt")
 
 
 def test_a_route_follows_fallbacks_and_visits_each_provider_once(home, model):
@@ -61,6 +62,10 @@ def test_a_provider_that_is_not_configured_is_named(home, model, text, said):
         ({"timeout": 30}, "unit"),
         ({"prices": {"input": -1, "output": 1}}, "prices.input"),
         ({"parameters": {"messages": []}}, "sets messages itself"),
+        ({"base_url": "http://127.0.0.1/v1?api-version=1&key=sk-secret"}, "api_key_env"),
+        ({"kind": "anthropic", "api": "chat"}, "only for kind"),
+        ({"api": "responses", "parameters": {"store": True}}, "sets store itself"),
+        ({"api": "responses", "parameters": {"reasoning_effort": "low"}}, "reasoning = { effort"),
     ],
 )
 def test_a_fault_in_a_provider_names_its_field_and_quotes_no_key(home, model, keys, said):
@@ -138,7 +143,7 @@ def test_checking_health_imports_no_sdk(home, model):
 def test_doctor_tries_a_tool_call_on_each_provider(home, model):
     names = {"good": "anthropic", "chatty": "openai", "confused": "openai", "locked": "openai"}
     home.write("config.toml", "".join(model.config(name, kind) for name, kind in names.items()))
-    model.script(call("read_file", path="notes.txt"), say("I would read it."), call("other"), fail(401))
+    model.script(READ, say("At noon."), say("I would read it."), call("other"), fail(401))
 
     found = {finding.name: finding for finding in check_providers()}
 
@@ -146,6 +151,21 @@ def test_doctor_tries_a_tool_call_on_each_provider(home, model):
     assert "no known price" in found["provider good"].detail
     assert "prose" in found["provider chatty"].detail
     assert "401" in found["provider locked"].detail
+
+
+@pytest.mark.parametrize(
+    ("second", "said"), [(fail(400, message="Unsigned."), "Unsigned."), (say(), "nothing")]
+)
+def test_doctor_fails_where_a_sessions_second_turn_would(home, model, second, said):
+    home.write("config.toml", model.config(max_output_tokens=16000))
+    model.script(READ.but(thinking="Hm."), second)
+
+    [finding] = check_providers()
+
+    assert not finding.ok
+    assert said in finding.detail
+    assert [request["max_tokens"] for request in model.requests] == [16000, 16000]
+    assert model.requests[1]["messages"][-2]["reasoning_content"] == "Hm."
 
 
 def test_the_manual_has_examples_that_load_and_names_every_key():

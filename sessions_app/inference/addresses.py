@@ -1,0 +1,53 @@
+"""What a provider's `base_url` says about where its requests go, and in which API."""
+
+from dataclasses import dataclass
+from typing import Literal
+from urllib.parse import parse_qsl, urlsplit
+
+Api = Literal["chat", "responses", "messages"]
+
+_AZURE_HOSTS = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
+_ROUTES: dict[Api, str] = {"chat": "/chat/completions", "responses": "/responses", "messages": "/messages"}
+
+
+@dataclass(frozen=True)
+class Address:
+    api: Api
+    # What a route such as `/models` is added to.
+    root: str
+    host: str
+    # Sent with every request. It holds Azure's `api-version`, or nothing.
+    query: dict[str, str]
+
+    @property
+    def is_azure(self) -> bool:
+        return self.host.endswith(_AZURE_HOSTS) or bool(self.query)
+
+    @property
+    def is_openai(self) -> bool:
+        """Whether OpenAI or Azure OpenAI serves it. Azure's `/models` serves other makers' models."""
+        is_theirs = self.host.endswith((".openai.com", *_AZURE_HOSTS))
+        return is_theirs and not self.root.endswith("/models")
+
+
+def address_of(base_url: str, api: Api | None) -> Address:
+    """If `api` is None, the address decides between OpenAI's two APIs."""
+    parts = urlsplit(base_url)
+    host, path, query = parts.hostname or "", parts.path.rstrip("/"), dict(parse_qsl(parts.query))
+    # Azure's portal shows a deployment's address with its route, and people paste that.
+    for named, route in _ROUTES.items():
+        if path.endswith(route) and (named == "messages") == (api == "messages"):
+            path, api = path.removesuffix(route), api or named
+    if api == "messages":
+        path = f"{path.removesuffix('/v1')}/v1"
+    elif host.endswith(_AZURE_HOSTS) and not path:
+        path = "/openai" if query else "/openai/v1"
+    origin = f"{parts.scheme}://{parts.netloc}"
+    chat = Address("chat", origin + path, host, query)
+    # Azure serves only chat completions under a deployment's own path.
+    before, deployment, _ = path.partition("/openai/deployments/")
+    if api == "responses" and deployment:
+        path = f"{before}/openai"
+    return Address(
+        api or ("responses" if chat.is_openai and not deployment else "chat"), origin + path, host, query
+    )
