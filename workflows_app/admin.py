@@ -6,7 +6,7 @@ from django.http import HttpRequest
 from django.utils.html import format_html
 from django.utils.safestring import SafeString, mark_safe
 
-from events_app.admin.base import RecordAdmin
+from events_app.admin.base import RecordAdmin, column
 from events_app.admin.display import (
     Section,
     block,
@@ -39,22 +39,15 @@ class WorkflowVersionAdmin(RecordAdmin):
     search_fields = ["workflow_id", "file", "hash"]
     search_help_text = "A version's hash, or text in a workflow's id or file name."
 
+    workflow = column("Workflow", "workflow_id")
+    first_used = column("First used (UTC)", "pinned_at")
+    from_file = column("File", "file")
+
     def search(self, term: str) -> Narrowing:
         return Narrowing(indexed=[Q(hash=term)]) if len(term) == 64 else super().search(term)
 
-    def workflow(self, version: WorkflowVersion) -> SafeString:
-        return text(version.workflow_id)
-
     def version(self, version: WorkflowVersion) -> str:
         return version.hash[:12]
-
-    @admin.display(description="First used (UTC)")
-    def first_used(self, version: WorkflowVersion) -> SafeString:
-        return text(version.pinned_at)
-
-    @admin.display(description="File")
-    def from_file(self, version: WorkflowVersion) -> SafeString:
-        return text(version.file)
 
     def sections(self, request: HttpRequest, row: WorkflowVersion) -> Iterator[Section]:
         about = {

@@ -8,7 +8,7 @@ from django.utils.safestring import SafeString
 
 from approvals_app.admin.request_detail import request_sections
 from approvals_app.models import ActionOutcome, Approval, Kind, Status
-from events_app.admin.base import RecordAdmin
+from events_app.admin.base import RecordAdmin, column
 from events_app.admin.display import Section, badge, brief, facts, joined, link, list_link, person, text
 from events_app.admin.filters import ByDate, by_column, by_question
 from events_app.admin.keyset import Narrowing
@@ -40,12 +40,14 @@ class ApprovalAdmin(RecordAdmin):
         "A request's or a session's id, or text in the message, tool, workflow, starter or rule."
     )
 
+    asked = column("Asked (UTC)", "requested_at")
+    risk = column("Risk", "risk_level", show=badge)
+    starter = column("Starter", "starter_kind", "starter_name", show=person)
+    state = column("Status", "status", show=badge)
+    result = column("Outcome", "outcome", show=badge)
+
     def enrich(self, rows: Sequence[Any]) -> None:
         prefetch_related_objects(rows, "votes")
-
-    @admin.display(description="Asked (UTC)")
-    def asked(self, approval: Approval) -> SafeString:
-        return text(approval.requested_at)
 
     @admin.display(description="Request")
     def about(self, approval: Approval) -> SafeString:
@@ -54,23 +56,9 @@ class ApprovalAdmin(RecordAdmin):
     def workflow(self, approval: Approval) -> SafeString:
         return link("session", approval.session_id, approval.workflow_id)
 
-    def risk(self, approval: Approval) -> SafeString:
-        return badge(approval.risk_level)
-
-    def starter(self, approval: Approval) -> SafeString:
-        return person(approval.starter_kind, approval.starter_name)
-
-    @admin.display(description="Status")
-    def state(self, approval: Approval) -> SafeString:
-        return badge(approval.status)
-
     def voters(self, approval: Approval) -> SafeString:
         counted = [vote for vote in approval.votes.all() if not vote.voided]
         return text(joined((person(vote.actor_kind, vote.actor_name) for vote in counted), ", ") or None)
-
-    @admin.display(description="Outcome")
-    def result(self, approval: Approval) -> SafeString:
-        return badge(approval.outcome)
 
     def heading(self, row: Approval) -> str:
         return f"Request: {row.tool or row.kind.replace('_', ' ')}"

@@ -5,8 +5,8 @@ from django.http import HttpRequest
 from django.utils.safestring import SafeString
 
 from approvals_app.models import Delivery, DeliveryStatus
-from events_app.admin.base import RecordAdmin
-from events_app.admin.display import Section, badge, brief, facts, link, text
+from events_app.admin.base import RecordAdmin, column
+from events_app.admin.display import Section, badge, brief, facts, link
 from events_app.admin.filters import by_column
 
 
@@ -20,24 +20,15 @@ class DeliveryAdmin(RecordAdmin):
     search_fields = ["target", "topic", "error"]
     search_help_text = "A request's id, or text in the target, topic or error."
 
-    def to(self, delivery: Delivery) -> SafeString:
-        return text(delivery.target)
+    to = column("To", "target")
+    state = column("Status", "status", show=badge)
+    last_attempt = column("Last attempt (UTC)", "attempted_at")
+    problem = column("Problem", "error", show=brief)
 
     def about(self, delivery: Delivery) -> SafeString:
         if delivery.approval_id:
             return link("approval", delivery.approval_id)
         return link("event", delivery.event_id, f"event {delivery.event_id}")
-
-    @admin.display(description="Status")
-    def state(self, delivery: Delivery) -> SafeString:
-        return badge(delivery.status)
-
-    @admin.display(description="Last attempt (UTC)")
-    def last_attempt(self, delivery: Delivery) -> SafeString:
-        return text(delivery.attempted_at)
-
-    def problem(self, delivery: Delivery) -> SafeString:
-        return brief(delivery.error)
 
     def sections(self, request: HttpRequest, row: Delivery) -> Iterator[Section]:
         about = {

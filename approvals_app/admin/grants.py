@@ -6,7 +6,7 @@ from django.utils.safestring import SafeString
 
 from approvals_app.models import Grant
 from events_app import store
-from events_app.admin.base import RecordAdmin
+from events_app.admin.base import RecordAdmin, column
 from events_app.admin.display import (
     Section,
     badge,
@@ -19,7 +19,6 @@ from events_app.admin.display import (
     note,
     person,
     table,
-    text,
 )
 from events_app.admin.filters import ByDate, by_column
 
@@ -40,30 +39,20 @@ class GrantAdmin(RecordAdmin):
     search_fields = ["summary", "tool", "workflow_id", "granter_name"]
     search_help_text = "A grant's or a request's id, or text in the call, tool, workflow or granter."
 
-    @admin.display(description="Made (UTC)")
-    def made(self, grant: Grant) -> SafeString:
-        return text(grant.created_at)
+    made = column("Made (UTC)", "created_at")
+    granter = column("Granter", "granter_kind", "granter_name", show=person)
+    until = column("Until (UTC)", "expires_at")
+    state = column("Status", "status", show=badge)
 
     @admin.display(description="Call")
     def about(self, grant: Grant) -> SafeString:
         return brief(f"{grant.tool}: {grant.summary}")
-
-    def granter(self, grant: Grant) -> SafeString:
-        return person(grant.granter_kind, grant.granter_name)
 
     @admin.display(description="Scope")
     def covers(self, grant: Grant) -> SafeString:
         if grant.scope == "session":
             return link("session", grant.session_id, f"session {str(grant.session_id)[:8]}")
         return list_link("session", f"workflow {grant.workflow_id}", workflow=grant.workflow_id)
-
-    @admin.display(description="Until (UTC)")
-    def until(self, grant: Grant) -> SafeString:
-        return text(grant.expires_at)
-
-    @admin.display(description="Status")
-    def state(self, grant: Grant) -> SafeString:
-        return badge(grant.status)
 
     def heading(self, row: Grant) -> str:
         return f"Grant: {row.tool}"

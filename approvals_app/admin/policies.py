@@ -7,8 +7,8 @@ from django.utils.safestring import SafeString
 
 from approvals_app.models import PolicyVersion
 from events_app import store
-from events_app.admin.base import RecordAdmin
-from events_app.admin.display import Section, badge, block, data, difference, facts, link, note, text
+from events_app.admin.base import RecordAdmin, column
+from events_app.admin.display import Section, badge, block, data, difference, facts, link, note
 from events_app.admin.filters import ByDate
 from events_app.admin.keyset import Narrowing
 
@@ -21,15 +21,13 @@ class PolicyVersionAdmin(RecordAdmin):
     search_fields = ["hash"]
     search_help_text = "A version's hash."
 
+    in_force_from = column("In force from (UTC)", "at")
+
     def search(self, term: str) -> Narrowing:
         return Narrowing(indexed=[Q(hash=term)]) if len(term) == 64 else super().search(term)
 
     def version(self, policy: PolicyVersion) -> str:
         return policy.hash[:12]
-
-    @admin.display(description="In force from (UTC)")
-    def in_force_from(self, policy: PolicyVersion) -> SafeString:
-        return text(policy.at)
 
     @admin.display(description="Status")
     def state(self, policy: PolicyVersion) -> SafeString:

@@ -8,7 +8,7 @@ from django.utils.safestring import SafeString
 
 from approvals_app.admin.request_detail import request_sections
 from approvals_app.models import Vote
-from events_app.admin.base import RecordAdmin
+from events_app.admin.base import RecordAdmin, column
 from events_app.admin.display import Section, badge, brief, data, facts, link, person, text
 from events_app.admin.filters import ByDate, by_column
 
@@ -25,22 +25,15 @@ class VoteAdmin(RecordAdmin):
     search_fields = ["actor_name", "comment", "digest"]
     search_help_text = "A request's id, or text in the voter's name or comment."
 
+    when = column("At (UTC)", "at")
+    voter = column("Voter", "actor_kind", "actor_name", show=person)
+    vote = column("Decision", "decision", show=badge)
+
     def enrich(self, rows: Sequence[Any]) -> None:
         prefetch_related_objects(rows, "approval")
 
-    @admin.display(description="At (UTC)")
-    def when(self, vote: Vote) -> SafeString:
-        return text(vote.at)
-
-    def voter(self, vote: Vote) -> SafeString:
-        return person(vote.actor_kind, vote.actor_name)
-
     def roles_then(self, vote: Vote) -> SafeString:
         return text(vote.roles.replace(",", ", "))
-
-    @admin.display(description="Decision")
-    def vote(self, vote: Vote) -> SafeString:
-        return badge(vote.decision)
 
     @admin.display(description="Request")
     def about(self, vote: Vote) -> SafeString:

@@ -1,6 +1,7 @@
 """What every record's admin shares: nobody can change it, and it can be verified and exported."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
 from typing import Any, ClassVar
 from uuid import UUID
 
@@ -14,7 +15,7 @@ from django.template.response import TemplateResponse
 from events_app import store
 from events_app.admin import downloads
 from events_app.admin.changelist import KeysetList, as_id
-from events_app.admin.display import Section
+from events_app.admin.display import Section, text
 from events_app.admin.keyset import Narrowing
 from events_app.common.errors import BadInput, NotFound
 from events_app.common.visible_text import reveal
@@ -51,8 +52,8 @@ class RecordAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         if (event_id := as_id(term)) is not None:
             return Narrowing(at_least=event_id, below=event_id + 1)
         if self.id_columns and (found := as_uuid(term)):
-            return Narrowing(indexed=[Q(**{column: found}) for column in self.id_columns])
-        within = ((f"{column}__icontains", term) for column in self.search_fields)
+            return Narrowing(indexed=[Q(**{name: found}) for name in self.id_columns])
+        within = ((f"{name}__icontains", term) for name in self.search_fields)
         return Narrowing(scanned=Q(*within, _connector=Q.OR))
 
     def has_add_permission(self, request: HttpRequest) -> bool:
@@ -119,6 +120,13 @@ class RecordAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         if not 0 < len(streams) <= MOST_SELECTED:
             raise BadInput(f"Select from 1 to {MOST_SELECTED} rows, or use the buttons for the whole log.")
         return list(dict.fromkeys(streams))
+
+
+def column(heading: str, *fields: str, show: Callable[..., object] = text) -> Any:
+    """Make a column of a list, in which `show` is given these fields of each row."""
+    return admin.display(description=heading)(
+        lambda _, row: show(*(attrgetter(name)(row) for name in fields))
+    )
 
 
 def as_uuid(text: str) -> UUID | None:

@@ -10,7 +10,7 @@ from django.views.decorators.http import require_POST
 
 from events_app import canonical, store
 from events_app.admin import downloads
-from events_app.admin.base import RecordAdmin, as_uuid
+from events_app.admin.base import RecordAdmin, as_uuid, column
 from events_app.admin.changelist import as_id
 from events_app.admin.display import (
     Section,
@@ -93,6 +93,11 @@ class EventAdmin(RecordAdmin):
     search_fields = ["payload"]
     search_help_text = "A session's id, an event's id, or text in a type, an actor's name or a payload."
 
+    when = column("At (UTC)", "at")
+    actor = column("Actor", "actor_kind", "actor_name", show=person)
+    in_stream = column("Session", "session_id", show=stream_link)
+    about = column("Summary", "payload", show=summary)
+
     def search(self, term: str) -> Narrowing:
         if as_id(term) is not None:
             return super().search(term)
@@ -104,24 +109,9 @@ class EventAdmin(RecordAdmin):
             scanned=Q(payload__icontains=as_stored) | Q(type__icontains=term) | Q(actor_name__icontains=term)
         )
 
-    @admin.display(description="At (UTC)")
-    def when(self, event: StoredEvent) -> SafeString:
-        return text(event.at)
-
     @admin.display(description="Type")
     def event_type(self, event: StoredEvent) -> SafeString:
         return type_of(event)
-
-    def actor(self, event: StoredEvent) -> SafeString:
-        return person(event.actor_kind, event.actor_name)
-
-    @admin.display(description="Session")
-    def in_stream(self, event: StoredEvent) -> SafeString:
-        return stream_link(event.session_id)
-
-    @admin.display(description="Summary")
-    def about(self, event: StoredEvent) -> SafeString:
-        return summary(event.payload)
 
     def sections(self, request: HttpRequest, row: StoredEvent) -> Iterator[Section]:
         known = PAYLOAD_TYPES.get(row.type)

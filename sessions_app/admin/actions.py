@@ -10,7 +10,7 @@ from django.utils.safestring import SafeString
 
 from approvals_app.models import Grant, Vote
 from events_app import canonical
-from events_app.admin.base import RecordAdmin, as_uuid
+from events_app.admin.base import RecordAdmin, as_uuid, column
 from events_app.admin.display import Section, badge, brief, joined, link, text
 from events_app.admin.filters import ByDate, by_column, by_question
 from events_app.admin.keyset import Narrowing
@@ -57,6 +57,10 @@ class ActionAdmin(RecordAdmin):
         "A session's or a grant's id, or text in the arguments, tool, workflow, starter or rule."
     )
 
+    call = column("Tool", "tool")
+    starter = column("Starter", "starter_name")
+    result = column("Outcome", "outcome", show=badge)
+
     def search(self, term: str) -> Narrowing:
         found = as_uuid(term)
         if found and Grant.objects.filter(id=found).exists():
@@ -84,10 +88,6 @@ class ActionAdmin(RecordAdmin):
     def when(self, action: Any) -> SafeString:
         return text(action.event and action.event.at)
 
-    @admin.display(description="Tool")
-    def call(self, action: Action) -> SafeString:
-        return text(action.tool)
-
     @admin.display(description="Arguments")
     def about(self, action: Any) -> SafeString:
         return summary(action.event.payload, ("arguments",)) if action.event else text(None)
@@ -106,13 +106,6 @@ class ActionAdmin(RecordAdmin):
 
     def workflow(self, action: Action) -> SafeString:
         return link("session", action.session_id, action.workflow_id)
-
-    def starter(self, action: Action) -> SafeString:
-        return text(action.starter_name)
-
-    @admin.display(description="Outcome")
-    def result(self, action: Action) -> SafeString:
-        return badge(action.outcome)
 
     def heading(self, row: Action) -> str:
         return f"Action: {row.tool}"

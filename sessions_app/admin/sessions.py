@@ -9,7 +9,7 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from events_app import store
-from events_app.admin.base import RecordAdmin
+from events_app.admin.base import RecordAdmin, column
 from events_app.admin.changelist import as_id
 from events_app.admin.display import (
     Section,
@@ -87,31 +87,19 @@ class SessionAdmin(RecordAdmin):
     search_fields = ["id", "workflow_id", "starter_name", "failure_reason", "failure_message"]
     search_help_text = "A session's id or guided index, or text in its workflow, starter or failure."
 
+    started = column("Started (UTC)", "started_at")
+    workflow = column("Workflow", "workflow_id")
+    starter = column("Starter", "starter_kind", "starter_name", show=person)
+    state = column("Status", "status", show=badge)
+    at_stage = column("Stage", "stage")
+
     def search(self, term: str) -> Narrowing:
         guided = GuidedSession.objects.filter(index=term.upper()).first()
         return super().search(str(guided.id) if guided else term)
 
-    @admin.display(description="Started (UTC)")
-    def started(self, session: Session) -> SafeString:
-        return text(session.started_at)
-
-    def workflow(self, session: Session) -> SafeString:
-        return text(session.workflow_id)
-
     @admin.display(description="Id")
     def short_id(self, session: Session) -> str:
         return str(session.id)[:8]
-
-    def starter(self, session: Session) -> SafeString:
-        return person(session.starter_kind, session.starter_name)
-
-    @admin.display(description="Status")
-    def state(self, session: Session) -> SafeString:
-        return badge(session.status)
-
-    @admin.display(description="Stage")
-    def at_stage(self, session: Session) -> SafeString:
-        return text(session.stage)
 
     def failure(self, session: Session) -> SafeString:
         return text(session.failure_reason and f"{session.failure_reason} ({session.failure_attribution})")
