@@ -18,7 +18,7 @@ from events_app import store
 from events_app.common.actors import Role
 from events_app.common.durations import parse_duration
 from events_app.common.errors import CorrexError
-from events_app.common.web.principals import principal_of, roles_of
+from events_app.common.web.principals import GROUP_PREFIX, groups_of, principal_of, roles_of
 
 admin.site.unregister([User, Group])
 
@@ -45,8 +45,10 @@ class AccountForm(forms.ModelForm):  # type: ignore[type-arg]
     roles = forms.MultipleChoiceField(
         choices=[(role.value, role.value) for role in Role],
         widget=forms.CheckboxSelectMultiple,
-        help_text="All roles read. Operators start sessions, approvers decide, auditors enter the admin.",
+        help_text="Operators start sessions, approvers decide, auditors enter the admin, and all of them "
+        "read. An agent only makes governed calls.",
     )
+    member_of = forms.CharField(label="Groups", required=False, help_text="Names, separated by commas.")
     new_password = forms.CharField(
         required=False,
         strip=False,
@@ -59,6 +61,14 @@ class AccountForm(forms.ModelForm):  # type: ignore[type-arg]
         super().__init__(*args, **kwargs)
         if self.instance.pk:
             self.initial["roles"] = [role.value for role in roles_of(self.instance)]
+            self.initial["member_of"] = ", ".join(sorted(groups_of(self.instance)))
+
+    def clean_member_of(self) -> tuple[str, ...]:
+        names = [name.strip() for name in self.cleaned_data["member_of"].split(",") if name.strip()]
+        try:
+            return services.check_groups(names)
+        except CorrexError as error:
+            raise forms.ValidationError(error.message) from error
 
     def clean_username(self) -> str:
         try:
@@ -67,22 +77,41 @@ class AccountForm(forms.ModelForm):  # type: ignore[type-arg]
             raise forms.ValidationError(error.message) from error
 
 
+class ByRole(admin.SimpleListFilter):
+    title = parameter_name = "role"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return [(role.value, role.value) for role in Role]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Account]) -> QuerySet[Account]:
+        return queryset.filter(groups__name=self.value()) if self.value() else queryset
+
+
+class ByGroup(ByRole):
+    title = parameter_name = "group"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        groups = Group.objects.filter(name__startswith=GROUP_PREFIX).order_by("name")
+        return [(group.name, group.name.removeprefix(GROUP_PREFIX)) for group in groups]
+
+
 @admin.register(Account)
 class AccountAdmin(_ServiceAdmin):
     form = AccountForm
-    list_display = ("username", "role_names", "is_active", "last_login")
-    list_filter = ("is_active", "groups__name")
+    list_display = ("username", "role_names", "group_names", "is_active", "last_login")
+    list_filter = ("is_active", ByRole, ByGroup)
     search_fields = ("username",)
     ordering = ("username",)
-    readonly_fields = ("role_names", "last_login", "date_joined")
+    readonly_fields = ("role_names", "group_names", "last_login", "date_joined")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Account]:
         return super().get_queryset(request).prefetch_related("groups")
 
     def get_fields(self, request: HttpRequest, obj: Account | None = None) -> Any:
         if obj is None:
-            return ("username", "roles", "new_password")
-        editable = ("roles", "new_password") if self.has_change_permission(request) else ("role_names",)
+            return ("username", "roles", "member_of", "new_password")
+        may_change = self.has_change_permission(request)
+        editable = ("roles", "member_of", "new_password") if may_change else ("role_names", "group_names")
         return ("username", *editable, "is_active", "last_login", "date_joined")
 
     def get_readonly_fields(self, request: HttpRequest, obj: Account | None = None) -> Any:
@@ -90,16 +119,22 @@ class AccountAdmin(_ServiceAdmin):
 
     @admin.display(description="roles")
     def role_names(self, account: Account) -> str:
-        return ", ".join(sorted(group.name for group in account.groups.all()))
+        return ", ".join(sorted(roles_of(account)))
+
+    @admin.display(description="groups")
+    def group_names(self, account: Account) -> str:
+        return ", ".join(sorted(groups_of(account)))
 
     def save_model(self, request: HttpRequest, obj: Account, form: Any, change: bool) -> None:
         principal, name = principal_of(request), obj.username
         roles, password = list(map(Role, form.cleaned_data["roles"])), form.cleaned_data["new_password"]
         if not change:
             obj.pk = services.add_user(principal, name, roles, password or None).pk
+            services.set_groups(principal, name, form.cleaned_data["member_of"])
             return
         with store.writing():
             services.set_roles(principal, name, roles)
+            services.set_groups(principal, name, form.cleaned_data["member_of"])
             services.set_enabled(principal, name, enabled=obj.is_active)
         if password:
             services.set_password(principal, name, password)

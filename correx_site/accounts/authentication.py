@@ -1,5 +1,7 @@
 """Tokens and cookies. Authenticating only reads, so it never waits for a writer."""
 
+from dataclasses import replace
+
 from django.contrib.auth import get_user
 from django.contrib.auth.models import User
 from django.contrib.sessions.backends.db import SessionStore
@@ -13,7 +15,7 @@ from correx_site.models import Token
 from events_app.common.actors import Principal
 from events_app.common.errors import Forbidden
 from events_app.common.web.errors import Unauthenticated
-from events_app.common.web.principals import principal_for
+from events_app.common.web.principals import principal_for, why_no_access
 
 
 def by_header(authorization: str) -> tuple[User, Principal]:
@@ -22,14 +24,17 @@ def by_header(authorization: str) -> tuple[User, Principal]:
     if scheme.lower() != "bearer" or not secret.isascii():
         raise Unauthenticated("The Authorization header must be `Bearer TOKEN`.")
     try:
-        token = Token.objects.select_related("user").get(digest=hash_token(secret.strip()))
+        token = Token.objects.select_related("user__identity").get(digest=hash_token(secret.strip()))
     except Token.DoesNotExist:
         raise Unauthenticated("This token is not known.") from None
     if token.status != "active":
         raise Unauthenticated(f"This token is {token.status}.")
-    if not token.user.is_active:
-        raise Unauthenticated("This token's user is disabled.")
-    return token.user, principal_for(token.user, "token", can_approve=token.can_approve)
+    if reason := why_no_access(token.user):
+        raise Unauthenticated(f"This token's user has no access: {reason}")
+    principal = principal_for(token.user, "token", can_approve=token.can_approve)
+    if token.limited_to:
+        principal = replace(principal, roles=frozenset(filter(principal.has, token.limited_to)))
+    return token.user, principal
 
 
 def by_session_key(key: str) -> Principal:

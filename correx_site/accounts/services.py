@@ -1,8 +1,8 @@
-"""Every change to a user, a role or a token, each with its event in the system stream."""
+"""Every change to a user, their roles and groups, or a token, each with its event in the system stream."""
 
 from collections.abc import Collection
 from datetime import timedelta
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from axes.utils import reset as forget_failed_sign_ins
 from django.contrib.auth.hashers import make_password
@@ -13,9 +13,9 @@ from django.utils import timezone
 
 from correx_site.models import Token
 from events_app import store
-from events_app.common.actors import Principal, Role
-from events_app.common.errors import BadInput, Conflict, NotFound
-from events_app.common.web.principals import roles_of, user_id
+from events_app.common.actors import Principal, Role, check_group_name
+from events_app.common.errors import BadInput, Conflict, Forbidden, NotFound
+from events_app.common.web.principals import GROUP_PREFIX, groups_of, principal_for, roles_of, user_id
 from events_app.envelope import SYSTEM_STREAM
 from events_app.payloads import Payload, accounts
 
@@ -47,7 +47,7 @@ def add_user(principal: Principal, name: str, roles: Collection[Role], password:
     hashed = _hashed(password)
     with store.writing():
         user = User.objects.create(username=check_new_name(name), password=hashed)
-        _assign(user, roles)
+        _assign(user, roles, ())
         name = user.username
         _record(principal, accounts.UserAdded(user_id=user_id(name), username=name, roles=_names(roles)))
     return user
@@ -59,9 +59,31 @@ def set_roles(principal: Principal, name: str, roles: Collection[Role]) -> None:
         user = find_user(name)
         name, previous = user.username, _names(roles_of(user))
         if previous != _names(roles):
-            _assign(user, roles)
+            _assign(user, roles, groups_of(user))
             changed = accounts.UserRolesChanged(
                 user_id=user_id(name), username=name, roles=_names(roles), previous=previous
+            )
+            _record(principal, changed)
+
+
+def check_groups(groups: Collection[str]) -> tuple[str, ...]:
+    """The names as they will be stored."""
+    try:
+        return tuple(sorted(set(map(check_group_name, groups))))
+    except ValueError as error:
+        raise BadInput(str(error)) from error
+
+
+def set_groups(principal: Principal, name: str, groups: Collection[str]) -> None:
+    principal.require(Role.ADMIN)
+    groups = check_groups(groups)
+    with store.writing():
+        user = find_user(name)
+        name, previous = user.username, tuple(sorted(groups_of(user)))
+        if previous != groups:
+            _assign(user, roles_of(user), groups)
+            changed = accounts.UserGroupsChanged(
+                user_id=user_id(name), username=name, groups=groups, previous=previous
             )
             _record(principal, changed)
 
@@ -78,8 +100,7 @@ def set_enabled(principal: Principal, name: str, *, enabled: bool) -> None:
 
 def set_password(principal: Principal, name: str, password: str) -> User:
     """For an admin, or for the user themselves in a browser. It also lifts a lock-out."""
-    if (principal.via, principal.actor.id) != ("browser", str(user_id(name))):
-        principal.require(Role.ADMIN)
+    _require_self_or_admin(principal, name)
     hashed = _hashed(password)
     with store.writing():
         user = find_user(name)
@@ -93,32 +114,59 @@ def set_password(principal: Principal, name: str, password: str) -> User:
 
 
 def create_token(
-    principal: Principal, name: str, *, can_approve: bool = False, lifetime: timedelta | None = None
+    principal: Principal,
+    name: str,
+    *,
+    can_approve: bool = False,
+    lifetime: timedelta | None = None,
+    roles: Collection[Role] = (),
+    token_id: UUID | None = None,
 ) -> tuple[Token, str]:
-    """The token's row and its secret, which cannot be had again."""
-    principal.require(Role.ADMIN)
+    """The token's row and its secret, which cannot be had again.
+
+    A form chooses `token_id` when it is shown, so that sending it twice makes one token.
+    """
+    if principal.via == "token":
+        raise Forbidden("A token cannot make another token.")
+    _require_self_or_admin(principal, name)
+    if can_approve and roles and not {Role.APPROVER, Role.ADMIN} & set(roles):
+        raise BadInput("A token that can approve needs the approver role among its roles.")
     with store.writing():
         user = find_user(name)
         if not user.is_active:
             raise Conflict(f"{user.username} is disabled. `correx user enable` lets them back in.")
-        token, secret = Token.objects.create(user=user, expiry=lifetime, can_approve=can_approve)
+        if missing := [role for role in roles if not principal_for(user).has(role)]:
+            raise BadInput(f"{user.username} does not have the {missing[0]} role, so their token cannot.")
+        if token_id and Token.objects.filter(id=token_id).exists():
+            raise Conflict(
+                f"This form has already made the token {token_id}, whose secret is shown only once. "
+                "If you did not copy it, revoke that token and make another."
+            )
+        token, secret = Token.objects.create(
+            id=token_id or uuid4(),
+            user=user,
+            expiry=lifetime,
+            can_approve=can_approve,
+            roles=",".join(_names(roles)),
+        )
         created = accounts.TokenCreated(
             token_id=token.id,
             user_id=user_id(user.username),
             username=user.username,
             can_approve=can_approve,
             expires_at=token.expiry,
+            roles=_names(roles),
         )
         _record(principal, created)
     return token, secret
 
 
 def revoke_token(principal: Principal, token_id: UUID) -> None:
-    principal.require(Role.ADMIN)
     with store.writing():
         token = Token.objects.select_related("user").filter(id=token_id).first()
         if token is None:
             raise NotFound(f"There is no token {token_id}. `correx token list` shows them.")
+        _require_self_or_admin(principal, token.user.username)
         if token.revoked_at is None:
             Token.objects.filter(id=token_id).update(revoked_at=timezone.now())
             name = token.user.username
@@ -135,8 +183,14 @@ def _hashed(password: str | None) -> str:
     return make_password(password)
 
 
-def _assign(user: User, roles: Collection[Role]) -> None:
-    user.groups.set([Group.objects.get_or_create(name=name)[0] for name in _names(roles)])
+def _require_self_or_admin(principal: Principal, name: str) -> None:
+    if (principal.via, principal.actor.id) != ("browser", str(user_id(name))):
+        principal.require(Role.ADMIN)
+
+
+def _assign(user: User, roles: Collection[Role], groups: Collection[str]) -> None:
+    names = [*_names(roles), *(GROUP_PREFIX + group for group in groups)]
+    user.groups.set([Group.objects.get_or_create(name=name)[0] for name in names])
 
 
 def _names(roles: Collection[Role]) -> tuple[str, ...]:

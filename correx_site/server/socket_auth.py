@@ -77,7 +77,7 @@ def _reauthenticate(scope: Scope) -> Principal | None:
         principal = _identify(scope)
     except Unauthenticated:
         return None
-    return principal if principal.roles else None
+    return principal if principal.may_read else None
 
 
 def _identify(scope: Scope) -> Principal:

@@ -2,9 +2,12 @@
 
 import os
 import pwd
+import re
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator
 
 from events_app.common.errors import Forbidden
 from events_app.common.values import Value
@@ -31,6 +34,16 @@ class Role(StrEnum):
     APPROVER = "approver"
     AUDITOR = "auditor"
     ADMIN = "admin"
+    AGENT = "agent"
+
+
+def check_group_name(name: str) -> str:
+    if not re.fullmatch(r"[\w/][\w.@:/+-]{0,99}", name):
+        raise ValueError(f"{name!r} cannot be a group's name: use up to 100 letters, digits and _.@:/+-")
+    return name
+
+
+GroupName = Annotated[str, AfterValidator(check_group_name)]
 
 
 @dataclass(frozen=True)
@@ -41,13 +54,23 @@ class Principal:
     roles: frozenset[Role]
     via: Channel
     can_approve: bool = True
+    # Membership is literal: an admin has every role, but only the groups that they were given.
+    groups: frozenset[str] = frozenset()
+
+    @property
+    def may_read(self) -> bool:
+        """Whether it has a role other than `agent`, which only makes governed calls."""
+        return bool(self.roles - {Role.AGENT})
 
     def has(self, role: Role) -> bool:
+        if role == Role.AGENT and self.roles & {Role.OPERATOR, Role.APPROVER}:
+            return True
         return role in self.roles or Role.ADMIN in self.roles
 
     def require(self, role: Role) -> None:
         if not self.has(role):
-            raise Forbidden(f"This needs the {role} role, which {self.actor.name} does not have.")
+            holder = f"this token of {self.actor.name}" if self.via == "token" else self.actor.name
+            raise Forbidden(f"This needs the {role} role, which {holder} does not have.")
 
 
 def local_principal() -> Principal:

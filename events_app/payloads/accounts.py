@@ -23,6 +23,15 @@ class UserRolesChanged(Payload, name="user.roles_changed"):
     previous: tuple[str, ...]
 
 
+class UserGroupsChanged(Payload, name="user.groups_changed"):
+    """A user's groups were replaced."""
+
+    user_id: UUID
+    username: str
+    groups: tuple[str, ...]
+    previous: tuple[str, ...]
+
+
 class UserPasswordChanged(Payload, name="user.password_changed"):
     """A user got a new password, which signed them out of every browser."""
 
@@ -52,6 +61,8 @@ class TokenCreated(Payload, name="token.created"):
     username: str
     can_approve: bool
     expires_at: datetime | None
+    # The roles that it is limited to. With none, it has all that its user has.
+    roles: tuple[str, ...] = ()
 
 
 class TokenRevoked(Payload, name="token.revoked"):

@@ -25,6 +25,7 @@ REPLIES_REMEMBERED = 1000
 _CHANGES_ACCESS = {
     accounts.TokenRevoked.type_name,
     accounts.UserDisabled.type_name,
+    accounts.UserGroupsChanged.type_name,
     accounts.UserPasswordChanged.type_name,
     accounts.UserRolesChanged.type_name,
 }

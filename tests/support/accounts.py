@@ -19,6 +19,21 @@ def user(name, *roles):
     return services.find_user(name)
 
 
+def join(name, *groups):
+    """Make these the user's only groups."""
+    from correx_site.accounts import services
+
+    services.set_groups(local_principal(), user(name).username, groups)
+
+
+def agent_token(name, *roles):
+    """A token of this user's that carries the `agent` role alone."""
+    from correx_site.accounts import services
+
+    user(name, *roles)
+    return services.create_token(local_principal(), name, roles=[Role.AGENT])[1]
+
+
 def principal(name, *roles, can_approve=True):
     from events_app.common.web.principals import principal_for
 

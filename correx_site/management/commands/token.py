@@ -25,6 +25,12 @@ class Command(CorrexCommand):
             "--can-approve", action="store_true", help="let it decide; never give one to an agent"
         )
         create.add_argument("--expires", metavar="DURATION", help="such as 30d or 12h (default: never)")
+        create.add_argument(
+            "--role",
+            action="append",
+            choices=[role.value for role in Role],
+            help="limit it to this role of its user's; repeat the option for several (default: all)",
+        )
         listing = actions.add_parser("list", help="list tokens, without their secrets")
         listing.add_argument("name", nargs="?", help="only this user's")
         revoke = actions.add_parser("revoke", help="revoke a token")
@@ -33,7 +39,8 @@ class Command(CorrexCommand):
     def handle(self, *args: Any, action: str, **options: Any) -> None:
         match action:
             case "create":
-                self._create(options["name"], options["can_approve"], options["expires"])
+                roles = [Role(role) for role in options["role"] or ()]
+                self._create(options["name"], options["can_approve"], options["expires"], roles)
             case "list":
                 self._list(options["name"])
             case "revoke":
@@ -41,13 +48,13 @@ class Command(CorrexCommand):
                 services.revoke_token(local_principal(), token_id)
                 self.say(f"Token {token_id} is revoked.")
 
-    def _create(self, name: str, can_approve: bool, expires: str | None) -> None:
+    def _create(self, name: str, can_approve: bool, expires: str | None, roles: list[Role]) -> None:
         try:
             lifetime = None if expires is None else parse_duration(expires)
         except ValueError as error:
             raise CommandError(f"--expires: {error}.") from error
         token, secret = services.create_token(
-            local_principal(), name, can_approve=can_approve, lifetime=lifetime
+            local_principal(), name, can_approve=can_approve, lifetime=lifetime, roles=roles
         )
         if can_approve and not principal_for(token.user).has(Role.APPROVER):
             self.say(f"{name} does not have the approver role, so this token cannot decide until they do.")
@@ -64,11 +71,12 @@ class Command(CorrexCommand):
                 _moment(token.created),
                 _moment(token.expiry),
                 token.status,
+                token.roles or "all",
             )
             for token in (tokens.filter(user=services.find_user(name)) if name else tokens)
         ]
         self.stdout.write(
-            tabulate(("ID", "USER", "STARTS", "APPROVES", "CREATED", "EXPIRES", "STATUS"), rows)
+            tabulate(("ID", "USER", "STARTS", "APPROVES", "CREATED", "EXPIRES", "STATUS", "ROLES"), rows)
         )
 
 

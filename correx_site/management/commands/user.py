@@ -8,11 +8,12 @@ from django.core.management.base import CommandError
 
 from correx_site.accounts import services
 from events_app.common.actors import Role, local_principal
+from events_app.common.web.principals import groups_of, roles_of
 from events_app.management.base import CorrexCommand, tabulate
 
 _ROLES = (
     "operator starts and steers sessions; approver decides; auditor enters the admin; admin does all. "
-    "Every role reads. Repeat the option for several."
+    "Each of those reads; agent only makes governed calls. Repeat the option for several."
 )
 
 
@@ -22,12 +23,16 @@ class Command(CorrexCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         actions = parser.add_subparsers(dest="action", required=True)
         add = actions.add_parser("add", help="add a user; on a terminal it asks for a password")
-        actions.add_parser("list", help="list users and their roles")
+        actions.add_parser("list", help="list users, with their roles and groups")
         roles = actions.add_parser("roles", help="replace a user's roles")
+        groups = actions.add_parser("groups", help="replace a user's groups")
+        membership = groups.add_mutually_exclusive_group(required=True)
+        membership.add_argument("--group", action="append", help="repeat the option for several")
+        membership.add_argument("--none", action="store_true", help="take the user out of every group")
         password = actions.add_parser("password", help="set a password, from the terminal or standard input")
         disable = actions.add_parser("disable", help="end a user's access, by browser and by token")
         enable = actions.add_parser("enable", help="let a disabled user back in")
-        for action in (add, roles, password, disable, enable):
+        for action in (add, roles, groups, password, disable, enable):
             action.add_argument("name")
         for action in (add, roles):
             choices = [role.value for role in Role]
@@ -43,6 +48,10 @@ class Command(CorrexCommand):
             case "roles":
                 services.set_roles(local_principal(), name, roles)
                 self.say(f"{name} is now: {', '.join(roles)}.")
+            case "groups":
+                groups = options["group"] or []
+                services.set_groups(local_principal(), name, groups)
+                self.say(f"{name} is now in: {', '.join(groups) or 'no group'}.")
             case "password":
                 services.find_user(name)
                 typed = _ask_password() if sys.stdin.isatty() else _read_password()
@@ -64,13 +73,14 @@ class Command(CorrexCommand):
         rows = [
             (
                 user.username,
-                ",".join(sorted(group.name for group in user.groups.all())) or "-",
+                ",".join(sorted(roles_of(user))) or "-",
                 "active" if user.is_active else "disabled",
                 "yes" if user.has_usable_password() else "no",
+                ",".join(sorted(groups_of(user))) or "-",
             )
             for user in User.objects.order_by("username").prefetch_related("groups")
         ]
-        self.stdout.write(tabulate(("NAME", "ROLES", "STATUS", "PASSWORD"), rows))
+        self.stdout.write(tabulate(("NAME", "ROLES", "STATUS", "PASSWORD", "GROUPS"), rows))
 
 
 def _ask_password(hint: str = "") -> str:

@@ -56,10 +56,11 @@ class _Json(BaseRenderer):
 
 
 class ApiView(APIView):
-    """Any role may read. A service that writes checks `self.principal` for the role that it needs."""
+    """Any role but `agent` may read. A service that writes checks `self.principal` for its own role."""
 
     http_method_names = ["get", "head", "post", "put", "patch", "delete"]
     renderer_classes = [_Json]
+    admits_agents = False
     principal: Principal
     call: LoggedCall
 
@@ -73,7 +74,7 @@ class ApiView(APIView):
         return _Json(), _Json.media_type
 
     def check_permissions(self, request: Request) -> None:
-        self.principal = _admitted(request, self.call)
+        self.principal = _admitted(request, self.call, agents=self.admits_agents)
 
     def handle_exception(self, exc: Exception) -> Any:
         if isinstance(exc, exceptions.MethodNotAllowed):
@@ -156,10 +157,10 @@ def _query(request: HttpRequest) -> dict[str, str]:
     return {key: values[0] for key, values in request.GET.lists()}
 
 
-def _admitted(request: Request, call: LoggedCall) -> Principal:
+def _admitted(request: Request, call: LoggedCall, *, agents: bool = False) -> Principal:
     principal = principal_of(request)
     call.actor = principal.actor
-    admit(principal)
+    admit(principal, agents=agents)
     return principal
 
 

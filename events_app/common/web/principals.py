@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 from uuid import UUID, uuid5
 
 from django.conf import settings
@@ -13,6 +14,10 @@ from events_app.common.errors import Forbidden
 from events_app.common.web.errors import RateLimited, Unauthenticated
 
 _USERS = UUID("6f0e3c1a-52b7-4d0c-9a55-0c7f4a1de9b3")
+# Django's groups hold both roles and Correx's groups, so one query reads them all.
+GROUP_PREFIX = "group:"
+
+_access_checks: list[Callable[[User], str | None]] = []
 
 # For each user, the calls that they may still make and when that was worked out.
 _allowances: dict[str, tuple[float, float]] = {}
@@ -29,11 +34,43 @@ def user_actor(username: str) -> Actor:
 
 
 def roles_of(user: User) -> frozenset[Role]:
-    return frozenset(Role(name) for name in user.groups.values_list("name", flat=True) if name in tuple(Role))
+    return principal_for(user).roles
+
+
+def groups_of(user: User) -> frozenset[str]:
+    return principal_for(user).groups
 
 
 def principal_for(user: User, via: Channel = "browser", *, can_approve: bool = True) -> Principal:
-    return Principal(user_actor(user.username), roles_of(user), via, can_approve)
+    names = [group.name for group in user.groups.all()]
+    roles = frozenset(Role(name) for name in names if name in tuple(Role))
+    groups = frozenset(name.removeprefix(GROUP_PREFIX) for name in names if name.startswith(GROUP_PREFIX))
+    return Principal(user_actor(user.username), roles, via, can_approve, groups)
+
+
+def register_access_check(check: Callable[[User], str | None]) -> None:
+    """`check` says why a user who is not disabled has no access at present, or gives None."""
+    _access_checks.append(check)
+
+
+def why_no_access(user: User) -> str | None:
+    if not user.is_active:
+        return f"{user.username} is disabled."
+    return next(filter(None, (check(user) for check in _access_checks)), None)
+
+
+def current_principal(actor: Actor) -> Principal | None:
+    """The roles and groups that someone named in the log has now, or None if their access has ended."""
+    if actor.kind == "local":
+        return Principal(actor, frozenset({Role.ADMIN}), "local")
+    user = User.objects.filter(username=actor.name).first() if actor.kind != "system" else None
+    return None if user is None or why_no_access(user) else principal_for(user)
+
+
+def members_of(group: str) -> list[Principal]:
+    """Those in a group who have access now, by name."""
+    users = User.objects.filter(groups__name=GROUP_PREFIX + group).order_by("username")
+    return [principal_for(user) for user in users.prefetch_related("groups") if not why_no_access(user)]
 
 
 def principal_of(request: HttpRequest) -> Principal:
@@ -46,10 +83,15 @@ def principal_of(request: HttpRequest) -> Principal:
     return principal
 
 
-def admit(principal: Principal) -> None:
-    """Refuse a caller who has no role, or who has used up this process's rate for them."""
+def admit(principal: Principal, *, agents: bool = False) -> None:
+    """Refuse a caller who has no role, or who has used up this process's rate for them.
+
+    A caller who has only the `agent` role is refused too, unless the route is one for `agents`.
+    """
     if not principal.roles:
         raise Forbidden(f"{principal.actor.name} has no role. An admin can give one.")
+    if not (agents or principal.may_read):
+        raise Forbidden("The agent role can only make governed calls.")
     limit = settings.CORREX_REQUESTS_PER_MINUTE
     with _allowances_lock:
         now = time.monotonic()
