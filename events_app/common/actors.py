@@ -23,6 +23,9 @@ class Actor(Value):
     name: str
 
     def is_same_person(self, other: "Actor") -> bool:
+        if {self.kind, other.kind} == {"local", "user"}:
+            # Whoever starts a session in a terminal must not pass for someone else in the browser.
+            return self.name.casefold() == other.name.casefold()
         return (self.kind, self.id) == (other.kind, other.id)
 
 
