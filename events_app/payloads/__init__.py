@@ -1,11 +1,19 @@
-"""Every event type. Defining a payload in any module of this package registers it."""
+"""Every event type. Defining a payload registers it, so each module that has one is imported here."""
 
-import importlib
-import pkgutil
-
+from events_app.payloads import (  # noqa: F401
+    accounts,
+    approvals,
+    chat,
+    grants,
+    guided,
+    inference,
+    notifications,
+    sessions,
+    stages,
+    tools,
+    workflows,
+    workspaces,
+)
 from events_app.payloads.base import PAYLOAD_TYPES, Payload, UnknownPayload
 
 __all__ = ["PAYLOAD_TYPES", "Payload", "UnknownPayload"]
-
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")
