@@ -60,6 +60,11 @@ def protected_paths(workflow_id: str) -> list[str]:
     return verdicts.protected_paths(loader.current(), workflow_id)
 
 
+def hidden_paths(workflow_id: str) -> list[str]:
+    """Patterns, as in `.gitignore`, for the paths that a rule forbids `read_file` or any command to read."""
+    return verdicts.hidden_paths(loader.current(), workflow_id)
+
+
 def readable(workflow_id: str, tool: str) -> Callable[[str], bool]:
     """For a `tool` that shows many files: whether no rule keeps a path from it, or from `read_file`.
 

@@ -60,6 +60,18 @@ def protected_paths(policy: Policy, workflow_id: str) -> list[str]:
     return list(dict.fromkeys(pattern for rule in rules if rule.guards for pattern in rule.path))
 
 
+def hidden_paths(policy: Policy, workflow_id: str) -> list[str]:
+    if policy.faults:
+        return ["**"]
+    readers = (
+        ProposedCall(tool="read_file", arguments={}, tier=Tier.T1),
+        ProposedCall(tool="shell", arguments={}, tier=Tier.T3),
+    )
+    denials = [rule for rule in policy.rules if rule.action == "deny" and not rule.prefix]
+    rules = [rule for rule in denials if any(concerns(rule, call, workflow_id) for call in readers)]
+    return list(dict.fromkeys(pattern for rule in rules for pattern in rule.path))
+
+
 def _why_it_asks(call: ProposedCall, parts: tuple[Part | None, ...], allows: list[_Hit]) -> str:
     allowed = {id(hit.part) for hit in allows}
     left = [part for part in parts if id(part) not in allowed]

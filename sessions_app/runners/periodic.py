@@ -11,13 +11,19 @@ from approvals_app.services import expire_due
 from events_app.store import sql
 from sessions_app.hosted import cancellation
 from sessions_app.hosted.writer import DATABASE_TROUBLE
+from sessions_app.tools.sandbox import journal
 
 logger = logging.getLogger(__name__)
 
 Chore = tuple[Callable[[], object], float]
 
 # Each is safe in any number of processes at once. The number is the seconds between two runs.
-SHARED: tuple[Chore, ...] = ((expire_due, 0.5), (notifications.deliver_due, 0.5), (cancellation.poll, 0.25))
+SHARED: tuple[Chore, ...] = (
+    (expire_due, 0.5),
+    (notifications.deliver_due, 0.5),
+    (cancellation.poll, 0.25),
+    (journal.recover_all, 10),
+)
 
 
 class Chores:

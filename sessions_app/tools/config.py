@@ -5,7 +5,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, HttpUrl, IPvAnyNetwork, model_validator
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, HttpUrl, IPvAnyNetwork, model_validator
 
 from events_app.common.config.sections import ConfigSection
 from events_app.common.config.toml import Table
@@ -26,6 +26,19 @@ def _mountable(path: Path) -> Path:
     return path
 
 
+def _with_unit(given: object) -> object:
+    if not isinstance(given, str) or not given.strip().lower().endswith("b"):
+        raise ValueError('expected a size with a unit, such as "512MiB" or "8GiB"')
+    return given
+
+
+def _usable_size(size: int) -> int:
+    if not 2**20 <= size <= 2**50:
+        raise ValueError("a size must be between 1 MiB and 1 PiB")
+    return size
+
+
+Size = Annotated[ByteSize, BeforeValidator(_with_unit), AfterValidator(_usable_size)]
 AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
 VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 Word = Annotated[str, Field(pattern=r"^[^\x00]*$")]
@@ -41,6 +54,10 @@ class ToolSettings(Table):
     env: dict[VariableName, Word] = {}
     timeout: Duration = timedelta(minutes=10)
     max_output: Annotated[int, Field(ge=1000, le=1_000_000, strict=True)] = 30_000
+    # Unless they are set, these two follow from the machine's memory.
+    max_memory: Size | None = None
+    max_tmp: Size | None = None
+    max_processes: Annotated[int, Field(ge=8, le=1_000_000, strict=True)] = 4096
     private_addresses: tuple[IPvAnyNetwork, ...] = ()
     ranking: Literal["lexical", "semantic"] = "lexical"
     git_name: Word = "Correx"

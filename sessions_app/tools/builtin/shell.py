@@ -1,19 +1,16 @@
 """`shell`."""
 
 import shlex
-from contextlib import nullcontext
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from approvals_app import gate
 from events_app.common.values import JsonObject
 from events_app.payloads.calls import Capability, ProposedCall, Tier
-from sessions_app.tools.base import Outdated, ToolContext, ToolError, ToolResult
+from sessions_app.tools.base import Outdated, ToolContext, ToolResult
 from sessions_app.tools.config import TOOLS
-from sessions_app.tools.files import changes
-from sessions_app.tools.output import LARGEST_VALUE, capped
-from sessions_app.tools.sandbox import bubblewrap, processes, protected_paths
+from sessions_app.tools.output import LARGEST_VALUE
+from sessions_app.tools.sandbox import bubblewrap, commands, processes
 from sessions_app.tools.typed import Arguments, TypedTool
 
 # Linux takes at most 128 KiB in one argument.
@@ -77,34 +74,31 @@ class Shell(TypedTool[ShellArguments]):
         }
 
     def perform(self, given: ShellArguments, call: ProposedCall, context: ToolContext) -> ToolResult:
+        command = self.command_for(given, call, context)
+        return self.result_of(command, commands.run(command))
+
+    def command_for(
+        self, given: ShellArguments, call: ProposedCall, context: ToolContext
+    ) -> commands.Command:
         config, sandboxed = TOOLS.current(), bubblewrap.permitted_status().active
         if sandboxed != call.sandboxed:
             raise Outdated("The sandbox")
         argv = given.argv or [processes.system_program("bash") or "bash", "--norc", "-c", "--", given.text]
         longest = config.timeout.total_seconds()
-        snapshot = changes.Snapshot(context.root)
-        guarding = (
-            protected_paths.guarding(context.root, gate.protected_paths(context.workflow_id))
-            if sandboxed
-            else nullcontext(protected_paths.Guard())
-        )
-        try:
-            with guarding as guard:
-                launch = bubblewrap.launch(
-                    argv, context.workspace, sandboxed=sandboxed, network=given.network, mounts=guard.mounts
-                )
-                deadline = processes.Deadline(min(given.timeout or longest, longest), context.is_cancelled)
-                limit = LARGEST_VALUE if context.wants_whole else config.max_output
-                done = processes.run(launch, deadline, limit=limit)
-        except ToolError as error:
-            made = snapshot.changes()
-            error.changed, error.changes_complete = made.paths, made.complete
-            raise
-        output: JsonObject = {"exit_code": done.exit_code, "stdout": done.stdout, "stderr": done.stderr}
-        if sandboxed and done.exit_code == NOT_FOUND:
-            # In `stderr`, as that is what a person is shown, and what a workflow passes on.
+        deadline = processes.Deadline(min(given.timeout or longest, longest), context.is_cancelled)
+        limit = LARGEST_VALUE if context.wants_whole else config.max_output
+        return commands.Command(argv, context, deadline, limit, sandboxed, given.network)
+
+    def result_of(self, command: commands.Command, done: commands.Outcome) -> ToolResult:
+        # A command whose work was undone has not succeeded, whatever it believed.
+        exit_code = done.exit_code or int(bool(done.undone))
+        output: JsonObject = {"exit_code": exit_code, "stdout": done.stdout, "stderr": done.stderr}
+        # In `stderr`, as that is what a person is shown, and what a workflow passes on.
+        if command.sandboxed and exit_code == NOT_FOUND:
             output["stderr"] += f"[{bubblewrap.HIDDEN_PROGRAM}]\n"
-        if guard.undone:
-            output["undone"] = capped(f"The policy guards these paths: {', '.join(guard.undone)}", 2000)
-        made = snapshot.changes()
-        return ToolResult(output, done.exit_code, made.paths, made.complete)
+        if done.undone:
+            output["stderr"] += f"[{done.undone}]\n"
+            output["undone"] = done.undone
+        if done.runs > 1:
+            output["runs"] = done.runs
+        return ToolResult(output, exit_code, done.changes.paths, done.changes.complete)

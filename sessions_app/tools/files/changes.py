@@ -1,4 +1,4 @@
-"""Which files a command changed, for its receipt."""
+"""What changed in a workspace while a command ran there with no sandbox, for its receipt."""
 
 import hashlib
 import os

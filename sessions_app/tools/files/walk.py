@@ -43,6 +43,33 @@ def files(root: Path, start: str = ".") -> Iterator[str]:
         waiting += [(path, rules) for path, is_folder in reversed(kept) if is_folder]
 
 
+class Ignoring:
+    """Says which single paths `.gitignore` excludes. An ignore file comes from the first top with it."""
+
+    def __init__(self, *tops: Path) -> None:
+        self._tops = tops
+        self._everywhere = self._with_file((), "", ".git/info/exclude")
+        # None for a folder that is itself excluded.
+        self._rules: dict[str, Rules | None] = {}
+
+    def excludes(self, path: str) -> bool:
+        rules, prefix = self._inside("", self._everywhere), ""
+        for part in path.split("/")[:-1]:
+            if rules is not None:
+                rules = self._inside(prefix := f"{prefix}{part}/", rules)
+        return rules is None or _is_ignored(path, rules)
+
+    def _inside(self, prefix: str, above: Rules) -> Rules | None:
+        if prefix not in self._rules:
+            is_out = bool(prefix) and _is_ignored(prefix, above)
+            self._rules[prefix] = None if is_out else self._with_file(above, prefix, ".gitignore")
+        return self._rules[prefix]
+
+    def _with_file(self, rules: Rules, prefix: str, name: str) -> Rules:
+        top = next((top for top in self._tops if os.path.lexists(top / prefix / name)), None)
+        return _with_file(rules, top, prefix, name) if top else rules
+
+
 def matchable(path: str) -> str:
     """A path that patterns can be tried on: they become expressions that stop at a line break."""
     return paths.shown(path).replace("\n", "\N{SYMBOL FOR NEWLINE}")

@@ -11,7 +11,7 @@ from django.conf import settings
 from events_app.payloads.workspaces import Workspace
 from sessions_app.tools.base import ToolUnavailable
 from sessions_app.tools.config import TOOLS
-from sessions_app.tools.sandbox import toolchains
+from sessions_app.tools.sandbox import limits, toolchains
 from sessions_app.tools.sandbox.processes import Launch, bare_environment, supervised, system_program
 
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL", "--hostname", "sandbox")
@@ -32,7 +32,8 @@ HIDDEN_PROGRAM = (
     "toolchain, list its folder under `read_only` in the [tools] table of Correx's config.toml."
 )
 
-_working: set[str] = set()
+# The programs that work, each with whether it can limit the size of a tmpfs.
+_working: dict[str, bool] = {}
 
 
 @dataclass(frozen=True)
@@ -46,20 +47,22 @@ class Status:
         return not self.problem
 
 
-@dataclass(frozen=True)
-class Mount:
-    descriptor: int
-    place: str
-    writable: bool
-
-
 def status() -> Status:
     """Whether a sandbox really starts here: bubblewrap is often installed where namespaces are forbidden."""
     config = TOOLS.current()
     if config.sandbox == "off":
         return Status("off", "the config turns it off")
-    program = system_program(config.bubblewrap)
-    return Status(config.sandbox, _try(program) if program else "bubblewrap is not installed")
+    found = system_program(config.bubblewrap)
+    return Status(config.sandbox, _try(found) if found else "bubblewrap is not installed")
+
+
+def program() -> str:
+    name = TOOLS.current().bubblewrap
+    return system_program(name) or name
+
+
+def caps_tmp() -> bool:
+    return _working.get(program(), False)
 
 
 def permitted_status() -> Status:
@@ -75,11 +78,11 @@ def launch(
     *,
     sandboxed: bool,
     network: bool = False,
+    view: Sequence[str] = (),
     writable: bool = True,
-    mounts: Sequence[Mount] = (),
     also_visible: Sequence[Path] = (),
 ) -> Launch:
-    """How to start `argv` in a workspace."""
+    """How to start `argv` in a workspace. In a sandbox, that is read-only unless `view` mounts it."""
     config, root = TOOLS.current(), Path(workspace.path)
     identity = {
         f"GIT_{role}_{part}": value
@@ -92,6 +95,8 @@ def launch(
     env |= {"HOME": "/tmp", "TMPDIR": "/tmp"}
     # Git refuses another user's repository, and the global config that would permit it is hidden.
     env |= {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "safe.directory", "GIT_CONFIG_VALUE_0": str(root)}
+    # Otherwise `git status` would rewrite the index, and conflict with whoever else does.
+    env |= {"GIT_OPTIONAL_LOCKS": "0"}
     options = [*_ISOLATION, *(["--share-net"] if network else []), *_system_mounts()]
     borrowed = [Path(workspace.borrowed_objects)] if workspace.borrowed_objects else []
     visible = _visible(*also_visible, *borrowed)
@@ -100,18 +105,12 @@ def launch(
     hidden = _own_folders_under([*map(Path, _SYSTEM), *visible])
     for path in hidden:
         options += ["--tmpfs", str(path)]
-    options += ["--bind" if writable else "--ro-bind", str(root), str(root)]
-    for mount in mounts:
-        options += ["--bind-fd" if mount.writable else "--ro-bind-fd", str(mount.descriptor), mount.place]
-    for path in (*hidden, Path("/")):
+    options += view or ["--ro-bind", str(root), str(root)]
+    for path in (*hidden, *([] if writable else [root]), Path("/")):
         options += ["--remount-ro", str(path)]
     # Through sh, so that a missing program is exit status 127, as it is with no sandbox.
     command = ["/bin/sh", "-c", 'exec "$@"', "sh", *argv]
-    program = system_program(config.bubblewrap) or config.bubblewrap
-    descriptors = tuple(mount.descriptor for mount in mounts)
-    return Launch(
-        [program, *options, "--chdir", str(root), "--", *command], Path("/"), env | config.env, descriptors
-    )
+    return Launch([program(), *options, "--chdir", str(root), "--", *command], Path("/"), env | config.env)
 
 
 def hidden_on_path() -> list[Path]:
@@ -133,7 +132,11 @@ def _visible(*more: Path) -> list[Path]:
 
 
 def _system_mounts() -> list[str]:
-    options = ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
+    options = ["--proc", "/proc", "--dev", "/dev"]
+    # Files in these take memory, and so would any in /dev itself.
+    for folder in ("/tmp", "/dev/shm"):
+        options += [*(["--size", str(limits.tmp_size())] if caps_tmp() else []), "--tmpfs", folder]
+    options += ["--remount-ro", "/dev"]
     # Under a server that runs as root, these would be writable with no capability at all.
     options += ["--remount-ro", "/proc"]
     for path in map(Path, _SYSTEM):
@@ -157,36 +160,34 @@ def _own_folders_under(mounted: Sequence[Path]) -> list[Path]:
     return sorted(places)
 
 
-def _try(program: str) -> str:
-    """Why it does not work, if it does not. Only success is remembered, as a failure may pass."""
-    if program in _working:
-        return ""
-    root = os.open("/usr", os.O_RDONLY)
-    options = [*_ISOLATION, *_system_mounts(), "--ro-bind-fd", str(root), "/usr"]
+def complaint_about(options: Sequence[str]) -> str:
+    """What bubblewrap says if a sandbox with these further options does not start."""
     try:
         trial = subprocess.run(
-            [program, *options, "/bin/sh", "-c", ":"],
+            [program(), *_ISOLATION, *_system_mounts(), *options, "/bin/sh", "-c", ":"],
             env=bare_environment(),
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            pass_fds=(root,),
             errors="replace",
             check=False,
         )
     except OSError as error:
-        return f"bubblewrap cannot start ({error.strerror})"
-    finally:
-        os.close(root)
-    if trial.returncode:
-        return _explain(trial.stderr.strip()[:300])
-    _working.add(program)
+        return f"it cannot start: {error.strerror}"
+    return (trial.stderr.strip()[:300] or "it gave no reason") if trial.returncode else ""
+
+
+def _try(found: str) -> str:
+    """Why it does not work, if it does not. Only success is remembered, as a failure may pass."""
+    if found in _working:
+        return ""
+    complaint = complaint_about(["--size", "4096", "--tmpfs", "/tmp"])
+    has_size = "Unknown option" not in complaint
+    if complaint := complaint if has_size else complaint_about([]):
+        if "Unknown option" in complaint:
+            return "bubblewrap is too old (install 0.11 or later)"
+        return (
+            f"bubblewrap does not work here ({complaint}; it needs user namespaces, "
+            "which a container or AppArmor may forbid)"
+        )
+    _working[found] = has_size
     return ""
-
-
-def _explain(complaint: str) -> str:
-    if "Unknown option" in complaint:
-        return "bubblewrap is too old (it needs --bind-fd: install 0.10 or your system's security updates)"
-    return (
-        f"bubblewrap does not work here ({complaint or 'it gave no reason'}; it needs user namespaces, "
-        "which a container or AppArmor may forbid)"
-    )
