@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from events_app import canonical
 from events_app.common.config.faults import suggest
 from events_app.common.errors import CorrexError
-from workflows_app.expressions import cel_functions, work_limit
+from workflows_app.expressions import cel_functions, unreadable, work_limit
 
 if TYPE_CHECKING:
     from cel import Program
@@ -51,18 +51,23 @@ class Compiled:
     paths: tuple[Path, ...]
     selection: Selection
     functions: Mapping[str, Callable[..., Any]]
+    # Every name and string that it spells out.
+    words: frozenset[str]
 
 
 def evaluate(source: str, scope: Mapping[str, Any]) -> Any:
     """The expression's value, as JSON data."""
     compiled = compile_expression(source)
-    # CEL copies all that it is given, and earlier stages' outputs can be large.
-    context = _select(scope, compiled.selection)
     try:
+        # CEL copies all that it is given, and earlier stages' outputs can be large.
+        context = _select(scope, compiled.selection)
+        # Inside a loop a value is reached through a variable, so only its name gives it away.
+        unreadable.refuse_within(context, compiled.words)
         with work_limit.allowance():
             value = compiled.program.execute({**context, **compiled.functions})
             # Even with no loop of its own, a stage that is visited again can double its last output.
             work_limit.spend_on(value)
+        unreadable.refuse_within(value)
         return _as_json(value)
     except Exception as error:
         raise ExpressionFailed(source, _explain(error)) from error
@@ -110,7 +115,9 @@ def compile_expression(source: str) -> Compiled:
         program = cel.compile(_with(insertions, source))
     paths = tuple(_paths(tokens, set(program.variables()) - _TYPES))
     bound = {tokens[at + 3] for at in loops}
-    return Compiled(program, tuple(path for path in paths if path[0] not in bound), _merge(paths), functions)
+    free = tuple(path for path in paths if path[0] not in bound)
+    words = frozenset(token.strip("'\"") for token in tokens)
+    return Compiled(program, free, _merge(paths), functions, words)
 
 
 def _metering_of(tokens: list[re.Match[str]], loops: list[int]) -> list[tuple[int, str]]:
@@ -172,6 +179,8 @@ def _merge(paths: tuple[Path, ...]) -> Selection:
 
 
 def _select(data: Mapping[str, Any], selection: Selection) -> dict[str, Any]:
+    for key in selection:
+        unreadable.refuse_key(data, key)
     return {
         key: _select(data[key], inner) if inner and isinstance(data[key], dict) else data[key]
         for key, inner in selection.items()

@@ -44,6 +44,17 @@ def render(text: str, scope: Scope) -> str:
     return rendered
 
 
+def render_prose(text: str, scope: Scope, *, results_of: frozenset[str], limit: int) -> str:
+    """Text for a model or a person. What it prints from the stages `results_of` is shortened, visibly.
+
+    Anything that it only computes with is whole.
+    """
+    if not _MARKUP.search(text):
+        return text
+    rendered: str = _run(text, _compile_prose(text, results_of, limit), scope)
+    return rendered
+
+
 def render_data(data: Any, scope: Scope) -> Any:
     """Render every string in `data`. One that is exactly `{{ x }}` gives x with its JSON type."""
     if isinstance(data, str):
@@ -105,6 +116,49 @@ def _compile(text: str) -> Compiled:
                 template.render, lambda scope: as_data(vars(typed.make_module(dict(scope)))["result"]), paths
             )
     return Compiled(template.render, template.render, paths)
+
+
+@lru_cache(maxsize=2048)
+def _compile_prose(text: str, results_of: frozenset[str], limit: int) -> Callable[[Scope], str]:
+    from jinja2 import nodes
+
+    def is_result(path: Path) -> bool:
+        return path[0] == "stages" and (len(path) == 1 or path[1] in results_of)
+
+    compiled = compile_template(text)
+    if not any(map(is_result, compiled.paths)):
+        return compiled.to_text
+    free = {path[0] for path in compiled.paths}
+    tree = _sandbox().parse(text)
+    for output in list(tree.find_all(nodes.Output)):
+        # A loop's variable, or one that was set, may hold a result too.
+        output.nodes = [
+            _filtered(_or_excerpt(printed), "shortened", limit)
+            if any(is_result(path) or path[0] not in free for path in _paths(printed))
+            else printed
+            for printed in output.nodes
+        ]
+    return _sandbox().from_string(_sandbox().metered(tree)).render
+
+
+def _or_excerpt(printed: "nodes.Expr") -> "nodes.Expr":
+    """Lets an excerpt stand in for an unreadable value that is only printed, or laid out and then printed."""
+    from jinja2 import nodes
+
+    match printed:
+        case (
+            nodes.Getattr(node=holder, attr=key) | nodes.Getitem(node=holder, arg=nodes.Const(value=str(key)))
+        ):
+            return _filtered(holder, "or excerpt", key)
+        case nodes.Filter(name="default" | "d" | "indent" | "trim" | "truncate", node=nodes.Expr() as inner):
+            printed.node = _or_excerpt(inner)
+    return printed
+
+
+def _filtered(value: "nodes.Expr", name: str, argument: object) -> "nodes.Expr":
+    from jinja2 import nodes
+
+    return nodes.Filter(value, name, [nodes.Const(argument)], [], None, None, lineno=value.lineno)
 
 
 def _paths(node: "nodes.Node") -> Iterator[Path]:

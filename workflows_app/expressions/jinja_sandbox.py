@@ -11,7 +11,8 @@ from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment, safe_range
 from jinja2.visitor import NodeTransformer
 
-from workflows_app.expressions import work_limit
+from events_app.common.visible_text import shortened
+from workflows_app.expressions import unreadable, work_limit
 
 FILTERS = {
     *("abs", "capitalize", "count", "d", "default", "dictsort", "e", "escape", "filesizeformat", "first"),
@@ -29,6 +30,7 @@ _UNSUPPORTED = (
     *(nodes.Block, nodes.EvalContextModifier),
 )
 _LARGEST_NUMBER = 4096  # in bits
+_LONGEST_NOTE = 200
 
 
 def as_data(value: Any) -> Any:
@@ -49,6 +51,7 @@ def as_text(value: Any) -> str:
 
 def _to_json(value: Any, indent: int | None = None) -> str:
     work_limit.spend_on(value)
+    unreadable.refuse_within(value)
     return json.dumps(
         value, ensure_ascii=False, allow_nan=False, indent=indent and min(indent, 8), default=_other
     )
@@ -60,6 +63,12 @@ def _other(value: Any) -> Any:
     if isinstance(value, Iterable):
         return work_limit.paid(list(value))
     raise TypeError("it gives a function or a missing key, not a value")
+
+
+def _shortened(value: Any, limit: int) -> str:
+    # An excerpt is short already, but for the note in its middle, whose count a second cut would falsify.
+    text = as_text(value)
+    return text if len(text) <= limit + _LONGEST_NOTE else shortened(text, limit)
 
 
 def _paid_loop(items: Iterable[Any], text_in_body: int) -> Iterator[Any]:
@@ -141,6 +150,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
             "tojson": _to_json,
             "paid": work_limit.paid,
             "paid loop": _paid_loop,
+            "or excerpt": self._value_or_excerpt,
+            "shortened": _shortened,
         }
 
     def metered(self, tree: nodes.Template) -> nodes.Template:
@@ -148,7 +159,12 @@ class Sandbox(ImmutableSandboxedEnvironment):
         tree.set_environment(self)
         return tree
 
+    def _value_or_excerpt(self, holder: Any, name: str) -> Any:
+        found = unreadable.entries_of(holder).get(name)
+        return (found["excerpt"] or f"[{name}: {found['reason']}]") if found else self.getattr(holder, name)
+
     def getattr(self, obj: Any, attribute: str) -> Any:
+        unreadable.refuse_key(obj, attribute)
         # A key wins over a method, so that `inputs.items` is the input.
         if isinstance(obj, dict) and attribute in obj:
             return obj[attribute]
@@ -156,6 +172,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return obj if isinstance(obj, Undefined) else super().getattr(obj, attribute)
 
     def getitem(self, obj: Any, argument: Any) -> Any:
+        unreadable.refuse_key(obj, argument)
         return obj if isinstance(obj, Undefined) else super().getitem(obj, argument)
 
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
@@ -167,7 +184,10 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
     def call(self, context: Context, function: Any, /, *given: Any, **named: Any) -> Any:
         owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
-        if isinstance(owner, str) and name == "join":
+        if isinstance(owner, dict) and name in ("get", "items", "values"):
+            for key in given[:1] or unreadable.entries_of(owner):
+                unreadable.refuse_key(owner, key)
+        elif isinstance(owner, str) and name == "join":
             given = (work_limit.paid(list(given[0])), *given[1:])
             work_limit.spend(_growth(name, given[0], [owner]))
         elif isinstance(owner, str):

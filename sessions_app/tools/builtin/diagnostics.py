@@ -117,7 +117,7 @@ def _pull(path: str, content: bytes, context: ToolContext, *, sandboxed: bool) -
         return DiagnosticsPulled(path=path, skipped="No language server is configured for this kind of file.")
     name, server = found
     try:
-        items = _ask(server, path, disk.as_text(disk.require_text(content, path)), context, sandboxed)
+        items = _ask(server, path, disk.require_text(content, path), context, sandboxed)
     except ToolError as error:
         return DiagnosticsPulled(path=path, server=name, skipped=capped(error.message, 2000))
     items.sort(key=lambda item: (item.severity or 1, item.range.start.line, item.range.start.character))
@@ -129,7 +129,7 @@ def _pull(path: str, content: bytes, context: ToolContext, *, sandboxed: bool) -
             code=capped(str(item.code or ""), 100),
             message=capped(item.message, 500),
         )
-        for item in items[:MOST_LISTED]
+        for item in (items if context.wants_whole else items[:MOST_LISTED])
     )
     return DiagnosticsPulled(path=path, server=name, diagnostics=listed, total=len(items))
 

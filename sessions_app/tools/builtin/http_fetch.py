@@ -20,7 +20,7 @@ from sessions_app.tools.base import InvalidArguments, ToolContext, ToolError, To
 from sessions_app.tools.builtin import egress
 from sessions_app.tools.config import TOOLS
 from sessions_app.tools.files import disk
-from sessions_app.tools.output import masked
+from sessions_app.tools.output import masked, spelled_out
 from sessions_app.tools.sandbox.processes import Deadline
 from sessions_app.tools.typed import Arguments, TypedTool
 
@@ -91,12 +91,13 @@ class HttpFetch(TypedTool[FetchArguments]):
             target = self._judge_redirect(reply.redirect, first, context)
         else:
             raise ToolError(f"{first.url} redirects more than {MOST_REDIRECTS} times.")
-        text, end = masked(reply.text), given.offset + TOOLS.current().max_output
+        text = masked(reply.text)
+        end = len(text) if context.wants_whole else given.offset + TOOLS.current().max_output
         output: JsonObject = {
             "url": str(target.url),
             "status": reply.status,
             "content_type": masked(reply.content_type)[:200],
-            "body": text[given.offset : end],
+            "body": spelled_out(text[given.offset : end]),
         }
         if end < len(text):
             output["next_offset"] = end
@@ -199,7 +200,10 @@ async def _get_from(address: str, target: Target) -> Reply:
             if len(body) > LARGEST_BODY:
                 raise ToolError(f"The body of {target.url} is larger than {LARGEST_BODY:,} bytes.")
     content_type = response.headers.get("content-type", "")
-    text = body.decode(response.encoding or "utf-8", "replace").removeprefix("\ufeff")
+    try:
+        text = body.decode(response.encoding or "utf-8", "surrogateescape").removeprefix("\ufeff")
+    except UnicodeError as error:
+        raise ToolError(f"The body of {target.url} is not {response.encoding}, as it claims.") from error
     if disk.is_binary(text[:8000].encode(errors="replace")):
         raise ToolError(f"The body of {target.url} is not text ({len(body):,} bytes).")
     return Reply(response.status_code, content_type, text)

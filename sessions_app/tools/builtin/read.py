@@ -2,6 +2,7 @@
 
 import heapq
 import os
+from fnmatch import fnmatchcase
 from itertools import islice
 
 from pydantic import Field
@@ -41,20 +42,26 @@ class ReadFile(TypedTool[ReadArguments]):
 
     def perform(self, given: ReadArguments, call: ProposedCall, context: ToolContext) -> ToolResult:
         path = paths.resolve_again(context.root, given.path, call.intent.reads)
-        text = masked(disk.as_text(disk.require_text(disk.read_bytes(context.root, path), path)))
+        text = masked(disk.require_text(disk.read_bytes(context.root, path), path))
         total = text.count("\n") + (text[-1:] not in ("", "\n"))
         if given.offset > max(total, 1):
             raise ToolError(f"{path} has only {total:,} lines. Use a smaller `offset`.")
-        wanted = islice(disk.lines(text), given.offset - 1, given.offset - 1 + given.limit)
-        page = disk.fitting(wanted, TOOLS.current().max_output)
-        output: JsonObject = {"path": path, "content": capped("".join(page)), "total_lines": total}
-        if (following := given.offset + len(page)) <= total:
+        limit = total if context.wants_whole and "limit" not in given.model_fields_set else given.limit
+        wanted = islice(disk.lines(text), given.offset - 1, given.offset - 1 + limit)
+        if context.wants_whole:
+            content, count = "".join(wanted), limit
+        else:
+            page = disk.fitting(wanted, TOOLS.current().max_output)
+            content, count = capped("".join(page)), len(page)
+        output: JsonObject = {"path": path, "content": content, "total_lines": total}
+        if (following := given.offset + count) <= total:
             output["next_offset"] = following
         return ToolResult(output)
 
 
 class ListArguments(Arguments):
     path: str = Field(".", max_length=1000, description="A folder, relative to the workspace")
+    glob: str = Field("*", max_length=200, description="Only entries with such a name, such as *.py")
     offset: int = Field(1, ge=1, le=10**6, description="The first entry to list, counted from 1")
 
 
@@ -80,7 +87,10 @@ class ListDir(TypedTool[ListArguments]):
             paths.open_folder(context.root, path) as folder,
             os.scandir(folder) as found,
         ):
-            names = heapq.nsmallest(given.offset + ENTRIES_PER_PAGE, map(_label, found))
+            labels = (_label(entry) for entry in found if fnmatchcase(entry.name, given.glob))
+            if context.wants_whole:
+                return ToolResult({"path": path, "entries": sorted(labels)[given.offset - 1 :]})
+            names = heapq.nsmallest(given.offset + ENTRIES_PER_PAGE, labels)
         page = disk.fitting(names[given.offset - 1 :][:ENTRIES_PER_PAGE], TOOLS.current().max_output)
         output: JsonObject = {"path": path, "entries": page}
         if (following := given.offset + len(page)) <= len(names):

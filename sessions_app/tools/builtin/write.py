@@ -15,11 +15,12 @@ from events_app.payloads.tools import ChangedPath
 from sessions_app.tools.base import InvalidArguments, Outdated, ToolContext, ToolError, ToolResult
 from sessions_app.tools.files import diffs, disk, paths
 from sessions_app.tools.files.paths import PathArgument
-from sessions_app.tools.output import capped, masked
+from sessions_app.tools.output import LARGEST_VALUE, capped
 from sessions_app.tools.typed import Arguments, TypedTool
 
-LONGEST_TEXT = 2**20
-LONGEST_DIFF = 4 * 2**20
+LONGEST_TEXT = LARGEST_VALUE
+LONGEST_DIFF = LARGEST_VALUE + 2**20
+LONGEST_DIFF_OF_A_COPY = 2**20
 ABSENT = "absent"
 
 # Parallel children share a workspace: without this, two edits of one file could both pass their check.
@@ -50,9 +51,7 @@ class FileWriter(TypedTool[Given]):
     def content(self, given: Given, root: Path, before: bytes | None) -> Content: ...
 
     def preview(self, path: str, before: bytes | None, content: Content) -> diffs.Diff:
-        return diffs.between(
-            path, _without_secrets(before) if before else before, _without_secrets(content.data)
-        )
+        return diffs.between(path, before, content.data)
 
     def describe(self, given: Given, context: ToolContext) -> JsonObject:
         path = paths.resolve(context.root, given.path)
@@ -93,11 +92,6 @@ class FileWriter(TypedTool[Given]):
 
 def _bound(before: bytes | None, content: Content) -> dict[str, str]:
     return {"prior": disk.sha256(before) or ABSENT, "new": disk.sha256(content.data) or ABSENT}
-
-
-def _without_secrets(content: bytes) -> bytes:
-    """Masked before it is compared, as a diff would break up a secret of several lines."""
-    return content if disk.is_binary(content) else masked(disk.as_text(content)).encode()
 
 
 class WriteArguments(Target):
@@ -142,10 +136,7 @@ class EditFile(FileWriter[EditArguments]):
     def content(self, given: EditArguments, root: Path, before: bytes | None) -> Content:
         if before is None:
             raise ToolError(f"{given.path} does not exist. Use write_file to create it.")
-        try:
-            text = disk.as_text(disk.require_text(before, given.path), "strict")
-        except UnicodeDecodeError as error:
-            raise ToolError(f"{given.path} is not UTF-8, so an edit would damage it. Use shell.") from error
+        text = disk.require_text(before, given.path)
         style = disk.Style.of(before)
         old, new = style.plain(given.old), style.plain(given.new)
         count = text.count(old)
@@ -188,8 +179,9 @@ class CopyFile(FileWriter[CopyArguments]):
             return Content(data, (source,), (root / source).lstat().st_mode & 0o777)
 
     def preview(self, path: str, before: bytes | None, content: Content) -> diffs.Diff:
-        if disk.is_binary(content.data):
+        if disk.is_binary(content.data) and content.data != before:
             replaced = (before or b"").count(b"\n")
-            return diffs.Diff(f"{path} becomes a binary file of {len(content.data):,} bytes.\n", replaced)
+            what = f"{len(content.data):,} bytes, with the SHA-256 {disk.sha256(content.data)}"
+            return diffs.Diff(f"{path} becomes a binary file of {what}.\n", replaced)
         diff = super().preview(path, before, content)
-        return diffs.Diff(capped(diff.text, LONGEST_TEXT), diff.lines_removed)
+        return diffs.Diff(capped(diff.text, LONGEST_DIFF_OF_A_COPY), diff.lines_removed)

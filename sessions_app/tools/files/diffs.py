@@ -1,11 +1,14 @@
-"""The unified diff that an approver reads."""
+"""The unified diff that an approver reads. What its lines cannot show is said in words above them."""
 
 import difflib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from events_app.common import masking
 from sessions_app.tools.base import ToolError
 from sessions_app.tools.files import disk
+from sessions_app.tools.output import masked, spelled_out
 
 CONTEXT = 3
 MOST_LINES = 200_000
@@ -28,9 +31,25 @@ def between(path: str, before: bytes | None, after: bytes) -> Diff:
         header, before = f"The old file is binary ({len(before):,} bytes).\n{header}", b""
     if max(content.count(b"\n") for content in (before or b"", after)) > MOST_LINES:
         raise ToolError(f"{path} is too long to show a change of: over {MOST_LINES:,} lines. Use shell.")
-    old, new = (list(disk.lines(disk.as_text(content))) for content in (before or b"", after))
+    # Secrets are masked before lines are compared, as a diff would break up a secret of several lines.
+    old, new = (list(disk.lines(masked(disk.decoded(content)))) for content in (before or b"", after))
     hunks = _hunks(old, new)
-    return Diff(header + "".join(hunks), sum(line.startswith("-") for line in hunks))
+    remarks = "".join(f"{remark}\n" for remark in _unseen_changes(before or b"", after))
+    text = remarks + header + spelled_out("".join(hunks))
+    return Diff(text, sum(line.startswith("-") for line in hunks))
+
+
+def _unseen_changes(before: bytes, after: bytes) -> Iterator[str]:
+    old, new = disk.Style.of(before), disk.Style.of(after)
+    if old.bom != new.bom:
+        yield f"A byte order mark is {'added' if new.bom else 'removed'}."
+    if old.crlf != new.crlf and b"\n" in after:
+        yield f"The line ends {'become' if new.crlf else 'are no longer all'} CRLF."
+    # A secret and its label look the same once masked.
+    for name, secret in masking.current_secrets().items():
+        was, becomes = (disk.decoded(content).count(secret) for content in (before, after))
+        if was != becomes:
+            yield f"Copies of the real value of [secret:{name}]: {was} before, {becomes} after."
 
 
 def _quoted(name: str) -> str:

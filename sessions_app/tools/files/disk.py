@@ -13,6 +13,7 @@ from pathlib import Path, PurePosixPath
 
 from sessions_app.tools.base import ToolError
 from sessions_app.tools.files.paths import explained, open_file, open_folder
+from sessions_app.tools.output import spelled_out
 
 LARGEST_FILE = 16 * 2**20
 
@@ -46,8 +47,14 @@ def is_binary(content: bytes) -> bool:
     return b"\0" in content[:8000]
 
 
-def as_text(content: bytes, errors: str = "replace") -> str:
-    return Style.of(content).plain(content.decode("utf-8-sig", errors))
+def as_text(content: bytes) -> str:
+    """A file's text to look at, with any byte that is not UTF-8 spelled out."""
+    return spelled_out(decoded(content))
+
+
+def decoded(content: bytes) -> str:
+    """A file's text to compare, with any byte that is not UTF-8 kept as a surrogate."""
+    return Style.of(content).plain(content.decode("utf-8-sig", "surrogateescape"))
 
 
 def lines(text: str) -> Iterator[str]:
@@ -77,13 +84,22 @@ def read_if_present(root: Path, path: str) -> bytes | None:
     return None
 
 
-def require_text(content: bytes, path: str) -> bytes:
+def require_text(content: bytes, path: str) -> str:
+    """A file's exact text. No other encoding is guessed, since a wrong guess would be written back."""
     if is_binary(content):
         raise ToolError(
             f"{path} is not UTF-8 text: it is binary or UTF-16 ({len(content):,} bytes). "
             "Use shell to examine or convert it."
         )
-    return content
+    try:
+        content.decode()
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise ToolError(
+            f"{path} is not UTF-8 text: line {line:,} has the byte 0x{content[error.start]:02X}, so it is in "
+            "another encoding, such as Latin-1. Use shell to examine it, or to convert it with iconv."
+        ) from error
+    return as_text(content)
 
 
 def replace(root: Path, path: str, content: bytes, *, new_mode: int = 0o666) -> None:

@@ -150,7 +150,7 @@ def test_a_long_folder_is_listed_in_pages(bench):
         ("list_dir", {"path": "twice"}, "Not a directory"),
         ("write_file", {"path": "twice/a", "content": ""}, "Not a directory"),
         ("write_file", {"path": ".git/hooks/pre-commit", "content": ""}, "belongs to git"),
-        ("write_file", {"path": "a", "content": "x" * (2**20 + 1)}, "at most 1048576"),
+        ("write_file", {"path": "a", "content": "x" * (5 * 2**20 + 1)}, "at most 5242880"),
         ("edit_file", {"path": "twice", "old": "a", "new": "b"}, "occurs 2 times"),
         ("edit_file", {"path": "twice", "old": "z", "new": "b"}, "was not found"),
         ("edit_file", {"path": "latin", "old": "caf", "new": "b"}, "not UTF-8"),
