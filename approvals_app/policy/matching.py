@@ -15,11 +15,11 @@ from events_app.payloads.calls import ProposedCall
 
 def concerns(rule: Rule, call: ProposedCall, workflow_id: str) -> bool:
     """The keys that are the same for every part of a command."""
-    if rule.tool and not is_named(call.tool, rule.tool):
+    if rule.tool and not is_named(call.tool, rule.tool) and not _guards_cargo(rule, call):
         return False
     if rule.workflow and not is_named(workflow_id, rule.workflow):
         return False
-    if rule.tier and call.tier not in rule.tier:
+    if rule.tier and call.tier not in rule.tier and not _guards_cargo(rule, call):
         return False
     hosts = [is_named(host.lower().rstrip("."), rule.host) for host in call.intent.hosts]
     return not rule.host or _enough(rule, hosts)
@@ -32,11 +32,16 @@ def matches(rule: Rule, call: ProposedCall, part: Part | None) -> bool:
     if rule.prefix and not (part and _may_start_with(part, rule)):
         return False
     paths = (*call.intent.reads, *call.intent.writes, *(_paths_named(part, call.workspace) if part else ()))
-    return not rule.path or any(_is_under(rule, f"{folded(path)}/") for path in paths)
+    return not rule.path or any(_is_under(rule, f"{folded(path)}/") for path in (*paths, *call.carries))
 
 
 def is_named(name: str, patterns: Iterable[str]) -> bool:
     return bool(name) and any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _guards_cargo(rule: Rule, call: ProposedCall) -> bool:
+    """A guarded path is guarded from a push, as it is from a command, whichever tools its rule names."""
+    return bool(call.carries and rule.path and rule.guards)
 
 
 def _enough(rule: Rule, hits: Sequence[bool]) -> bool:

@@ -49,6 +49,8 @@ class ProposedCall(Value):
     idempotent: bool = False
     workspace: str = ""
     intent: Intent = Intent()
+    # The paths whose content a push sends. Rules that ask or deny judge them, and they never allow a call.
+    carries: tuple[str, ...] = ()
     # Facts that an approval is bound to: a file's prior hash, a push's URL and commit.
     bound: dict[str, str] = {}
     summary: str = ""

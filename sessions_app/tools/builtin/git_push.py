@@ -2,7 +2,7 @@
 
 import os
 import re
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote
@@ -25,12 +25,14 @@ from sessions_app.tools.base import (
 )
 from sessions_app.tools.config import TOOLS
 from sessions_app.tools.files import git as gits
+from sessions_app.tools.files import paths
 from sessions_app.tools.files.git import Git, GitFailed
 from sessions_app.tools.sandbox import processes
 from sessions_app.tools.typed import Arguments, TypedTool
 
 LONGEST_PREVIEW = 2**20
 ASKING_SECONDS = 30
+MOST_TIPS = 1000
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 
 _UP_TO_DATE = re.compile(r"^=\t", re.MULTILINE)
@@ -45,6 +47,7 @@ _CREDENTIAL_VARIABLES = ("SSH_AUTH_SOCK", "XDG_CONFIG_HOME", "GIT_SSH_COMMAND", 
 class PushArguments(Arguments):
     remote: str = Field("origin", pattern=r"^[A-Za-z0-9][\w.-]{0,99}$", description="The name of a remote")
     branch: str = Field("", max_length=200, description="The branch to push to; by default the session's own")
+    source: str = Field("", max_length=200, description="The local branch to push, if it has another name")
 
 
 @dataclass(frozen=True)
@@ -93,9 +96,19 @@ class GitPush(TypedTool[PushArguments]):
             diff = git.excerpt(
                 "diff", "--stat", "--patch", push.base or EMPTY_TREE, push.head, limit=LONGEST_PREVIEW
             )
+            known = _known_to_the_remote(given.remote, push, git, context)
+            carried = _paths_carried(push, known, git)
+            earlier = push.base and git.excerpt(
+                "log", "--format=  %H %s", push.base, "--not", *known, limit=20_000
+            )
+        if earlier:
+            commits = (
+                f"{commits or '  none'}\nEarlier commits that the remote is not known to have:\n{earlier}"
+            )
         heading = f"Push {push.head}\nto {push.branch}\nat {push.remote.shown}\n\nCommits of this session:\n"
         return {
             "intent": Intent(hosts=(push.remote.host,) if push.remote.host else ()),
+            "carries": carried,
             "bound": push.bound,
             "summary": f"Push {push.head[:12]} to {push.branch} at {push.remote.shown}",
             "preview": f"{heading}{commits or '  none'}\n{diff}",
@@ -154,13 +167,46 @@ def _deadline(context: ToolContext) -> processes.Deadline:
 def _plan(given: PushArguments, git: Git, context: ToolContext) -> Push:
     workspace = context.workspace
     branch = given.branch or workspace.branch or workspaces.branch_for(context.session_id)
-    if not branch.isprintable() or git.ask("check-ref-format", "--branch", branch) != branch:
-        raise InvalidArguments(f"{branch!r} is not a valid name for a branch.")
-    head = git.commit(f"refs/heads/{branch}") or git.commit("HEAD")
+    source = given.source or branch
+    for name in dict.fromkeys((branch, source)):
+        if not name.isprintable() or git.ask("check-ref-format", "--branch", name) != name:
+            raise InvalidArguments(f"{name!r} is not a valid name for a branch.")
+    head = git.commit(f"refs/heads/{source}")
+    if head is None and given.source:
+        raise ToolError(f"There is no local branch {source}.")
+    head = head or git.commit("HEAD")
     if head is None:
         raise ToolError("The repository has no commit to push. Commit first, with shell.")
     base = git.ask("merge-base", workspace.base, head) if workspace.base else None
     return Push(_remote(given.remote, git, context), branch, base, head)
+
+
+def _known_to_the_remote(remote: str, push: Push, git: Git, context: ToolContext) -> list[str]:
+    """The newest commits from before the session that the remote had when it was last fetched.
+
+    The remote itself is not contacted before a push is allowed. An agent can write its remote-tracking
+    branches, so they never vouch for a commit of the session's own.
+    """
+    if push.base is None:
+        return []
+    listing = ("for-each-ref", "--format=%(objectname)", f"--count={MOST_TIPS}", "--sort=-committerdate")
+    borrowed = context.workspace.borrowed_objects
+    with (
+        gits.stand_in(Path(borrowed).parent, b"ref: refs/heads/main\n", git.deadline)
+        if borrowed
+        else nullcontext(git)
+    ) as fetched:
+        tips = fetched(*listing, f"refs/remotes/{remote}/").split()
+    return (git.ask("merge-base", "--all", push.base, *tips) or "").split() if tips else []
+
+
+def _paths_carried(push: Push, known: list[str], git: Git) -> tuple[str, ...]:
+    """Every path that a commit on its way changes, since a file that was removed again is pushed too."""
+    names_only = ("--name-only", "--no-renames", "-z")
+    names = git("log", "--format=", "--diff-merges=combined", *names_only, push.head, "--not", *known)
+    # A merge can also take a whole file from one side, which the log does not list.
+    names += "\0" + git("diff", *names_only, push.base or EMPTY_TREE, push.head)
+    return tuple(sorted({paths.shown(name) for name in names.split("\0") if name}))
 
 
 def _remote(name: str, git: Git, context: ToolContext) -> Remote:
