@@ -16,7 +16,7 @@ from events_app.replay import Replay
 from sessions_app import selectors, workspaces
 from sessions_app.bodies import MessageRequest, StartRequest
 from sessions_app.hosted import family, spending, state_cache
-from sessions_app.hosted.rules import budgets, chat
+from sessions_app.hosted.rules import budgets, chat, resuming
 from sessions_app.hosted.rules.state import SessionState
 from sessions_app.models import ACTIVE, Session, Status
 from workflows_app import registry, versions
@@ -31,6 +31,10 @@ class SessionIdTaken(Conflict):
 
 class WrongStatus(Conflict):
     code = "wrong_status"
+
+
+class CannotResume(Conflict):
+    code = "cannot_resume"
 
 
 class Started(NamedTuple):
@@ -61,6 +65,7 @@ def start_session(principal: Principal, request: StartRequest) -> Started:
         starter=principal.actor,
         budgets=budgets.open_budget(session_id, version.workflow.budget, datetime.now(UTC), budgets.Spent()),
         request_digest=digest,
+        checks_exit_codes=True,
     )
 
     def record() -> Started:
@@ -93,6 +98,8 @@ def resume_session(principal: Principal, session_id: UUID) -> None:
     session = _find_hosted(session_id)
     if session.parent_id and session.status == Status.FAILED:
         raise WrongStatus(f"Session {session_id} is a child. Resume {session.root_id}, which resumes it too.")
+    if session.status != Status.FAILED:
+        raise WrongStatus(f"Session {session_id} is {session.status}. Only a failed session can be resumed.")
     # Folding long sessions must not hold the log's lock. Of two resumes, the fence refuses the second.
     resumptions = list(_resumptions(session_id, inherited=()))
     with store.writing():
@@ -119,14 +126,21 @@ def _resumptions(
 ) -> Iterator[tuple[Replay[SessionState], SessionResumed]]:
     replay = state_cache.load(session_id)
     state = replay.state
-    if state.status != Status.FAILED:
+    if state.status not in (Status.FAILED, Status.CANCELLED):
         raise WrongStatus(f"Session {session_id} is {state.status}. Only a failed session can be resumed.")
-    limits = versions.load(state.origin.workflow_hash).budget
+    workflow, now = versions.load(state.origin.workflow_hash), datetime.now(UTC)
     spent = spending.spent_by(session_id, root_id=state_cache.root_of(session_id, state))
-    granted = inherited + budgets.open_budget(session_id, limits, datetime.now(UTC), spent)
-    yield replay, SessionResumed(budgets=granted)
+    granted = inherited + budgets.open_budget(session_id, workflow.budget, now, spent)
+    resumed = SessionResumed(budgets=granted, keeps_children=True)
+    if state.failure and resuming.is_hopeless(state, resumed, workflow, now):
+        raise CannotResume(
+            f"Session {session_id} keeps its results and its version of the workflow, so it could only fail "
+            f"the same way. Mend the workflow or the inputs, and start anew. {state.failure.message}"
+        )
+    yield replay, resumed
     for child in state.run.children.values() if state.run else ():
-        if child.finished and child.finished.status == "failed":
+        # A child that ended along with its parent was never reported as finished.
+        if not (child.finished and child.finished.status == "completed"):
             yield from _resumptions(child.child_id, inherited=granted)
 
 

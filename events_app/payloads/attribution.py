@@ -33,7 +33,13 @@ _REASONS = {
         "unknown_tool",
         "context_too_small",
     ),
-    Attribution.ENVIRONMENT: ("tool_failed", "tool_timeout", "tool_unavailable", "workspace_unavailable"),
+    Attribution.ENVIRONMENT: (
+        "command_failed",
+        "tool_failed",
+        "tool_timeout",
+        "tool_unavailable",
+        "workspace_unavailable",
+    ),
     Attribution.PROVIDER: (
         "provider_unreachable",
         "provider_rate_limited",

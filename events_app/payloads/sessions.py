@@ -57,6 +57,8 @@ class SessionStarted(Payload, name="session.started"):
     budgets: tuple[Budget, ...] = ()
     # Of the request that started it, to tell a retry from another use of the same id.
     request_digest: str = ""
+    # Whether a command that exits with an error fails its stage. It did not in 0.1.0.
+    checks_exit_codes: bool = False
 
 
 class SessionSuspended(Payload, name="session.suspended"):
@@ -81,9 +83,11 @@ class SessionCancelled(Payload, name="session.cancelled"):
 
 
 class SessionResumed(Payload, name="session.resumed"):
-    """A failed session goes on from its failed stage. It gets its own budget anew."""
+    """A failed session, or a cancelled child of one, goes on where it stopped, with its own budget anew."""
 
     budgets: tuple[Budget, ...] = ()
+    # Whether its cancelled children go on too. In 0.1.0 new ones took their place.
+    keeps_children: bool = False
 
 
 class FailureTicketOpened(Payload, name="failure.ticket_opened"):

@@ -99,8 +99,12 @@ class SessionMessages(ApiView):
 
 
 class SessionResume(ApiView):
-    @documented(replies={200: SessionReply}, errors=[404, 409])
+    @documented(replies={200: SessionReply}, errors=[400, 404, 409])
     def post(self, request: Request, session_id: UUID) -> Response:
-        """Retry a failed session from its failed stage. Needs the operator role."""
+        """Retry a failed session from its failed stage. Needs the operator role.
+
+        It takes no settings. A session that could only fail the same way gives 409.
+        """
+        parse_body(request, Body)
         services.resume_session(self.principal, session_id)
         return Response(selectors.describe(session_id))

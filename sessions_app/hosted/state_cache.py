@@ -12,7 +12,7 @@ WORTH_REMEMBERING = 200
 
 
 def load(session_id: UUID, *, until: int | None = None) -> Replay[SessionState]:
-    empty = Replay(session_id, lambda state, event: evolve(state, event.payload), SessionState())
+    empty = Replay(session_id, lambda state, event: evolve(state, event.payload), SessionState(session_id))
     replay = empty.caught_up(until=until)
     if replay.state.started is None:
         raise NotFound(f"There is no session {session_id}.")

@@ -10,6 +10,8 @@ from events_app.payloads.approvals import ApprovalRequested, Origin
 from events_app.payloads.calls import Assessment, ProposedCall
 from events_app.payloads.tools import ToolAssessed, ToolFailed, ToolRefused, ToolStarted
 from events_app.store import sql
+from sessions_app.hosted import earlier_runs
+from sessions_app.hosted.rules import repeats
 from sessions_app.hosted.rules.calls import judge
 from sessions_app.hosted.rules.state import Call, SessionState
 from sessions_app.hosted.rules.steps import AskPeople, GateCall
@@ -18,7 +20,7 @@ from sessions_app.hosted.writer import Writer
 from sessions_app.tools import executor
 from sessions_app.tools.base import ToolContext, ToolError
 from workflows_app import versions
-from workflows_app.hosted.definition import AgentStage, Workflow
+from workflows_app.hosted.definition import AgentStage, ToolStage, Workflow
 
 
 def gate_and_run(
@@ -31,6 +33,8 @@ def gate_and_run(
     except ToolError as error:
         writer.record(ToolFailed(call_id=call.id, tool=call.tool, reason=error.code, message=error.message))
         return
+    if earlier := _earlier_run(writer, call):
+        proposed, assessment = repeats.asking_first(proposed, assessment, earlier)
     assessed = ToolAssessed(call_id=call.id, tool=call.tool, assessment=assessment)
     match judge(call, proposed, assessment, datetime.now(UTC)):
         case ToolStarted() as started:
@@ -74,6 +78,14 @@ def inspect_edit(session_id: UUID, tool: str, arguments: JsonObject) -> Proposed
     return executor.inspect(tool, arguments, context)
 
 
+def _earlier_run(writer: Writer, call: Call) -> repeats.EarlierRun | None:
+    """The run that this call would repeat, other than by the workflow's own routes or retries."""
+    last = writer.state.last_started
+    if not (last and writer.state.repeats_last_call):
+        return None
+    return earlier_runs.latest([writer.session_id], call.tool, lambda ran: ran.call_id == last.call_id)
+
+
 def _commit_intent(writer: Writer, assessed: ToolAssessed, started: ToolStarted) -> bool:
     if started.grant_id is None:
         writer.record(assessed, started)
@@ -113,5 +125,6 @@ def _context(
         allowed_hosts=state.hosts,
         task=state.run.started.prompt if state.run else "",
         diagnose_edits=isinstance(stage, AgentStage) and stage.diagnostics,
+        wants_whole=isinstance(stage, ToolStage),
         is_cancelled=is_cancelled,
     )

@@ -24,6 +24,7 @@ from workflows_app.hosted.definition import (
 )
 
 MAX_STAGES = 500
+SESSION_KEYS = ("id", "branch", "base", "worktree", "changes")
 
 # A fault without its file: field, message and suggestion.
 Problem = tuple[str, str, str]
@@ -99,6 +100,8 @@ def _stage(workflow: Workflow, stage: Stage) -> Iterator[Problem]:
             for at, check in enumerate(stage.checks):
                 yield from _expression(workflow, f"checks.{at}.that", check.that, "data", "text")
         case ToolStage():
+            if "check" in stage.model_fields_set and stage.tool != "shell":
+                yield "check", "applies only to the tool `shell`", "remove it"
             for name, given in stage.args.items():
                 yield from (
                     _command(given) if name == "command" else _templates(workflow, f"args.{name}", given)
@@ -156,12 +159,18 @@ def _templates(workflow: Workflow, field: str, data: Any, *extra: str) -> Iterat
 def _names(
     workflow: Workflow, field: str, paths: Iterable[Path], extra: tuple[str, ...], otherwise: str = ""
 ) -> Iterator[Problem]:
-    declared: dict[str, Iterable[str]] = {"inputs": workflow.inputs, "stages": workflow.stages}
+    declared: dict[str, Iterable[str]] = {
+        "inputs": workflow.inputs,
+        "stages": workflow.stages,
+        "session": SESSION_KEYS,
+    }
     for root, *keys in dict.fromkeys(path[:2] for path in paths):
         if root in declared:
             if keys and keys[0] not in declared[root]:
-                hint = suggest(keys[0], declared[root]) or f"declare it as [{root}.{keys[0]}]"
-                yield field, f"unknown {root[:-1]} {keys[0]!r}", hint
+                kind, advice = root[:-1], f"declare it as [{root}.{keys[0]}]"
+                if root == "session":
+                    kind, advice = "key of `session`", f"its keys are {', '.join(SESSION_KEYS)}"
+                yield field, f"unknown {kind} {keys[0]!r}", suggest(keys[0], declared[root]) or advice
         elif root not in extra:
             meant = [f"did you mean '{group}.{root}'?" for group, names in declared.items() if root in names]
             hint = "; ".join(filter(None, [suggest(root, [*declared, *extra]), otherwise]))

@@ -76,6 +76,8 @@ class ToolStage(BaseStage):
     tool: str
     args: JsonObject = {}
     retry: Retry = Retry(attempts=1)
+    # Whether a command's error exit fails the stage, when none of the stage's routes reads the exit code.
+    check: Annotated[bool, Field(strict=True)] = True
 
 
 class ApprovalStage(BaseStage):

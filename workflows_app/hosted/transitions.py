@@ -27,3 +27,9 @@ def choose(routes: Sequence[Route], scope: Mapping[str, Any]) -> Transition:
     if routes:
         raise NoTransition(tried)
     return Transition()
+
+
+def read_exit_code(routes: Sequence[Route], stage: str) -> bool:
+    """Whether one of a stage's routes has a condition on that stage's own exit code."""
+    conditions = (cel.compile_expression(route.when) for route in routes if route.when is not None)
+    return any(("stages", stage, "exit_code") in condition.paths for condition in conditions)

@@ -5,6 +5,8 @@ from typing import assert_never
 
 from approvals_app import ruling
 from approvals_app.requests.rules import terms_for_message
+from events_app.common.values import JsonObject
+from events_app.common.visible_text import shortened
 from events_app.payloads.approvals import Option
 from events_app.payloads.sessions import Failure
 from events_app.payloads.stages import StageRetryScheduled
@@ -22,8 +24,10 @@ from sessions_app.hosted.rules.steps import (
     fail,
     record,
 )
+from workflows_app.expressions import unreadable
 from workflows_app.expressions.cel import ExpressionFailed, evaluate
 from workflows_app.expressions.jinja import TemplateFailed
+from workflows_app.hosted import transitions
 from workflows_app.hosted.definition import (
     AgentStage,
     ApprovalStage,
@@ -33,8 +37,15 @@ from workflows_app.hosted.definition import (
     WorkflowStage,
 )
 
+_LONGEST_OUTPUT = 1000
 # A refusal is never retried, and neither is a call that could only fail the same way.
-_RETRIED_TOOL_FAILURES = ("tool_failed", "tool_timeout", "tool_unavailable", "workspace_unavailable")
+_RETRIED_TOOL_FAILURES = (
+    "command_failed",
+    "tool_failed",
+    "tool_timeout",
+    "tool_unavailable",
+    "workspace_unavailable",
+)
 
 
 def decide(state: SessionState, workflow: Workflow, now: datetime) -> Step:
@@ -60,7 +71,7 @@ def decide(state: SessionState, workflow: Workflow, now: datetime) -> Step:
 def _in_stage(state: SessionState, workflow: Workflow, name: str, now: datetime) -> Step:
     stage = workflow.stages[name]
     if state.run is None:
-        return stages.start(state, name, stage)
+        return stages.start(state, workflow, name)
     match stage:
         case SetStage():
             values = {key: evaluate(source, state.scope) for key, source in stage.values.items()}
@@ -82,13 +93,31 @@ def _in_tool_stage(state: SessionState, stage: ToolStage, now: datetime) -> Step
     [call] = run.calls
     if call.outcome is None:
         return calls.decide(state, now)
-    if not isinstance(call.outcome, Failure):
-        return stages.complete(state, stage, call.outcome)
-    if call.outcome.reason not in _RETRIED_TOOL_FAILURES or run.retries + 1 >= stage.retry.attempts:
-        return End(call.outcome)
+    outcome = call.outcome
+    if not isinstance(outcome, Failure) and _is_unhandled_exit(state, stage, outcome):
+        outcome = _failure_of_command(run.started.stage, outcome)
+    if not isinstance(outcome, Failure):
+        return stages.complete(state, stage, outcome)
+    if outcome.reason not in _RETRIED_TOOL_FAILURES or run.retries + 1 >= stage.retry.attempts:
+        return End(outcome)
     again = call.requested.model_copy(update={"call_id": stages.call_id(state), "arguments": call.arguments})
     at = now + backoff(stage.retry, run.retries + 1)
     return record(StageRetryScheduled(stage=run.started.stage, call=again, at=at))
+
+
+def _is_unhandled_exit(state: SessionState, stage: ToolStage, result: JsonObject) -> bool:
+    is_checked = stage.tool == "shell" and stage.check and state.origin.checks_exit_codes
+    if not (is_checked and result.get("exit_code")):
+        return False
+    return not transitions.read_exit_code(stage.next, state.current.started.stage)
+
+
+def _failure_of_command(stage: str, result: JsonObject) -> Failure:
+    excerpts = {name: found["excerpt"] for name, found in unreadable.entries_of(result).items()}
+    printed = excerpts | result
+    said = shortened(printed.get("stderr", "").strip() or printed.get("stdout", "").strip(), _LONGEST_OUTPUT)
+    message = f"Stage {stage}: the command exited with {result['exit_code']}.\n{said}"
+    return Failure.of("command_failed", message.strip())
 
 
 def _in_approval_stage(state: SessionState, stage: ApprovalStage, now: datetime) -> Step:

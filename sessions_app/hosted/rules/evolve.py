@@ -66,9 +66,11 @@ def _session_resumed(state: SessionState, event: SessionResumed) -> Changes:
     run = state.run
     if run is None:
         return changes
-    if _holds_work(run):
-        return changes | {"run": _reopened(run)}
-    return changes | {"run": None, "next_stage": run.started.stage}
+    exited_badly = run.started.kind == "tool" and state.failure and state.failure.reason == "command_failed"
+    if _holds_work(run) and not exited_badly:
+        return changes | {"run": _reopened(run, keeps_children=event.keeps_children)}
+    has_run = state.last_started is not None
+    return changes | {"run": None, "next_stage": run.started.stage, "repeats_last_call": has_run}
 
 
 def _holds_work(run: StageRun) -> bool:
@@ -83,14 +85,14 @@ def _holds_work(run: StageRun) -> bool:
     )
 
 
-def _reopened(run: StageRun) -> StageRun:
+def _reopened(run: StageRun, *, keeps_children: bool) -> StageRun:
     agent = replace(
         run.agent, turns=0, refusals=0, repeats={}, failed_attempts=(), not_before={}, overflowed_at={}
     )
     children = {
-        index: child if child.finished.status == "completed" else Child(child.child_id)
+        index: child if child.finished and child.finished.status == "completed" else Child(child.child_id)
         for index, child in run.children.items()
-        if child.finished and child.finished.status != "cancelled"
+        if keeps_children or (child.finished and child.finished.status != "cancelled")
     }
     # What people decided stands, and what nobody decided is asked again.
     calls = tuple(
@@ -103,6 +105,7 @@ def _reopened(run: StageRun) -> StageRun:
 def _stage_started(state: SessionState, event: StageStarted) -> Changes:
     return {
         "stage": event.stage,
+        "is_unrouted": False,
         "run": StageRun(event, tuple(map(Call.of, event.calls)), agent=Agent(tasks=state.tasks)),
         "visits": {**state.visits, event.stage: event.visit},
         "calls_requested": state.calls_requested + len(event.calls),
@@ -112,6 +115,9 @@ def _stage_started(state: SessionState, event: StageStarted) -> Changes:
 def _stage_completed(state: SessionState, event: StageCompleted) -> Changes:
     return {
         "run": None,
+        "is_unrouted": event.transition is None,
+        "last_started": None,
+        "repeats_last_call": False,
         "outputs": state.outputs | {event.stage: event.output},
         "next_stage": event.transition.to if event.transition else event.stage,
     }

@@ -7,8 +7,10 @@ from uuid import UUID
 
 from events_app.common.values import JsonObject
 from events_app.payloads.approvals import ApprovalEdited, ApprovalRequested, ApprovalResolved
+from events_app.payloads.calls import Capability
 from events_app.payloads.sessions import Failure
 from events_app.payloads.tools import (
+    Receipt,
     ToolAssessed,
     ToolCompleted,
     ToolFailed,
@@ -47,7 +49,14 @@ def tool_assessed(state: SessionState, event: ToolAssessed) -> Changes:
 
 def tool_started(state: SessionState, event: ToolStarted) -> Changes:
     run = _changing(state.current, event.call_id, started=event, is_running=True, is_interrupted=False)
-    return {"run": run, "intents": state.intents + 1, "open_intent": state.intents + 1}
+    intent = state.intents + 1
+    return {
+        "run": run,
+        "intents": intent,
+        "open_intent": intent,
+        "last_started": event,
+        "repeats_last_call": False,
+    }
 
 
 def tool_interrupted(state: SessionState, event: ToolInterrupted) -> Changes:
@@ -62,25 +71,36 @@ def tool_interrupted(state: SessionState, event: ToolInterrupted) -> Changes:
     run = state.current
     calls = tuple(interrupt(call) if call.id == event.call_id else call for call in run.calls)
     setback = Failure.of("interrupted", f"The worker stopped while {event.tool} was running.")
-    return {"run": replace(run, calls=calls), "open_intent": None, "setback": setback}
+    changed = state.changed_files
+    if state.last_started and Capability.WRITES_FILES in state.last_started.capabilities:
+        changed = replace(changed, is_complete=False)
+    return {
+        "run": replace(run, calls=calls),
+        "open_intent": None,
+        "setback": setback,
+        "changed_files": changed,
+    }
 
 
 def tool_completed(state: SessionState, event: ToolCompleted) -> Changes:
-    return _settling(state, event.call_id, event.result)
+    return _settling(state, event.call_id, event.result, event.receipt)
 
 
 def tool_failed(state: SessionState, event: ToolFailed | ToolRefused) -> Changes:
     # The same mistake in a `tool` stage is the workflow's.
     is_models = state.current.agent.remark is not None and event.reason in _MISTAKES
     failure = Failure.of("call_invalid" if is_models else event.reason, event.message)
-    return _settling(state, event.call_id, failure) | {"setback": failure}
+    receipt = event.receipt if isinstance(event, ToolFailed) else None
+    return _settling(state, event.call_id, failure, receipt) | {"setback": failure}
 
 
-def _settling(state: SessionState, call_id: str, outcome: JsonObject | Failure) -> Changes:
+def _settling(
+    state: SessionState, call_id: str, outcome: JsonObject | Failure, receipt: Receipt | None
+) -> Changes:
     run = _changing(state.current, call_id, outcome=outcome, is_running=False, is_interrupted=False)
     if run.started.kind == "agent" and not run.open_calls:
         run = replace(run, calls=(), agent=with_results(run.agent, run.calls))
-    return {"run": run, "open_intent": None}
+    return {"run": run, "open_intent": None, "changed_files": state.changed_files.after(receipt)}
 
 
 def _changing(run: StageRun, call_id: str, **changes: Any) -> StageRun:

@@ -10,7 +10,7 @@ from events_app.payloads.stages import StageCompleted, StageStarted, Transition
 from sessions_app.hosted.rules.state import SessionState
 from sessions_app.hosted.rules.steps import End, Record, Step, fail, record
 from workflows_app.expressions.cel import ExpressionFailed, evaluate
-from workflows_app.expressions.jinja import render, render_arguments, render_data
+from workflows_app.expressions.jinja import render_arguments, render_data, render_prose
 from workflows_app.hosted import transitions
 from workflows_app.hosted.definition import (
     AgentStage,
@@ -18,11 +18,14 @@ from workflows_app.hosted.definition import (
     SetStage,
     Stage,
     ToolStage,
+    Workflow,
     WorkflowStage,
 )
 
 MOST_CHILDREN = 1000
 DEEPEST_CHILD = 8
+# The characters of one value from a tool that a prompt or a message shows.
+LONGEST_IN_PROSE = 30_000
 
 _ANSWER_IN_JSON = "When you have finished, reply with nothing but one JSON value that fits this JSON Schema:"
 
@@ -31,8 +34,8 @@ def call_id(state: SessionState, position: int = 0) -> str:
     return f"call_{state.calls_requested + position + 1}"
 
 
-def start(state: SessionState, name: str, stage: Stage) -> Step:
-    visit = state.visits.get(name, 0) + 1
+def start(state: SessionState, workflow: Workflow, name: str) -> Step:
+    stage, visit = workflow.stages[name], state.visits.get(name, 0) + 1
     if visit > stage.max_visits:
         return fail("max_visits", f"Stage {name} was to be entered more than {stage.max_visits} times.")
     rendered: JsonObject = {}
@@ -42,9 +45,12 @@ def start(state: SessionState, name: str, stage: Stage) -> Step:
             arguments = render_arguments(stage.tool, stage.args, scope)
             rendered["calls"] = (RequestedCall(call_id=call_id(state), tool=stage.tool, arguments=arguments),)
         case ApprovalStage():
-            rendered["prompt"] = render(stage.message, scope)
+            rendered["prompt"] = _prose(stage.message, workflow, scope)
         case AgentStage():
-            rendered = {"prompt": render(stage.prompt, scope), "system": _system_prompt(stage, scope)}
+            rendered = {
+                "prompt": _prose(stage.prompt, workflow, scope),
+                "system": _system_prompt(stage, workflow, scope),
+            }
             if stage.repo_map:
                 rendered["calls"] = (RequestedCall(call_id=call_id(state), tool="repo_map", arguments={}),)
         case WorkflowStage():
@@ -79,8 +85,13 @@ def divert(state: SessionState, output: JsonObject, to: str) -> Step:
     )
 
 
-def _system_prompt(stage: AgentStage, scope: JsonObject) -> str:
-    parts = [render(stage.system, scope)]
+def _prose(template: str, workflow: Workflow, scope: JsonObject) -> str:
+    with_results = (name for name, stage in workflow.stages.items() if stage.kind in ("tool", "workflow"))
+    return render_prose(template, scope, results_of=frozenset(with_results), limit=LONGEST_IN_PROSE)
+
+
+def _system_prompt(stage: AgentStage, workflow: Workflow, scope: JsonObject) -> str:
+    parts = [_prose(stage.system, workflow, scope)]
     if stage.output is not None:
         parts.append(f"{_ANSWER_IN_JSON}\n{canonical.dumps(stage.output)}")
     return "\n\n".join(filter(None, parts))

@@ -15,6 +15,7 @@ from events_app.payloads.sessions import Budget, ChildFinished, Failure, Session
 from events_app.payloads.stages import StageStarted
 from events_app.payloads.tools import ToolStarted
 from sessions_app.hosted.context.journal import Journal, Thought
+from sessions_app.hosted.rules.changed_files import ChangedFiles
 
 ENDED = ("completed", "failed", "cancelled")
 
@@ -129,6 +130,7 @@ class StageRun:
 
 @dataclass(frozen=True)
 class SessionState:
+    session_id: UUID | None = None
     started: SessionStarted | None = None
     status: str = "queued"
     # The stage that is running or, between stages, the one that ran last.
@@ -136,6 +138,12 @@ class SessionState:
     run: StageRun | None = None
     # None until the first stage has completed.
     next_stage: str | None = None
+    # The last stage gave its output, and choosing the next one failed.
+    is_unrouted: bool = False
+    # The latest call that ran in the unfinished stage, and whether a resume is about to make it again.
+    last_started: ToolStarted | None = None
+    repeats_last_call: bool = False
+    changed_files: ChangedFiles = field(default_factory=ChangedFiles)
     visits: Mapping[str, int] = field(default_factory=dict)
     outputs: JsonObject = field(default_factory=dict)
     budgets: tuple[Budget, ...] = ()
@@ -174,7 +182,15 @@ class SessionState:
     @property
     def scope(self) -> JsonObject:
         """What conditions and templates see."""
-        return {"inputs": self.origin.inputs, "stages": self.outputs}
+        workspace = self.origin.workspace
+        session = {
+            "id": str(self.session_id),
+            "branch": workspace.branch or f"correx/{self.session_id}",
+            "base": workspace.base,
+            "worktree": workspace.branch is not None,
+            **self.changed_files.in_scope,
+        }
+        return {"inputs": self.origin.inputs, "stages": self.outputs, "session": session}
 
     @property
     def deadline(self) -> datetime | None:

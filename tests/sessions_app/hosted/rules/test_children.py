@@ -67,11 +67,13 @@ def test_after_a_child_ends_badly_none_starts_and_those_under_way_finish(status,
     assert given.after(finished(1)).step().failure.reason == reason
 
 
-@pytest.mark.parametrize(("status", "to_start"), [("failed", (2,)), ("cancelled", (0, 2))])
-def test_a_resume_starts_anew_only_the_children_that_cannot_go_on(status, to_start):
+@pytest.mark.parametrize("status", ["failed", "cancelled"])
+def test_a_resume_starts_no_child_anew(status):
     given = with_three().after(started(0), started(1), finished(0, status), finished(1))
 
-    assert given.after(SessionFailed(failure=BROKEN), SessionResumed()).step() == StartChildren(to_start)
+    assert given.after(
+        SessionFailed(failure=BROKEN), SessionResumed(keeps_children=True)
+    ).step() == StartChildren((2,))
 
 
 def test_a_parent_that_is_out_of_time_waits_for_its_children_to_fail_by_themselves():

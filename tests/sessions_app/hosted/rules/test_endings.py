@@ -92,3 +92,11 @@ def test_a_resumed_agent_keeps_its_journal_and_gets_its_turns_anew():
 
     assert resumed.step() == TakeTurn()
     assert resumed.state.current.agent.journal == spent.state.current.agent.journal
+
+
+@pytest.mark.parametrize(("checks", "reason"), [(True, "command_failed"), (False, None)])
+def test_an_error_exit_means_what_it_did_when_the_session_started(checks, reason):
+    exited = completed().model_copy(update={"result": {"exit_code": 1}})
+    failure = in_stage(SHELL, checks_exit_codes=checks).after(*running(), exited).step().failure
+
+    assert (failure and failure.reason) == reason

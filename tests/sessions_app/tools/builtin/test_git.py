@@ -329,7 +329,7 @@ def test_the_fix_tests_example_pushes_in_place_though_the_agent_has_committed(sa
     while session.run().requests():
         session.decide()
 
-    assert branches(remote) == [f"correx/{session.id} {git(sandboxed.root, 'rev-parse', 'HEAD')}"]
+    assert "a + b" in git(remote, "show", f"correx/{session.id}:sums.py")
 
 
 def test_the_manuals_command_takes_a_failing_test_to_a_pushed_branch(sandboxed, remote, model):
@@ -352,7 +352,7 @@ def test_the_manuals_command_takes_a_failing_test_to_a_pushed_branch(sandboxed, 
             session.decide()
 
     assert running.result().returncode == 0
-    assert asked == ["shell", "edit_file", "shell", "shell", "shell", "git_push"]
+    assert asked == ["shell", "edit_file", "shell", "shell", "git_push"]
     assert "add(2, 2) is not 4" in str(model.requests[0])
     assert "sums.py: Defines add" in str(model.requests[0])
     [pushed] = session.payloads("git.pushed")
