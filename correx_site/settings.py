@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from django.utils.functional import lazy
 
 from correx_site import environment
+from events_app.common.web import parsing
 
 CORREX_CONFIG_DIR = environment.folder("CORREX_CONFIG_DIR", "~/.config/correx")
 CORREX_DATA_DIR = environment.folder("CORREX_DATA_DIR", "~/.local/share/correx")
@@ -97,7 +98,7 @@ if _public.scheme == "https":
     SECURE_HSTS_SECONDS = 365 * 24 * 3600
     SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
 CSRF_FAILURE_VIEW = "correx_site.server.error_views.csrf_failed"
-DATA_UPLOAD_MAX_MEMORY_SIZE = 2 * 1024 * 1024
+DATA_UPLOAD_MAX_MEMORY_SIZE = parsing.MAX_BYTES
 
 # Who may sign in.
 AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "correx_site.accounts.backend.RoleBackend"]

@@ -29,7 +29,7 @@ from sessions_app.hosted.writer import Writer
 from sessions_app.inference import registry as providers
 from sessions_app.inference.base import Message, Provider, ProviderError, Reply
 from sessions_app.inference.context_size import served_context
-from sessions_app.streams import deltas
+from sessions_app.live import deltas
 from sessions_app.tools import registry as tools
 from sessions_app.tools.base import ToolError
 from workflows_app.hosted.definition import AgentStage, Retry, Workflow

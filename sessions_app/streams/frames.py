@@ -10,7 +10,7 @@ from events_app.common.errors import CorrexError
 from events_app.common.masking import clean
 from events_app.envelope import Event
 from events_app.payloads.inference import InferenceCompleted, InferenceFailed
-from sessions_app.streams.deltas import Delta
+from sessions_app.live.deltas import Delta
 
 RequestId = str | int | float | None
 

@@ -4,7 +4,6 @@ import asyncio
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager
-from functools import partial
 from uuid import UUID
 from weakref import WeakKeyDictionary
 
@@ -13,9 +12,9 @@ from events_app.common.web.api import off_loop
 from events_app.envelope import Event
 from events_app.payloads import accounts
 from events_app.store import tail
-from sessions_app.live import wakeups
-from sessions_app.streams import deltas, frames
-from sessions_app.streams.deltas import Delta
+from sessions_app.live import deltas, wakeups
+from sessions_app.live.deltas import Delta
+from sessions_app.streams import frames
 from sessions_app.streams.frames import Frame
 
 MAX_QUEUED_BYTES = 1024 * 1024
@@ -96,7 +95,9 @@ class _Hub:
         self.mailboxes[mailbox.session_id].add(mailbox)
         if mailbox.wants_deltas and not self._wanting_deltas:
             loop = asyncio.get_running_loop()
-            self._stop_deltas = deltas.subscribe(partial(loop.call_soon_threadsafe, self._hand_out_deltas))
+            self._stop_deltas = deltas.subscribe(
+                lambda batch: loop.call_soon_threadsafe(self._hand_out_deltas, batch)
+            )
         self._wanting_deltas += mailbox.wants_deltas
 
     async def start(self) -> None:

@@ -8,8 +8,8 @@ from uuid import UUID
 from events_app.common.values import JsonObject
 from events_app.envelope import Event
 from events_app.payloads import approvals, chat, inference, sessions, stages, tools
+from sessions_app.live.deltas import Delta
 from sessions_app.replies import SessionReply
-from sessions_app.streams.deltas import Delta
 from sessions_app.terminal.screen import Screen
 
 LONGEST_LINE = 200

@@ -14,8 +14,8 @@ from events_app.envelope import Event
 from events_app.models import StoredEvent
 from events_app.store import listeners
 from sessions_app import selectors
-from sessions_app.streams import deltas
-from sessions_app.streams.deltas import Delta
+from sessions_app.live import deltas
+from sessions_app.live.deltas import Delta
 
 # With Redis every session's text arrives, also while a question holds up the reading.
 MAX_WAITING = 10_000

@@ -7,12 +7,11 @@ from collections import Counter
 from itertools import chain
 from typing import Any, TypeVar
 
-from django.conf import settings
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from events_app.common.errors import BadInput
 
-MAX_BYTES: int = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
+MAX_BYTES = 2 * 1024 * 1024
 MAX_DEPTH = 64
 # What is accepted gets stored, and then costs every reader by the value, far more than by the byte.
 MAX_VALUES = 50_000

@@ -15,8 +15,7 @@ from correx_site.environment import channel_layer
 from events_app import store
 from events_app.common.actors import SYSTEM
 from events_app.payloads.inference import InferenceFailed
-from sessions_app.live import layer, wakeups
-from sessions_app.streams import deltas
+from sessions_app.live import deltas, layer, wakeups
 from tests.sessions_app.streams.sockets import PATIENCE, ids, logged, note, opened
 from tests.support.homes import Home
 from tests.support.postgres import Postgres

@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from events_app.common.masking import mask
-from sessions_app.streams import deltas
+from sessions_app.live import deltas
 from tests.sessions_app.streams.sockets import opened
 from tests.support.model import say
 from tests.support.server import Server
