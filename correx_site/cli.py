@@ -48,7 +48,7 @@ def main() -> None:
 
 
 def _discard_output() -> None:
-    """Or Python would fail again, flushing it at exit."""
+    """Throw the unwritten output away, or Python would fail again when it flushes at exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 

@@ -184,7 +184,7 @@ class _Script:
         return inner | {self._simple_command(line, fed_by | inner) for line in lines}
 
     def _lines(self, nodes: Sequence["Node"]) -> Iterator[list["Node"]]:
-        """After a pipeline of three, tree-sitter can take the next lines for more arguments."""
+        """Split a command by line. After a pipeline of three, tree-sitter takes later lines for arguments."""
         line = [nodes[0]]
         for left, right in pairwise(nodes):
             if _BETWEEN_LINES.fullmatch(self.source, left.end_byte, right.start_byte):

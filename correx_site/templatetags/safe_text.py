@@ -119,7 +119,7 @@ def listing(text: str, form: str = "text") -> SafeString:
 
 @register.filter
 def pairs(data: Mapping[str, Any]) -> list[tuple[str, Any]]:
-    """In a template `data.items` would give a key called `items`, and hide all the others."""
+    """Give a mapping's pairs. In a template, `data.items` would give a key called `items` instead."""
     return list(data.items())
 
 

@@ -32,7 +32,7 @@ _decode = json.JSONDecoder(object_pairs_hook=_without_repeats).decode
 
 
 def parse_object(text: bytes) -> dict[str, Any]:
-    """Raises ValueError with the reason."""
+    """Read one line as a JSON object, or raise ValueError with the reason."""
     try:
         parsed = _decode(text.decode("utf-8-sig"))
     except UnicodeDecodeError:
@@ -47,7 +47,7 @@ def parse_object(text: bytes) -> dict[str, Any]:
 
 
 def shaped(shape: type[Shape], members: dict[str, Any]) -> Shape:
-    """Raises ValueError naming the field."""
+    """Check a record against its shape, or raise ValueError naming the field."""
     try:
         return shape.model_validate(members)
     except ValidationError as error:

@@ -70,7 +70,7 @@ def append(
 
 
 def append_all(appends: Sequence[Append]) -> list[list[Event]]:
-    """Like one `append` after another, but they share the statements that read heads and insert events."""
+    """Make several appends in order, sharing the statements that read heads and insert events."""
     with writing() as appended:
         last_id, heads = _heads([each.session_id for each in appends])
         results, written = [], list[Event]()

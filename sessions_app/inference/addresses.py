@@ -31,7 +31,7 @@ class Address:
 
 
 def address_of(base_url: str, api: Api | None) -> Address:
-    """If `api` is None, the address decides between OpenAI's two APIs."""
+    """Read a provider's address. If `api` is None, the address decides between OpenAI's two APIs."""
     parts = urlsplit(base_url)
     host, path, query = parts.hostname or "", parts.path.rstrip("/"), dict(parse_qsl(parts.query))
     # Azure's portal shows a deployment's address with its route, and people paste that.

@@ -7,7 +7,7 @@ from sessions_app.inference.health import ProviderHealth, check
 
 
 def names() -> tuple[str, ...]:
-    """In the config's order; the first is the default."""
+    """List the providers in the config's order. The first is the default."""
     return tuple(PROVIDERS.current())
 
 

@@ -69,7 +69,7 @@ class Mailbox:
 
 @asynccontextmanager
 async def subscribed(mailbox: Mailbox) -> AsyncIterator[None]:
-    """Inside, every event that is committed reaches the mailbox."""
+    """While this is open, every event that is committed reaches the mailbox."""
     hub = _hubs.setdefault(asyncio.get_running_loop(), _Hub())
     hub.join(mailbox)
     try:

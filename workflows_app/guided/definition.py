@@ -88,7 +88,7 @@ class Dropped(NamedTuple):
 
 
 class Definition:
-    """Raises `FaultyFile` if the workflow cannot run at all. A bad activity of its own is only `dropped`."""
+    """A guided workflow. One that cannot run raises `FaultyFile`, while a bad activity is only `dropped`."""
 
     def __init__(self, workflow_id: str, library: Library) -> None:
         self.id = workflow_id

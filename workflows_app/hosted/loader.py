@@ -25,7 +25,7 @@ def hash_of(text: str) -> str:
 
 
 def parse(text: str, file: str) -> Workflow:
-    """Only the shape is checked, so a pinned version stays readable when the rules for new files tighten."""
+    """Check only the shape of a workflow, so that a pinned version stays readable when rules tighten."""
     return validate(_shape(), parse_toml(text, file), file)
 
 

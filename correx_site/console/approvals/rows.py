@@ -80,5 +80,5 @@ def approve_label(kind: str, terms: Terms, votes_so_far: int) -> str:
 
 
 def reject_label(kind: str) -> str:
-    """Empty for a kind whose options already say every way to go on."""
+    """Give the reject button's text, which is empty where the options already say every way to go on."""
     return _KINDS[kind][3]

@@ -31,7 +31,7 @@ def backoff(retry: Retry, failures: int) -> timedelta:
 def retry_at(
     earlier: Sequence[InferenceFailed], reason: str, retry_after: float | None, retry: Retry, now: datetime
 ) -> datetime | None:
-    """When to try a provider again after its `earlier` failures and this one; None gives it up."""
+    """Say when to try a provider again after its `earlier` failures and this one, or None to give it up."""
     if reason in _IMMEDIATE:
         count = 1 + sum(failure.reason == reason for failure in earlier)
         return now if count < _IMMEDIATE[reason] else None

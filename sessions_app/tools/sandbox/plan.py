@@ -72,7 +72,7 @@ def make(view: View, edits: list[Edit], guarded: Iterable[str]) -> Plan:
 
 
 def steps(changes: Iterable[Change]) -> list[Step]:
-    """In an order in which each can be taken, and in which git never sees a ref before its objects."""
+    """Order the changes so that each can be made, and so that git never sees a ref before its objects."""
     removals, folders, files, modes = [], [], [], []
     for change in changes:
         path, before, after = change.path, change.before, change.after
