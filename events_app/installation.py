@@ -17,7 +17,7 @@ from events_app.store import moved_marker
 from events_app.store.transactions import APPEND_LOCK
 from events_app.store.triggers import install_triggers
 
-SETUP_LOCK = APPEND_LOCK + 1
+LOCKS = {"setup": APPEND_LOCK + 1, "traces": APPEND_LOCK + 2}
 
 
 class SetupFailed(CorrexError):
@@ -57,17 +57,17 @@ def check_key() -> None:
 
 
 @contextmanager
-def one_process_at_a_time() -> Iterator[None]:
+def one_process_at_a_time(job: str = "setup") -> Iterator[None]:
     if connection.vendor != "postgresql":
-        with FileLock(settings.CORREX_DATA_DIR / "setup.lock"):
+        with FileLock(settings.CORREX_DATA_DIR / f"{job}.lock"):
             yield
         return
     with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_advisory_lock(%s)", [SETUP_LOCK])
+        cursor.execute("SELECT pg_advisory_lock(%s)", [LOCKS[job]])
         try:
             yield
         finally:
-            cursor.execute("SELECT pg_advisory_unlock(%s)", [SETUP_LOCK])
+            cursor.execute("SELECT pg_advisory_unlock(%s)", [LOCKS[job]])
 
 
 def _make_folder(folder: Path, say: Callable[[str], None]) -> None:

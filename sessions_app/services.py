@@ -19,6 +19,7 @@ from sessions_app.hosted import family, spending, state_cache
 from sessions_app.hosted.rules import budgets, chat, resuming
 from sessions_app.hosted.rules.state import SessionState
 from sessions_app.models import ACTIVE, Session, Status
+from sessions_app.tracing.spans import parent_in
 from workflows_app import registry, versions
 from workflows_app.hosted.definition import WorkflowStage
 from workflows_app.hosted.inputs import complete_inputs
@@ -42,7 +43,7 @@ class Started(NamedTuple):
     created: bool
 
 
-def start_session(principal: Principal, request: StartRequest) -> Started:
+def start_session(principal: Principal, request: StartRequest, *, traceparent: str = "") -> Started:
     principal.require(Role.OPERATOR)
     session_id = request.session_id or uuid4()
     if session_id == SYSTEM_STREAM:
@@ -66,6 +67,7 @@ def start_session(principal: Principal, request: StartRequest) -> Started:
         budgets=budgets.open_budget(session_id, version.workflow.budget, datetime.now(UTC), budgets.Spent()),
         request_digest=digest,
         checks_exit_codes=True,
+        traceparent=traceparent[:55] if parent_in(traceparent) else "",
     )
 
     def record() -> Started:

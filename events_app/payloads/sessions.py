@@ -59,6 +59,8 @@ class SessionStarted(Payload, name="session.started"):
     request_digest: str = ""
     # Whether a command that exits with an error fails its stage. It did not in 0.1.0.
     checks_exit_codes: bool = False
+    # The W3C header of the request that started it, which makes the caller's span the parent of its trace.
+    traceparent: str = ""
 
 
 class SessionSuspended(Payload, name="session.suspended"):

@@ -47,7 +47,8 @@ class Sessions(ApiView):
 
         With your own `session_id` it is safe to send again: the same body gives 200, and another 409.
         """
-        started = services.start_session(self.principal, parse_body(request, StartRequest))
+        body, traceparent = parse_body(request, StartRequest), request.headers.get("traceparent", "")
+        started = services.start_session(self.principal, body, traceparent=traceparent)
         return Response(
             selectors.describe(started.session_id),
             status=201 if started.created else 200,

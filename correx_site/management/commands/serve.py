@@ -11,6 +11,7 @@ from correx_site.management.base import LongRunningCommand
 from correx_site.operations import first_start, health
 from events_app.common.config import sections
 from sessions_app import runners
+from sessions_app.tracing import follower
 
 _EVERY_INTERFACE = ("0.0.0.0", "::")
 
@@ -52,6 +53,7 @@ class Command(LongRunningCommand):
                     # On standard output: it is for a person to copy, and no part of the log.
                     self.stdout.write(f"Made the user admin. Its password, shown only this once: {password}")
                     self.stdout.flush()
+                follower.start()
                 if not no_worker:
                     runner = runners.start()
                     running.callback(self.wind_down, runner)

@@ -10,6 +10,7 @@ from correx_site import logs
 from correx_site.management.base import STOP_SIGNALS, LongRunningCommand
 from events_app.common.config import sections
 from sessions_app import runners
+from sessions_app.tracing import follower
 
 MOST_CONCURRENCY = 1000
 
@@ -32,6 +33,7 @@ class Command(LongRunningCommand):
             raise CommandError(f"--concurrency must be between 1 and {MOST_CONCURRENCY}.")
         sections.require_valid()
         logs.log_activity()
+        follower.start()
         connection.close()
         stopping = threading.Event()
         for number in STOP_SIGNALS:
