@@ -6,13 +6,16 @@ class ApprovalsConfig(AppConfig):
     verbose_name = "Approvals"
 
     def ready(self) -> None:
+        from approvals_app.brake import state as brake
         from approvals_app.doctor import check_notifications, check_policy
         from approvals_app.notifications.targets import CHANNELS, WEBHOOKS
         from approvals_app.projection import project_approvals, project_grants, project_policies
         from events_app import projections
         from events_app.common import doctor
         from events_app.common.config import sections
+        from events_app.store import listeners
 
         sections.register(CHANNELS, WEBHOOKS)
-        projections.register(project_approvals, project_grants, project_policies)
+        projections.register(project_approvals, project_grants, project_policies, brake.project_pauses)
+        listeners.join_transactions(brake.guard)
         doctor.register(check_policy, check_notifications)

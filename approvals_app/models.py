@@ -189,6 +189,26 @@ class PolicyVersion(models.Model):
         return self.hash[:12]
 
 
+class Pause(models.Model):
+    """One row for each pause in force."""
+
+    event_id = models.BigIntegerField(primary_key=True)
+    workflow_id = models.TextField(help_text="Empty for a pause of everything.")
+    reason = models.TextField()
+    paused_by = models.TextField()
+    paused_at = models.DateTimeField()
+
+    class Meta:
+        db_table = "pauses"
+
+    def __str__(self) -> str:
+        return f"{self.subject} is paused by {self.paused_by}: {self.reason.rstrip('.')}."
+
+    @property
+    def subject(self) -> str:
+        return f"The workflow {self.workflow_id}" if self.workflow_id else "Correx"
+
+
 class DeliveryStatus(models.TextChoices):
     QUEUED = "queued"
     RETRYING = "retrying"

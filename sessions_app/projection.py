@@ -8,6 +8,7 @@ from events_app.common.masking import column_text
 from events_app.envelope import Event
 from events_app.payloads import Payload
 from events_app.payloads.approvals import ApprovalRequested
+from events_app.payloads.brake import BrakeReleased
 from events_app.payloads.inference import InferenceCompleted, InferenceFailed, InferenceStarted
 from events_app.payloads.sessions import SessionFailed, SessionStarted, SessionSuspended
 from events_app.payloads.stages import StageStarted
@@ -23,9 +24,13 @@ _TOTALS = ("turns", "input_tokens", "output_tokens", "cost_nanodollars", "estima
 _LIVE: Columns = dict.fromkeys(("finished_at", "failure_reason", "failure_message", "failure_attribution"))
 
 
-@projection(Session, on=[*STATUS_AFTER, *WAKING, InferenceCompleted, InferenceFailed])
+@projection(Session, on=[*STATUS_AFTER, *WAKING, InferenceCompleted, InferenceFailed, BrakeReleased])
 def project_session(events: Sequence[Event]) -> None:
     first, totals = events[0], _totals(events)
+    if isinstance(first.payload, BrakeReleased):
+        # A session that another pause still holds only goes back to waiting.
+        Session.objects.filter(status="waiting", waiting_for="pause").update(wake_at=events[-1].at)
+        return
     if isinstance(first.payload, SessionStarted):
         changes = _changes(events, is_hosted=first.payload.kind == "hosted", has_ended=False)
         zeros = dict.fromkeys(_TOTALS, 0)

@@ -6,6 +6,7 @@ from uuid import UUID, uuid4
 
 from approvals_app import gate, ruling
 from approvals_app.bodies import OutsideRequest
+from approvals_app.brake import state as brake
 from approvals_app.errors import IdTaken
 from approvals_app.models import Approval
 from approvals_app.policy.declared_call import described_call
@@ -37,6 +38,9 @@ def ask(principal: Principal, body: OutsideRequest) -> tuple[UUID, bool]:
             if History.of(approval_id).request.asked.request_digest != request.request_digest:
                 raise IdTaken(approval_id)
             return approval_id, False
+        if outcome and outcome.status == "approved" and (pause := brake.holding(None)):
+            terms, outcome = _judged(body, approval_id, must_ask=f"No rule can allow it now. {pause}")
+            request = request.model_copy(update={"terms": terms})
         # Random, because a caller chooses both this request's id and those of its sessions.
         stream_id = uuid4()
         [asked] = store.append(stream_id, [request], actor=person, after=0)
@@ -45,9 +49,12 @@ def ask(principal: Principal, body: OutsideRequest) -> tuple[UUID, bool]:
     return approval_id, True
 
 
-def _judged(body: OutsideRequest, approval_id: UUID) -> tuple[Terms, ApprovalResolved | None]:
+def _judged(
+    body: OutsideRequest, approval_id: UUID, must_ask: str = ""
+) -> tuple[Terms, ApprovalResolved | None]:
     """The request's terms, and its outcome if the policy settles it at once."""
     call, now = described_call(body.tool or "", body.arguments or {}, summary=body.message), datetime.now(UTC)
+    call = call.model_copy(update={"must_ask": must_ask})
     assessment = gate.assess_under(_for_outsiders(gate.policy_in_force(), body.timeout), call, "")
     terms = ruling.terms_for_call(call, assessment, now, by=now + body.timeout if body.timeout else None)
     terms = terms.model_copy(update={"call": call if body.tool else None, "self_approval": False})

@@ -3,6 +3,7 @@
 from events_app.payloads import (  # noqa: F401
     accounts,
     approvals,
+    brake,
     chat,
     grants,
     guided,

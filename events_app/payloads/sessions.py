@@ -8,7 +8,7 @@ from events_app.payloads.attribution import Attribution, attribute
 from events_app.payloads.base import Payload
 from events_app.payloads.workspaces import Workspace
 
-WaitingFor = Literal["approval", "children", "retry"]
+WaitingFor = Literal["approval", "children", "retry", "pause"]
 
 
 class Ancestor(Value):
@@ -59,6 +59,8 @@ class SessionStarted(Payload, name="session.started"):
     request_digest: str = ""
     # Whether a command that exits with an error fails its stage. It did not in 0.1.0.
     checks_exit_codes: bool = False
+    # On a root: the earlier root sessions whose calls count as its own, for `after` and session totals.
+    history_from: tuple[UUID, ...] = ()
     # The W3C header of the request that started it, which makes the caller's span the parent of its trace.
     traceparent: str = ""
 

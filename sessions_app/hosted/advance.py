@@ -6,6 +6,8 @@ from datetime import UTC, datetime
 from typing import assert_never
 from uuid import UUID
 
+from approvals_app.brake.state import NoLongerPaused, Paused
+from approvals_app.history.errors import JudgeAgain
 from events_app.common.errors import Conflict, CorrexError
 from events_app.payloads.sessions import SessionSuspended
 from events_app.store import SequenceTaken
@@ -17,6 +19,8 @@ from workflows_app import versions
 from workflows_app.hosted.definition import Workflow
 
 logger = logging.getLogger(__name__)
+
+_CALLING = (steps.GateCall, steps.TakeTurn, steps.AnswerQuestion)
 
 
 class UnknownEventType(Conflict):
@@ -33,13 +37,23 @@ def advance(session_id: UUID, *, should_stop: Callable[[], bool] = lambda: False
         if writer.state.origin.kind != "hosted" or writer.state.has_ended:
             return
         workflow = versions.load(writer.state.origin.workflow_hash)
-        while not _run(writer, workflow, is_cancelled, should_stop):
-            pass
+        is_over = is_paused = False
+        while not is_over:
+            try:
+                is_over = _run(writer, workflow, is_cancelled, should_stop, is_paused=is_paused)
+            except (Paused, NoLongerPaused, JudgeAgain) as refusal:
+                # The log refused the commit, and `_run` has kept any result that was in it.
+                is_paused = isinstance(refusal, Paused)
         state_cache.remember(writer.committed)
 
 
 def _run(
-    writer: Writer, workflow: Workflow, is_cancelled: Callable[[], bool], should_stop: Callable[[], bool]
+    writer: Writer,
+    workflow: Workflow,
+    is_cancelled: Callable[[], bool],
+    should_stop: Callable[[], bool],
+    *,
+    is_paused: bool,
 ) -> bool:
     """Whether the job is over. It is not if another writer came first, and the session must decide again."""
     try:
@@ -49,6 +63,9 @@ def _run(
                     f"Session {writer.session_id} holds a newer release's {unknown} event."
                 )
             step = decide(writer.state, workflow, datetime.now(UTC))
+            if is_paused and isinstance(step, _CALLING):
+                writer.record(SessionSuspended(waiting_for="pause", until=writer.state.deadline))
+                break
             if _perform(step, writer, workflow, is_cancelled):
                 break
         writer.commit()

@@ -1,0 +1,1 @@
+"""The brake, with which an admin stops every new call at once."""

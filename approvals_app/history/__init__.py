@@ -1,0 +1,1 @@
+"""What has already run, for the rules that have `over` or `after`."""
