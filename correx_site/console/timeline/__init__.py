@@ -20,6 +20,7 @@ class TimelineEntry:
     event: Event
     card: Card
     is_cut: bool = False
+    is_reasoning_cut: bool = False
 
 
 def entries(events: Sequence[Event], *, everything: bool = False) -> list[TimelineEntry]:
@@ -29,7 +30,11 @@ def entries(events: Sequence[Event], *, everything: bool = False) -> list[Timeli
         card = _tell(event, around)
         if everything or not card.minor:
             body = blocks.abridged(card.body)
-            found.append(TimelineEntry(event, replace(card, body=body), is_cut=body != tuple(card.body)))
+            [thought] = blocks.abridged([blocks.Block("prose", card.reasoning)])
+            shown = replace(card, body=body, reasoning=thought.text)
+            found.append(
+                TimelineEntry(event, shown, body != tuple(card.body), thought.text != card.reasoning)
+            )
     return found
 
 

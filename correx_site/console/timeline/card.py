@@ -15,6 +15,8 @@ class Card:
     subject: str = ""
     notes: Sequence[str] = ()
     body: Sequence[Block] = ()
+    # What a model thought first. It is always folded.
+    reasoning: str = ""
     link: tuple[str, str] | None = None
     folded: bool = False
     # Bookkeeping, or said better by a later event. It is shown only to someone who asks for every event.

@@ -73,14 +73,16 @@ def of_model(event: Event) -> Card | None:
             return Card(f"Asked {model}", "model", notes=[provider, f"attempt {attempt}"], minor=True)
         case inference.InferenceCompleted(usage=usage, purpose=purpose) as reply:
             notes = [f"{usage.input_tokens + usage.output_tokens:,} tokens", milliseconds(reply.latency_ms)]
+            reasoning = reply.reasoning.text.strip() if reply.reasoning else ""
             return Card(
                 "Summary of the work so far" if purpose == "summary" else "Agent",
                 "model",
                 "accent",
                 notes=[reply.model, *notes, *([dollars(usage.cost)] if usage.cost else [])],
                 body=[Block("prose", reply.text)] if reply.text.strip() else [],
+                reasoning=reasoning,
                 folded=purpose == "summary",
-                minor=purpose == "answer" or not reply.text.strip(),
+                minor=purpose == "answer" or not (reply.text.strip() or reasoning),
             )
         case inference.InferenceFailed(provider=provider, reason=reason, message=message, retry_at=retry_at):
             notes = [provider, words(reason), *["will be tried again"] * bool(retry_at)]
