@@ -18,6 +18,7 @@ from sessions_app.tools.base import ToolCancelled, ToolContext, ToolError, ToolU
 from sessions_app.tools.builtin import diagnostics
 from sessions_app.tools.builtin.write import FileWriter
 from sessions_app.tools.output import exact_only
+from workflows_app.expressions.spellings import as_meant
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +33,8 @@ def inspect(tool: str, arguments: JsonObject, context: ToolContext) -> ProposedC
         found = registry.get(tool)
         if getattr(found, "tier", None) is not Tier.T0:
             workspaces.require_usable(context.workspace)
-        call = found.inspect(masking.clean(arguments), context)
+        # The policy and the preview must see the very values that the tool will act on.
+        call = found.inspect(masking.clean(as_meant(found.parameters, arguments)), context)
         return ProposedCall.model_validate(masking.clean(call.model_dump()))
 
 

@@ -31,6 +31,10 @@ class _PlainSchema(GenerateJsonSchema):
 
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
         generated = super().default_schema(schema)
+        if schema["schema"]["type"] == "nullable" and schema.get("default", ...) is not None:
+            # Here null says something else than leaving the argument out does.
+            beside = {key: generated.pop(key) for key in ("default",) if key in generated}
+            return {"anyOf": [generated, {"type": "null"}]} | beside
         return {key: value for key, value in generated.items() if key != "default" or value is not None}
 
 

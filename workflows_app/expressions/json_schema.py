@@ -1,6 +1,7 @@
 """JSON Schema, for inputs and agents' outputs. A `$ref` is never fetched."""
 
 import json
+import re
 from collections.abc import Iterator
 from functools import cache, lru_cache
 from itertools import islice
@@ -26,6 +27,32 @@ def violations(schema: JsonObject, data: Any) -> list[str]:
         return [f"the schema refers to {error.ref!r}, which it does not contain"]
     except RecursionError:
         return ["the data, or the schema's references, are nested too deeply"]
+
+
+def fits(root: JsonObject, part: Any, data: Any) -> bool:
+    """Whether `data` fits one part of a schema."""
+    from referencing.exceptions import Unresolvable
+
+    try:
+        return _validator(json.dumps(root)).evolve(schema=part).is_valid(data)
+    except Unresolvable:
+        return False
+
+
+def referred_to(root: JsonObject, reference: Any) -> Any:
+    """The part that a `$ref` names, or None if the schema does not contain it."""
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012
+
+    try:
+        return Registry().resolver_with_root(DRAFT202012.create_resource(root)).lookup(reference).contents
+    except (Unresolvable, ValueError, TypeError, AttributeError):
+        return None
+
+
+def matches(pattern: str, text: str) -> bool:
+    return re.search(pattern, text) is not None
 
 
 @cache

@@ -4,6 +4,7 @@ from events_app.common.config.faults import suggest
 from events_app.common.errors import CorrexError
 from events_app.common.values import JsonObject
 from workflows_app.expressions import json_schema
+from workflows_app.expressions.spellings import typed_numbers
 from workflows_app.hosted.definition import Workflow
 
 
@@ -28,4 +29,4 @@ def complete_inputs(workflow: Workflow, given: JsonObject) -> JsonObject:
             problems.append(f"{name} is required")
     if problems:
         raise InvalidInputs(f"The inputs do not suit the workflow {workflow.id}: {'; '.join(problems)}.")
-    return inputs
+    return {name: typed_numbers(workflow.inputs[name], value) for name, value in inputs.items()}

@@ -16,6 +16,7 @@ from sessions_app.hosted.rules.state import Call, SessionState
 from sessions_app.hosted.rules.steps import Step, TakeTurn, fail, record
 from workflows_app.expressions.cel import ExpressionFailed, holds
 from workflows_app.expressions.json_schema import violations
+from workflows_app.expressions.spellings import typed_numbers
 from workflows_app.hosted.definition import AgentStage
 
 MOST_REPEATS = 4
@@ -69,6 +70,7 @@ def _judge_answer(state: SessionState, stage: AgentStage, text: str) -> Step:
             reasons = [f"It is not JSON: {error}"]
         else:
             reasons = violations(stage.output, output["data"])
+            output["data"] = typed_numbers(stage.output, output["data"])
     if not reasons:
         scope = state.scope | {"data": None} | output
         try:
