@@ -37,7 +37,12 @@ class _Client(anthropic.AsyncAnthropic):
         return dict(self._only_headers)
 
     async def post(self, *route: Any, **options: Any) -> Any:
-        return await WatchedStream.begin(await super().post(*route, **options), self._attempt, _supply_usage)
+        try:
+            stream = await super().post(*route, **options)
+        except anthropic.APIStatusError as error:
+            # The library would answer some refusals with a second request, which the log would not show.
+            raise self._attempt.refusal(error.status_code, error.body, error.response.headers) from None
+        return await WatchedStream.begin(stream, self._attempt, _supply_usage)
 
 
 def _supply_usage(event: Any) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from events_app.common.network import NetworkMisconfigured, NetworkSettings, async_client
+from events_app.common.network import NetworkMisconfigured
 from sessions_app import background
 from sessions_app.inference.base import ProviderError
 from sessions_app.inference.config import PROVIDERS, ProviderConfig
@@ -46,14 +46,15 @@ def served_context(provider: str) -> int | None:
 async def _ask(config: ProviderConfig, routes: tuple[str, ...]) -> int | None:
     import httpx2
 
+    from sessions_app.inference import network
+
     # Whatever is wrong with the server or its settings, the model call itself will report.
     with suppress(httpx2.HTTPError, httpx2.InvalidURL, OSError, NetworkMisconfigured, ProviderError):
-        key, network = config.api_key(), NetworkSettings(proxy=config.proxy)
-        headers = network.request_headers({"Authorization": f"Bearer {key}"} if key else {})
-        async with asyncio.timeout(WAIT_SECONDS), async_client(network.route(), headers=headers) as client:
+        client, headers = network.client(config), network.headers_for(config)
+        async with asyncio.timeout(WAIT_SECONDS):
             is_settled = True
             for route in routes:
-                response = await client.get(config.base_url.removesuffix("/v1") + route)
+                response = await client.get(config.api_root.removesuffix("/v1") + route, headers=headers)
                 is_settled &= response.status_code != httpx2.codes.SERVICE_UNAVAILABLE
                 with suppress(ValueError, LookupError, TypeError, AttributeError):
                     size = _READERS[route](response.json(), config.model)

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from typing import Any, Self
 
 from pydantic_ai.direct import model_request_stream
-from pydantic_ai.exceptions import ModelEmptyResponseError
+from pydantic_ai.exceptions import ModelEmptyResponseError, ModelRequestRejectedError, UserError
 from pydantic_ai.messages import (
     ModelMessage,
     ModelResponse,
@@ -68,6 +68,11 @@ class ModelLayerProvider(StreamingProvider):
         except ModelEmptyResponseError:
             # With no finish reason, the draft is refused as cut short.
             return
+        except (ModelRequestRejectedError, UserError) as error:
+            if error.__cause__ or attempt.has_begun:
+                raise
+            # The library knows that the model would refuse the request, and has not sent it.
+            raise ProviderError("provider_rejected", str(error)) from None
 
     def new_draft(self, request: ModelRequest) -> Draft:
         return _Draft(request, self.config.address.api)

@@ -90,6 +90,8 @@ def stream(*events):
 
 
 class ScriptedModel:
+    dialects = DIALECTS
+
     def __init__(self):
         # The body and the headers of each request for a reply, in order.
         self.requests = []
@@ -183,10 +185,10 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         if len(body) < int(self.headers["Content-Length"]):
             return
-        if self._route() not in DIALECTS:
+        if self._route() not in self.server.model.dialects:
             self._send(fail(404))
             return
-        find_problem, events_of = DIALECTS[self._route()]
+        find_problem, events_of = self.server.model.dialects[self._route()]
         request = json.loads(body)
         headers = {name.lower(): value for name, value in self.headers.items()}
         reply = self.server.model._reply_to(request, headers, find_problem(request))

@@ -12,11 +12,19 @@ KINDS = ["openai", "responses", "anthropic"]
 HELLO = (Message("user", "Hello"),)
 
 
-def provider_on(model, kind="openai", **keys):
-    config = ProviderConfig(**tomllib.loads(model.config(kind=kind, **keys))["providers"]["local"])
+def provider_on(server, kind="openai", **keys):
+    config = ProviderConfig(**tomllib.loads(server.config(kind=kind, **keys))["providers"]["local"])
     return provider_for("local", config)
 
 
-def ask(provider, messages=HELLO, *, tools=TOOLS, on_text=lambda text: None, is_cancelled=lambda: False):
-    request = ModelRequest("Be brief.", tuple(messages), tools, max_output_tokens=100)
+def ask(
+    provider,
+    messages=HELLO,
+    *,
+    tools=TOOLS,
+    on_text=lambda text: None,
+    is_cancelled=lambda: False,
+    max_output_tokens=100,
+):
+    request = ModelRequest("Be brief.", tuple(messages), tools, max_output_tokens)
     return provider.complete(request, on_text=on_text, is_cancelled=is_cancelled)
