@@ -1,10 +1,8 @@
 """The REST routes for requests, grants and notifications."""
 
-from datetime import UTC, datetime
 from typing import Literal
 from uuid import UUID
 
-from django.db.models import Q
 from django.http import HttpRequest
 from pydantic import Field
 from rest_framework.request import Request
@@ -12,8 +10,6 @@ from rest_framework.response import Response
 
 from approvals_app import selectors, services
 from approvals_app.bodies import Decision, GrantRequest, OutsideRequest
-from approvals_app.errors import UnknownGrant
-from approvals_app.models import Approval, Delivery, Grant, GrantUse
 from approvals_app.replies import (
     ApprovalReply,
     DeliveryReply,
@@ -25,6 +21,7 @@ from approvals_app.replies import (
 from approvals_app.requests import long_poll, outside
 from events_app.common.web.api import ApiView, async_api, documented, paginate, parse_body, parse_query
 from events_app.common.web.parsing import Body
+from events_app.common.web.principals import principal_of
 from events_app.payloads.approvals import ApprovalKind
 
 LONGEST_WAIT = 60
@@ -58,21 +55,23 @@ class Approvals(ApiView):
     @documented(query=ApprovalFilter, page_of=ApprovalReply)
     def get(self, request: Request) -> Response:
         """List requests, newest first."""
-        rows = Approval.objects.filter(**parse_query(request, ApprovalFilter).model_dump(exclude_none=True))
+        rows = selectors.requests(self.principal).filter(
+            **parse_query(request, ApprovalFilter).model_dump(exclude_none=True)
+        )
         return paginate(request, rows, "-requested_event_id", selectors.describe_all)
 
     @documented(body=OutsideRequest, replies={201: ApprovalReply, 200: ApprovalReply}, errors=[409])
     def post(self, request: Request) -> Response:
         """Ask for a person's approval of something that you will do yourself. Needs the operator role."""
         approval_id, created = outside.ask(self.principal, parse_body(request, OutsideRequest))
-        return Response(selectors.describe(approval_id), status=201 if created else 200)
+        return Response(selectors.describe(self.principal, approval_id), status=201 if created else 200)
 
 
 @async_api
 @documented(query=Wait, replies={200: ApprovalReply}, errors=[404])
 async def approval(request: HttpRequest, id: UUID) -> ApprovalReply:
     """Read a request or, with `wait`, wait for its outcome."""
-    return await long_poll.settled(id, parse_query(request, Wait).wait)
+    return await long_poll.settled(principal_of(request), id, parse_query(request, Wait).wait)
 
 
 class Decisions(ApiView):
@@ -80,28 +79,22 @@ class Decisions(ApiView):
     def post(self, request: Request, id: UUID) -> Response:
         """Approve, reject, or edit and approve. Needs the approver role, and a token that can approve."""
         services.decide(self.principal, id, parse_body(request, Decision))
-        return Response(selectors.describe(id))
+        return Response(selectors.describe(self.principal, id))
 
 
 class GrantPreviews(ApiView):
     @documented(query=GrantRequest, replies={200: GrantPreview}, errors=[404])
     def get(self, request: Request, id: UUID) -> Response:
         """Show exactly what a grant given with this request would allow. Nothing is saved."""
-        return Response(selectors.preview_grant(id, parse_query(request, GrantRequest)))
+        return Response(selectors.preview_grant(self.principal, id, parse_query(request, GrantRequest)))
 
 
 class Grants(ApiView):
     @documented(query=GrantFilter, page_of=GrantReply)
     def get(self, request: Request) -> Response:
         """List grants with their uses, newest first."""
-        wanted, now = parse_query(request, GrantFilter), datetime.now(UTC)
-        in_status = {
-            None: Q(),
-            "active": Q(revoked_at=None, expires_at__gt=now),
-            "expired": Q(revoked_at=None, expires_at__lte=now),
-            "revoked": Q(revoked_at__isnull=False),
-        }[wanted.status]
-        rows = Grant.objects.filter(in_status, **wanted.model_dump(exclude={"status"}, exclude_none=True))
+        wanted = parse_query(request, GrantFilter).model_dump(exclude_none=True)
+        rows = selectors.grants(self.principal, wanted.pop("status", None)).filter(**wanted)
         return paginate(request, rows, "-created_event_id", selectors.describe_grants)
 
 
@@ -109,28 +102,28 @@ class OneGrant(ApiView):
     @documented(replies={200: GrantReply}, errors=[404])
     def get(self, request: Request, id: UUID) -> Response:
         """Read a grant."""
-        return Response(selectors.describe_grant(id))
+        return Response(selectors.describe_grant(self.principal, id))
 
     @documented(replies={200: GrantReply}, errors=[404])
     def delete(self, request: Request, id: UUID) -> Response:
         """Revoke a grant; its record stays. Needs the approver role, and a token that can approve."""
         services.revoke_grant(self.principal, id)
-        return Response(selectors.describe_grant(id))
+        return Response(selectors.describe_grant(self.principal, id))
 
 
 class GrantUses(ApiView):
     @documented(page_of=UseReply, errors=[404])
     def get(self, request: Request, id: UUID) -> Response:
         """List every call that a grant let through, newest first."""
-        if not Grant.objects.filter(id=id).exists():
-            raise UnknownGrant(id)
-        uses = GrantUse.objects.filter(grant_id=id)
-        return paginate(request, uses, "-event_id", lambda rows: list(map(selectors.describe_use, rows)))
+        uses = selectors.find_grant(self.principal, id).uses.all()
+        return paginate(request, uses, "-event_id", lambda rows: list(map(UseReply.taken_from, rows)))
 
 
 class Notifications(ApiView):
     @documented(query=DeliveryFilter, page_of=DeliveryReply)
     def get(self, request: Request) -> Response:
         """List notifications and webhook messages with their attempts, newest first."""
-        rows = Delivery.objects.filter(**parse_query(request, DeliveryFilter).model_dump(exclude_none=True))
-        return paginate(request, rows, "-id", lambda page: list(map(selectors.describe_delivery, page)))
+        rows = selectors.deliveries(self.principal).filter(
+            **parse_query(request, DeliveryFilter).model_dump(exclude_none=True)
+        )
+        return paginate(request, rows, "-id", lambda page: list(map(DeliveryReply.taken_from, page)))

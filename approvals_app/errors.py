@@ -1,17 +1,7 @@
 from uuid import UUID
 
-from events_app.common.errors import BadInput, Conflict, Forbidden, NotFound
+from events_app.common.errors import BadInput, Conflict, Forbidden
 from events_app.payloads.approvals import ApprovalResolved
-
-
-class UnknownApproval(NotFound):
-    def __init__(self, approval_id: UUID) -> None:
-        super().__init__(f"There is no approval {approval_id}.")
-
-
-class UnknownGrant(NotFound):
-    def __init__(self, grant_id: UUID) -> None:
-        super().__init__(f"There is no grant {grant_id}.")
 
 
 class AlreadySettled(Conflict):

@@ -4,9 +4,10 @@ import logging
 from datetime import UTC, datetime
 from uuid import UUID, uuid4
 
+from approvals_app import selectors
 from approvals_app.bodies import Decision
-from approvals_app.errors import AlreadySettled, EditDenied, OwnRequest, StaleDigest, UnknownGrant
-from approvals_app.models import Approval, Grant, Status
+from approvals_app.errors import AlreadySettled, EditDenied, OwnRequest, StaleDigest
+from approvals_app.models import Approval, Status
 from approvals_app.requests import edits, rules
 from approvals_app.requests.stream import History
 from events_app import store
@@ -114,9 +115,7 @@ def expire(approval_id: UUID) -> None:
 def revoke_grant(principal: Principal, grant_id: UUID) -> None:
     rules.require_approver(principal)
     with store.writing():
-        grant = Grant.objects.filter(id=grant_id).first()
-        if grant is None:
-            raise UnknownGrant(grant_id)
+        grant = selectors.find_grant(principal, grant_id)
         if grant.revoked_at is None:
             revoked = GrantRevoked(grant_id=grant_id)
             store.append(

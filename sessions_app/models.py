@@ -14,7 +14,7 @@ ACTIVE = (Status.QUEUED, Status.RUNNING, Status.WAITING)
 
 
 class Session(models.Model):
-    """A projection, for listing and for finding work. What runs is decided from the log, never from this."""
+    """A projection, for listing and finding work. Budgets, cancelling and steering rely on it as well."""
 
     id = models.UUIDField(primary_key=True)
     started_event_id = models.BigIntegerField(unique=True)

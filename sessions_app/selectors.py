@@ -1,16 +1,16 @@
-"""Reading sessions to show them. Nothing here is checked against its seal, so nothing may act on it."""
+"""The sessions and artifacts that a principal may see. Services find a session here before changing it."""
 
 from collections import Counter
 from datetime import datetime
 from uuid import UUID
 
-from django.db.models import Count
+from django.db.models import Count, QuerySet
 
+from events_app import selectors as log
 from events_app import store
 from events_app.common.actors import Actor, Principal, Role
-from events_app.common.errors import NotFound
 from events_app.common.values import JsonObject
-from events_app.envelope import SYSTEM_STREAM, Event
+from events_app.envelope import SYSTEM_STREAM
 from events_app.models import Artifact, StoredEvent
 from events_app.payloads.attribution import Attribution
 from events_app.payloads.inference import Task, TasksUpdated
@@ -24,47 +24,35 @@ from workflows_app.models import WorkflowVersion
 _SHOWN = [kind.type_name for kind in (SessionStarted, StageCompleted, TasksUpdated, FailureTicketOpened)]
 
 
-def find(session_id: UUID) -> Session:
-    if row := Session.objects.filter(id=session_id).first():
-        return row
-    raise NotFound(f"There is no session {session_id}.")
+def sessions(principal: Principal) -> QuerySet[Session]:
+    return Session.objects.order_by("-started_event_id")
+
+
+def find(principal: Principal, session_id: UUID) -> Session:
+    return log.one(sessions(principal), session_id, "session")
+
+
+def count_by(rows: QuerySet[Session], column: str) -> dict[str, int]:
+    return dict(rows.order_by().values_list(column).annotate(Count("id")))
+
+
+def guided(row: Session) -> GuidedSession | None:
+    return GuidedSession.objects.filter(id=row.id).first() if row.kind == "guided" else None
 
 
 def summarise(row: Session) -> SessionSummary:
-    """It makes no query."""
-    return SessionSummary(
-        id=row.id,
-        kind=row.kind,
-        workflow_id=row.workflow_id,
-        workflow_hash=row.workflow_hash,
-        status=Status(row.status),
-        stage=row.stage,
-        waiting_for=row.waiting_for,
-        workspace_path=row.workspace_path,
-        starter=Actor.model_validate(
-            {"kind": row.starter_kind, "id": row.starter_id, "name": row.starter_name}
-        ),
-        parent_id=row.parent_id,
-        root_id=row.root_id,
-        started_at=row.started_at,
-        finished_at=row.finished_at,
-        usage=SessionUsage(
-            turns=row.turns,
-            input_tokens=row.input_tokens,
-            output_tokens=row.output_tokens,
-            total_tokens=row.input_tokens + row.output_tokens,
-            cost=row.cost,
-            estimated_calls=row.estimated_calls,
-            unpriced_calls=row.unpriced_calls,
-        ),
+    return SessionSummary.taken_from(
+        row,
+        starter=Actor.in_columns(row, "starter"),
+        usage=SessionUsage.taken_from(row, total_tokens=row.input_tokens + row.output_tokens),
         failure=_failure(row.failure_reason, row.failure_attribution, row.failure_message),
     )
 
 
-def describe(session_id: UUID) -> SessionReply:
+def describe(principal: Principal, session_id: UUID) -> SessionReply:
     """Clients poll this, so it reads only the few events that it shows, and not the model's history."""
-    # The row first: a session that it calls completed then has all its outputs.
-    summary = summarise(find(session_id))
+    # The row is read first, so a session that it calls completed has all its outputs.
+    row = find(principal, session_id)
     inputs: JsonObject = {}
     outputs: dict[str, JsonObject] = {}
     tasks: tuple[Task, ...] = ()
@@ -79,40 +67,24 @@ def describe(session_id: UUID) -> SessionReply:
                 tasks = updated.tasks
             case FailureTicketOpened(stage=stage, failure=failure):
                 tickets.append(Ticket(event_id=event.id, stage=stage, failure=failure.classified()))
-    guided = GuidedSession.objects.filter(id=session_id).first() if summary.kind == "guided" else None
-    return SessionReply(
-        **dict(summary),
-        inputs=inputs,
-        outputs=outputs,
-        tasks=tasks,
-        tickets=tuple(tickets),
-        session_index=guided.index if guided else None,
+    index = known.index if (known := guided(row)) else None
+    return SessionReply.taken_from(
+        summarise(row), inputs=inputs, outputs=outputs, tasks=tasks, tickets=tickets, session_index=index
     )
-
-
-def events(principal: Principal, stream_id: UUID, *, after: int, limit: int) -> list[Event]:
-    """Of a session, of an outside request or, for an auditor, of the system stream."""
-    if stream_id == SYSTEM_STREAM:
-        principal.require(Role.AUDITOR)
-    elif not StoredEvent.objects.filter(session_id=stream_id).exists():
-        raise NotFound(f"There is no session {stream_id}.")
-    return store.read(session_id=stream_id, after=after, limit=limit)
 
 
 def artifact(principal: Principal, address: str) -> bytes:
     """What the system stream brought in is for auditors, but for a workflow's text, which any role reads."""
-    origin = Artifact.objects.filter(sha256=address).values_list("event_id", flat=True).first()
-    if origin is None:
-        raise NotFound(f"There is no artifact {address}.")
+    origin = log.one(Artifact.objects.only("event_id"), address, "artifact").event_id
     is_system = StoredEvent.objects.filter(id=origin, session_id=SYSTEM_STREAM).exists()
     if is_system and not WorkflowVersion.objects.filter(event_id=origin).exists():
         principal.require(Role.AUDITOR)
     return store.read_artifact(address)
 
 
-def count_failures(*, workflow_id: str | None = None, since: datetime | None = None) -> list[LayerCount]:
+def count_failures(principal: Principal, workflow_id: str | None, since: datetime | None) -> list[LayerCount]:
     """The sessions that stand failed, by layer, most first. One that was resumed no longer counts."""
-    failed = Session.objects.filter(status=Status.FAILED)
+    failed = sessions(principal).filter(status=Status.FAILED).order_by()
     if workflow_id is not None:
         failed = failed.filter(workflow_id=workflow_id)
     if since is not None:

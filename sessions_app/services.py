@@ -85,7 +85,7 @@ def cancel_session(principal: Principal, session_id: UUID) -> None:
     """Needs no fold, so it also stops a session that this release cannot advance."""
     principal.require(Role.OPERATOR)
     with store.writing():
-        session = selectors.find(session_id)
+        session = selectors.find(principal, session_id)
         if session.status == Status.CANCELLED:
             return
         if session.status not in ACTIVE:
@@ -97,7 +97,7 @@ def cancel_session(principal: Principal, session_id: UUID) -> None:
 
 def resume_session(principal: Principal, session_id: UUID) -> None:
     principal.require(Role.OPERATOR)
-    session = _find_hosted(session_id)
+    session = _find_hosted(principal, session_id)
     if session.parent_id and session.status == Status.FAILED:
         raise WrongStatus(f"Session {session_id} is a child. Resume {session.root_id}, which resumes it too.")
     if session.status != Status.FAILED:
@@ -116,7 +116,7 @@ def send_message(principal: Principal, session_id: UUID, request: MessageRequest
         text=request.text, sender=principal.actor.name, route=route, routed_because=reason
     )
     with store.writing():
-        session = _find_hosted(session_id)
+        session = _find_hosted(principal, session_id)
         if session.status not in ACTIVE:
             raise WrongStatus(f"Session {session_id} is {session.status}, so it takes no messages.")
         store.append(session_id, [message], actor=principal.actor, after=None)
@@ -165,8 +165,8 @@ def _reachable_from(root: Version) -> dict[str, Version]:
     return found
 
 
-def _find_hosted(session_id: UUID) -> Session:
-    session = selectors.find(session_id)
+def _find_hosted(principal: Principal, session_id: UUID) -> Session:
+    session = selectors.find(principal, session_id)
     if session.kind != "hosted":
         raise WrongStatus(f"Session {session_id} is guided: its own agent drives it.")
     return session

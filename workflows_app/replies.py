@@ -39,24 +39,11 @@ class WorkflowDetail(WorkflowSummary):
 
 
 def summarise(entry: WorkflowEntry) -> WorkflowSummary:
-    return WorkflowSummary(
-        id=entry.id,
-        kind=entry.kind,
-        title=entry.title,
-        description=entry.description,
-        file=entry.file,
-        hash=entry.hash or None,
-        inputs=entry.version.workflow.inputs if entry.version else {},
-        valid=not entry.faults,
-        faults=entry.faults,
-    )
+    inputs = entry.version.workflow.inputs if entry.version else {}
+    return WorkflowSummary.taken_from(entry, hash=entry.hash or None, inputs=inputs, valid=not entry.faults)
 
 
 def describe(entry: WorkflowEntry) -> WorkflowDetail:
     pinned = WorkflowVersion.objects.filter(workflow_id=entry.id).order_by("-event_id")[:VERSIONS_SHOWN]
-    return WorkflowDetail(
-        **dict(summarise(entry)),
-        source=clean(entry.text),
-        graph=entry.graph,
-        versions=[PinnedVersion(hash=row.hash, pinned_at=row.pinned_at) for row in pinned],
-    )
+    versions = [PinnedVersion.taken_from(row) for row in pinned]
+    return WorkflowDetail.taken_from(summarise(entry), entry, source=clean(entry.text), versions=versions)

@@ -8,6 +8,7 @@ from uuid import UUID
 
 from approvals_app import selectors, services
 from approvals_app.replies import ApprovalReply
+from events_app.common.actors import Principal
 from events_app.common.web.api import off_loop
 from events_app.envelope import Event
 from events_app.store import tail
@@ -15,9 +16,9 @@ from events_app.store import tail
 _CHANGES = ("approval.resolved", "approval.edited")
 
 
-async def settled(approval_id: UUID, seconds: float) -> ApprovalReply:
+async def settled(principal: Principal, approval_id: UUID, seconds: float) -> ApprovalReply:
     """The request once it has an outcome or, failing that, as it stands after `seconds`."""
-    reply = await off_loop(_as_it_stands)(approval_id)
+    reply = await off_loop(_as_it_stands)(principal, approval_id)
     if reply.status != "pending" or not seconds:
         return reply
     loop, changed = asyncio.get_running_loop(), asyncio.Event()
@@ -33,7 +34,7 @@ async def settled(approval_id: UUID, seconds: float) -> ApprovalReply:
         while True:
             # Cleared before the read, so that a decision made just after it still ends the wait.
             changed.clear()
-            reply = await off_loop(_as_it_stands)(approval_id)
+            reply = await off_loop(_as_it_stands)(principal, approval_id)
             left = give_up_at - loop.time()
             if reply.status != "pending" or left <= 0:
                 return reply
@@ -50,9 +51,9 @@ def _stop_following(following: "asyncio.Future[Callable[[], None]]") -> None:
         following.result()()
 
 
-def _as_it_stands(approval_id: UUID) -> ApprovalReply:
-    reply = selectors.describe(approval_id)
+def _as_it_stands(principal: Principal, approval_id: UUID) -> ApprovalReply:
+    reply = selectors.describe(principal, approval_id)
     if reply.status == "pending" and reply.expires_at <= datetime.now(UTC):
         services.expire(approval_id)
-        return selectors.describe(approval_id)
+        return selectors.describe(principal, approval_id)
     return reply

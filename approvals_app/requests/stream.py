@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Self
 from uuid import UUID
 
-from approvals_app.errors import UnknownApproval
 from approvals_app.models import Approval
 from approvals_app.requests import rules
 from approvals_app.requests.rules import Request
@@ -14,6 +13,7 @@ from events_app.envelope import Event
 from events_app.payloads import Payload
 from events_app.payloads.approvals import ApprovalRequested
 from events_app.replay import Replay
+from events_app.selectors import one
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,10 +30,8 @@ class History(Replay[Request]):
 
     @classmethod
     def of(cls, approval_id: UUID) -> Self:
-        place = Approval.objects.filter(id=approval_id).values_list("stream_id", "sequence").first()
-        if place is None:
-            raise UnknownApproval(approval_id)
-        stream_id, sequence = place
+        row = one(Approval.objects.only("stream_id", "sequence"), approval_id, "approval")
+        stream_id, sequence = row.stream_id, row.sequence
         events = store.load(stream_id, after=sequence - 1)
         asked = events[0].payload if events else None
         if not isinstance(asked, ApprovalRequested) or asked.approval_id != approval_id:

@@ -9,10 +9,11 @@ from typing import Any
 from django.db.models import Count, Q, Sum
 from django.db.models.functions import TruncDate
 
-from approvals_app.models import Approval
-from approvals_app.models import Status as ApprovalStatus
+from approvals_app import selectors as approvals
 from correx_site.templatetags.console import dollars, span
-from sessions_app.models import Session, Status
+from events_app.common.actors import Principal
+from sessions_app import selectors
+from sessions_app.models import Status
 
 DAYS = 14
 HEIGHT = 100
@@ -51,11 +52,11 @@ class Chart:
     bars: Sequence[Bar] = ()
 
 
-def charts(now: datetime) -> dict[str, Chart | None]:
+def charts(principal: Principal, now: datetime) -> dict[str, Chart | None]:
     """A chart with nothing to show is None."""
     days = [now.date() - timedelta(days=back) for back in reversed(range(DAYS))]
     since = datetime.combine(days[0], time.min, now.tzinfo)
-    recent = Session.objects.filter(started_at__gte=since)
+    recent = selectors.sessions(principal).filter(started_at__gte=since).order_by()
     totals = recent.values(day=TruncDate("started_at")).annotate(
         **{status.value: Count("id", filter=Q(status=status)) for status in ENDINGS},
         nanodollars=Sum("cost_nanodollars"),
@@ -63,12 +64,12 @@ def charts(now: datetime) -> dict[str, Chart | None]:
         unpriced=Sum("unpriced_calls"),
     )
     by_day: dict[date, Mapping[str, Any]] = {row["day"]: row for row in totals}
-    layers = recent.filter(status=Status.FAILED).values_list("failure_attribution").annotate(Count("id"))
+    layers = selectors.count_by(recent.filter(status=Status.FAILED), "failure_attribution")
     return {
         "outcomes": _outcomes({day: by_day.get(day, {}) for day in days}),
         "spend": _spend({day: by_day.get(day, {}) for day in days}),
-        "failures": _failures({layer or "unknown": count for layer, count in layers}),
-        "decisions": _decisions(since),
+        "failures": _failures({layer or "unknown": count for layer, count in layers.items()}),
+        "decisions": _decisions(principal, since),
     }
 
 
@@ -108,11 +109,13 @@ def _failures(layers: Mapping[str, int]) -> Chart | None:
     return Chart(f"{sum(layers.values()):,} failed", bars=_bars(ranked))
 
 
-def _decisions(since: datetime) -> Chart | None:
-    decided = Approval.objects.filter(
-        status__in=(ApprovalStatus.APPROVED, ApprovalStatus.REJECTED), requested_at__gte=since
-    ).order_by("-requested_event_id")
-    times = decided.values_list("requested_at", "resolved_at")[:MOST_DECISIONS]
+def _decisions(principal: Principal, since: datetime) -> Chart | None:
+    decided = approvals.requests(principal).filter(
+        status__in=("approved", "rejected"), requested_at__gte=since
+    )
+    times = decided.order_by("-requested_event_id").values_list("requested_at", "resolved_at")[
+        :MOST_DECISIONS
+    ]
     waits = [(resolved - requested).total_seconds() for requested, resolved in times if resolved]
     if not waits:
         return None

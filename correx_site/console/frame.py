@@ -9,7 +9,7 @@ from django.http import HttpRequest, HttpResponseBase, HttpResponseNotAllowed, H
 from django.template.response import TemplateResponse
 from django.utils import timezone
 
-from approvals_app.models import Approval, Status
+from approvals_app import selectors as approvals
 from correx_site.console.decorators import View, page
 from events_app import store
 from events_app.common.actors import Principal, Role
@@ -21,10 +21,11 @@ from sessions_app.inference import registry
 ROWS = 50
 
 Row = TypeVar("Row", bound=Model)
-Show = Callable[..., TemplateResponse]
-# Takes the request, the principal and the route's arguments, and gives the address to go to next, or
+Context = dict[str, Any]
+# Both take the request, the principal and the route's arguments. An `Act` gives the address to go to next, or
 # more for the page to show.
-Act = Callable[..., str | dict[str, Any]]
+Show = Callable[..., Context]
+Act = Callable[..., str | Context]
 
 
 class Tab(NamedTuple):
@@ -42,7 +43,7 @@ TABS = (
 )
 
 
-def console_page(tab: str, *, on_post: Act | None = None) -> Callable[[Show], View]:
+def console_page(tab: str, template: str, *, on_post: Act | None = None) -> Callable[[Show], View]:
     """A form posts to its own page, so that a refusal shows that page again with the reason on top."""
     methods = ["GET", "HEAD", "POST"] if on_post else ["GET", "HEAD"]
 
@@ -63,10 +64,8 @@ def console_page(tab: str, *, on_post: Act | None = None) -> Callable[[Show], Vi
                 added = result
             # Before the page's own reads, so that an event which they miss still reaches its socket.
             shell = _shell(tab, principal)
-            response = show(request, **route)
-            response.context_data = {**(response.context_data or {}), **added, "shell": shell}
-            response.status_code = status
-            return response.render()
+            context = show(request, principal, **route) | added | {"shell": shell}
+            return TemplateResponse(request, template, context, status=status).render()
 
         return view
 
@@ -79,7 +78,7 @@ def _shell(tab: str, principal: Principal) -> dict[str, Any]:
         "now": timezone.now(),
         "tabs": TABS,
         "tab": tab,
-        "waiting": Approval.objects.filter(status=Status.PENDING).count(),
+        "waiting": approvals.pending(principal).count(),
         "name": principal.actor.name,
         "roles": sorted(principal.roles),
         "may": {role.value: principal.has(role) for role in Role},

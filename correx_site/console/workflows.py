@@ -2,18 +2,16 @@ from pathlib import PurePath
 from uuid import uuid4
 
 from django.http import HttpRequest
-from django.template.response import TemplateResponse
 from django.utils.safestring import SafeString
 
 from correx_site.console import json_forms
-from correx_site.console.frame import console_page, needs_a_model
+from correx_site.console.frame import Context, console_page, needs_a_model
 from events_app.common.actors import Principal
 from events_app.common.config import sections
 from events_app.common.errors import NotFound
 from events_app.common.web.parsing import validated
-from sessions_app import services, workspaces
+from sessions_app import selectors, services, workspaces
 from sessions_app.bodies import StartRequest
-from sessions_app.models import Session
 from workflows_app import registry, versions
 from workflows_app.diagram import svg
 from workflows_app.entries import WorkflowEntry, workflows_folder
@@ -23,15 +21,14 @@ MOST_VERSIONS = 20
 MOST_SESSIONS = 5
 
 
-@console_page("workflows")
-def workflows(request: HttpRequest) -> TemplateResponse:
-    context = {
+@console_page("workflows", "workflows/list.html")
+def workflows(request: HttpRequest, principal: Principal) -> Context:
+    return {
         "workflows": [(entry, _uses_a_model(entry)) for entry in registry.entries()],
         "folder": workflows_folder(),
         "needs_a_model": needs_a_model(),
         "config_path": sections.config_path(),
     }
-    return TemplateResponse(request, "workflows/list.html", context)
 
 
 def _start(request: HttpRequest, principal: Principal, workflow_id: str) -> str:
@@ -47,14 +44,15 @@ def _start(request: HttpRequest, principal: Principal, workflow_id: str) -> str:
     return f"/ui/sessions/{services.start_session(principal, validated(StartRequest, body)).session_id}"
 
 
-@console_page("workflows", on_post=_start)
-def workflow(request: HttpRequest, workflow_id: str) -> TemplateResponse:
+@console_page("workflows", "workflows/detail.html", on_post=_start)
+def workflow(request: HttpRequest, principal: Principal, workflow_id: str) -> Context:
     claiming = [entry for entry in registry.entries() if entry.id == workflow_id]
     if not claiming:
         raise NotFound(f"There is no workflow {workflow_id[:100]!r}. Its file may have been removed.")
     entry = claiming[0]
+    pinned = WorkflowVersion.objects.filter(workflow_id=entry.id).order_by("-event_id")
     inputs = entry.version.workflow.inputs if entry.version else {}
-    context = {
+    return {
         "entry": entry,
         "file_name": PurePath(entry.file).name,
         "faults": [fault for rival in claiming for fault in rival.faults],
@@ -62,25 +60,19 @@ def workflow(request: HttpRequest, workflow_id: str) -> TemplateResponse:
         "fields": json_forms.as_posted(json_forms.for_inputs(inputs), request.POST),
         "workspaces": () if sections.faults() else workspaces.WORKSPACES.current(),
         "session_id": uuid4(),
-        "versions": WorkflowVersion.objects.filter(workflow_id=entry.id).order_by("-event_id")[
-            :MOST_VERSIONS
-        ],
-        "sessions": Session.objects.filter(workflow_id=entry.id).order_by("-started_event_id")[
-            :MOST_SESSIONS
-        ],
+        "versions": pinned[:MOST_VERSIONS],
+        "sessions": selectors.sessions(principal).filter(workflow_id=entry.id)[:MOST_SESSIONS],
         "needs_a_model": _uses_a_model(entry) and needs_a_model(),
         "config_path": sections.config_path(),
     }
-    return TemplateResponse(request, "workflows/detail.html", context)
 
 
-@console_page("workflows")
-def version(request: HttpRequest, content_hash: str) -> TemplateResponse:
+@console_page("workflows", "workflows/version.html")
+def version(request: HttpRequest, principal: Principal, content_hash: str) -> Context:
     pinned = WorkflowVersion.objects.filter(hash=content_hash).first()
     if pinned is None:
         raise NotFound("No session has run on this version of a workflow.")
-    context = {"version": pinned, "text": versions.text_of(content_hash)}
-    return TemplateResponse(request, "workflows/version.html", context)
+    return {"version": pinned, "text": versions.text_of(content_hash)}
 
 
 def _uses_a_model(entry: WorkflowEntry) -> bool:

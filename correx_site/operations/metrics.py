@@ -3,6 +3,7 @@
 import json
 import threading
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cache
 
 from django.db.models import Count, Min
@@ -13,14 +14,15 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 from rest_framework.request import Request
 
-from approvals_app import models as approvals
+from approvals_app import selectors as approvals
 from events_app import keys, store
+from events_app.common.actors import Principal
 from events_app.common.web.api import ApiView, documented
 from events_app.models import StoredEvent
 from events_app.payloads.inference import InferenceCompleted, InferenceFailed
 from events_app.payloads.tools import ToolCompleted, ToolFailed
-from sessions_app import runners
-from sessions_app.models import Session, Status
+from sessions_app import runners, selectors
+from sessions_app.models import Status
 
 _BUCKETS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900)
 _TIMED = [kind.type_name for kind in (InferenceCompleted, InferenceFailed, ToolCompleted, ToolFailed)]
@@ -32,23 +34,25 @@ class Metrics(ApiView):
     def get(self, request: Request) -> HttpResponse:
         """Figures for Prometheus. They cover every process, so scrape one."""
         registry = CollectorRegistry()
-        registry.register(_Present())
+        registry.register(_Present(self.principal))
         registry.register(_latencies(str(keys.key_path())))
         return HttpResponse(
             generate_latest(registry), content_type="text/plain; version=0.0.4; charset=utf-8"
         )
 
 
+@dataclass(eq=False)
 class _Present(Collector):
+    principal: Principal
+
     def collect(self) -> Iterator[Metric]:
-        counts = dict(Session.objects.values_list("status").annotate(Count("id")))
+        counts = selectors.count_by(selectors.sessions(self.principal), "status")
         sessions = GaugeMetricFamily("correx_sessions", "Sessions, by status.", labels=["status"])
         for status in Status.values:
             sessions.add_metric([status], counts.get(status, 0))
         yield sessions
 
-        pending = approvals.Approval.objects.filter(status=approvals.Status.PENDING)
-        waiting = pending.aggregate(count=Count("id"), since=Min("requested_at"))
+        waiting = approvals.pending(self.principal).aggregate(count=Count("id"), since=Min("requested_at"))
         age = (timezone.now() - waiting["since"]).total_seconds() if waiting["since"] else 0
         yield GaugeMetricFamily(
             "correx_pending_approvals", "Requests that wait for a person.", waiting["count"]

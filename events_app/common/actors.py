@@ -22,6 +22,10 @@ class Actor(Value):
     id: str
     name: str
 
+    @classmethod
+    def in_columns(cls, row: object, prefix: str) -> "Actor":
+        return cls(**{field: getattr(row, f"{prefix}_{field}") for field in cls.model_fields})
+
     def is_same_person(self, other: "Actor") -> bool:
         if {self.kind, other.kind} == {"local", "user"}:
             # Whoever starts a session in a terminal must not pass for someone else in the browser.

@@ -46,5 +46,5 @@ class Failures(ApiView):
     def get(self, request: Request) -> Response:
         """Count failed sessions by attribution and, within each, by workflow and by reason."""
         wanted = parse_query(request, FailureFilter)
-        layers = selectors.count_failures(workflow_id=wanted.workflow_id, since=wanted.since)
+        layers = selectors.count_failures(self.principal, wanted.workflow_id, wanted.since)
         return Response(FailureCounts(results=layers, total=sum(layer.count for layer in layers)))

@@ -5,6 +5,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 
+from events_app import selectors as log
 from events_app.common.web.api import ApiView, documented, paginate, parse_body, parse_query
 from events_app.common.web.parsing import Body
 from events_app.payloads.chat import MessageReceived
@@ -12,7 +13,7 @@ from sessions_app import selectors, services
 from sessions_app.bodies import MessageRequest, StartRequest
 from sessions_app.guided.arguments import INDEX_PATTERN
 from sessions_app.guided.models import GuidedSession
-from sessions_app.models import Session, Status
+from sessions_app.models import Status
 from sessions_app.replies import EventPage, SessionReply, SessionSummary
 
 EVENTS_PER_PAGE = 500
@@ -38,7 +39,7 @@ class Sessions(ApiView):
         wanted = parse_query(request, SessionFilter).model_dump(exclude_none=True)
         if index := wanted.pop("session_index", None):
             wanted["id__in"] = GuidedSession.objects.filter(index=index).values("id")
-        rows = Session.objects.filter(**wanted)
+        rows = selectors.sessions(self.principal).filter(**wanted)
         return paginate(request, rows, "-started_event_id", lambda page: list(map(selectors.summarise, page)))
 
     @documented(body=StartRequest, replies={201: SessionReply, 200: SessionReply}, errors=[409])
@@ -50,7 +51,7 @@ class Sessions(ApiView):
         body, traceparent = parse_body(request, StartRequest), request.headers.get("traceparent", "")
         started = services.start_session(self.principal, body, traceparent=traceparent)
         return Response(
-            selectors.describe(started.session_id),
+            selectors.describe(self.principal, started.session_id),
             status=201 if started.created else 200,
             headers={"Location": f"/sessions/{started.session_id}"},
         )
@@ -60,7 +61,7 @@ class OneSession(ApiView):
     @documented(replies={200: SessionReply}, errors=[404])
     def get(self, request: Request, session_id: UUID) -> Response:
         """Read a session's status, outputs, usage and failure."""
-        return Response(selectors.describe(session_id))
+        return Response(selectors.describe(self.principal, session_id))
 
     @documented(replies={200: SessionReply}, errors=[404, 409])
     def delete(self, request: Request, session_id: UUID) -> Response:
@@ -69,7 +70,7 @@ class OneSession(ApiView):
         Its open requests are withdrawn, and its record stays. One that has completed or failed gives 409.
         """
         services.cancel_session(self.principal, session_id)
-        return Response(selectors.describe(session_id))
+        return Response(selectors.describe(self.principal, session_id))
 
 
 class SessionEvents(ApiView):
@@ -80,7 +81,7 @@ class SessionEvents(ApiView):
         The nil UUID names the system stream, which needs the auditor role.
         """
         query = parse_query(request, EventQuery)
-        events = selectors.events(self.principal, session_id, after=query.after, limit=query.limit + 1)
+        events = log.page(self.principal, session_id, after=query.after, limit=query.limit + 1)
         page, following = events[: query.limit], None
         if len(events) > len(page):
             following = replace_query_param(request.build_absolute_uri(), "after", page[-1].id)
@@ -108,4 +109,4 @@ class SessionResume(ApiView):
         """
         parse_body(request, Body)
         services.resume_session(self.principal, session_id)
-        return Response(selectors.describe(session_id))
+        return Response(selectors.describe(self.principal, session_id))

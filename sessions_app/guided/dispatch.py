@@ -8,16 +8,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from uuid import UUID
 
 from approvals_app import services as approvals
+from approvals_app.selectors import link
 from events_app import store
 from events_app.common.actors import Principal, Role
 from events_app.common.errors import CorrexError, NotFound
 from events_app.common.values import JsonObject
 from events_app.common.web.access_log import audited
 from events_app.common.web.errors import explain
-from events_app.common.web.links import public_url
 from events_app.common.web.parsing import parse_json, validated
 from events_app.payloads.guided import CallTraced, ChildReturned
 from events_app.payloads.sessions import SessionCompleted
@@ -142,7 +141,7 @@ def _act(attempt: _Attempt, tool: SessionTool, state: State, asked: OnSession) -
         definition=versions.load(state.workflow_hash),
         now=datetime.now(UTC),
         needs_approver=GUIDED.current().checkpoints == "human",
-        inbox_link=_inbox_link,
+        inbox_link=link,
     )
     if not tool.only_reads:
         lifecycle.require_usable(state)
@@ -210,7 +209,3 @@ def _result(state: State, reply: Reply, more_warnings: Sequence[str]) -> Result:
     warnings = [*reply.warnings, *more_warnings]
     validation = {"status": "warning" if warnings else "valid", "warnings": warnings}
     return Result(reply.text, {"session_index": state.index, "validation": validation} | reply.meta)
-
-
-def _inbox_link(approval_id: UUID) -> str:
-    return public_url(f"/ui/inbox/{approval_id}")

@@ -12,16 +12,17 @@ from uuid import UUID
 from channels.generic.websocket import AsyncWebsocketConsumer
 from pydantic import AliasChoices, Field
 
+from events_app import selectors as log
 from events_app import store
+from events_app.common.actors import Principal
 from events_app.common.config.faults import suggest
-from events_app.common.errors import BadInput, CorrexError, NotFound
+from events_app.common.errors import BadInput, CorrexError
 from events_app.common.values import JsonObject
 from events_app.common.web.access_log import audited
 from events_app.common.web.api import off_loop
 from events_app.common.web.errors import InternalError, Unauthenticated, explain
 from events_app.common.web.parsing import Body, parse_json, validated
 from events_app.common.web.principals import admit
-from events_app.envelope import SYSTEM_STREAM
 from sessions_app.streams import commands, frames, hub, snapshot
 from sessions_app.streams.access import Access
 from sessions_app.streams.feed import Feed
@@ -92,11 +93,10 @@ class StreamConsumer(AsyncWebsocketConsumer):
         session_id: UUID | None = scope["url_route"]["kwargs"].get("session_id")
         query = validated(Query, dict(parse_qsl(scope["query_string"].decode("latin-1"))))
         access = Access(scope["principal"], scope["reauthenticate"], session_id)
-        access.require_reader()
         mailbox = hub.Mailbox(session_id, wants_deltas=query.deltas)
         # The socket subscribes before the snapshot is taken, so that nothing can fall between the two.
         await self.held.enter_async_context(hub.subscribed(mailbox))
-        opening, cursor = await off_loop(_opening)(session_id, query.cursor)
+        opening, cursor = await off_loop(_opening)(access.principal, session_id, query.cursor)
         await self.wire.write(opening)
         self.feed = Feed(self.wire, mailbox, access, cursor)
         for job in (self.feed.run, self.feed.recheck_access):
@@ -113,12 +113,12 @@ class StreamConsumer(AsyncWebsocketConsumer):
             await self.held.aclose()
 
 
-def _opening(session_id: UUID | None, cursor: int | None) -> tuple[list[Frame], int]:
+def _opening(principal: Principal, session_id: UUID | None, cursor: int | None) -> tuple[list[Frame], int]:
     if session_id is None and cursor is None:
-        taken = snapshot.take()
+        taken = snapshot.take(principal)
         return [frames.reply("snapshot", **taken)], taken["last_event_id"]
-    if session_id not in (None, SYSTEM_STREAM) and not store.read(session_id=session_id, limit=1):
-        raise NotFound(f"There is no session {session_id}.")
+    if session_id is not None:
+        log.stream(principal, session_id)
     if cursor and cursor > (last := store.last_id()):
         # From another or a restored database. Following it would skip events without a word.
         raise CursorAhead(f"lastEventId is past the end of the log, which is {last}. Connect without it.")

@@ -8,11 +8,12 @@ from django.db import connection
 
 from approvals_app import selectors as approvals
 from events_app import canonical, store
+from events_app import selectors as log
+from events_app.common.actors import Principal
 from events_app.common.values import JsonObject
-from events_app.models import StoredEvent
 from sessions_app import selectors
 from sessions_app.inference import registry as providers
-from sessions_app.models import ACTIVE, Session
+from sessions_app.models import ACTIVE
 from workflows_app import registry as workflows
 from workflows_app.replies import summarise
 
@@ -23,19 +24,20 @@ RECENT_EVENTS = 20
 RECENT_BYTES = 400_000
 
 
-def take() -> JsonObject:
+def take(principal: Principal) -> JsonObject:
     outside_the_log = {
         "providers": providers.health(),
         "workflows": [summarise(entry) for entry in workflows.entries()],
     }
     with _one_moment():
         last_event_id = store.last_id()
-        active = list(
-            Session.objects.filter(status__in=ACTIVE).order_by("-started_event_id")[: MAX_SESSIONS + 1]
-        )
-        pending = approvals.pending(MAX_APPROVALS + 1)
+        active = list(selectors.sessions(principal).filter(status__in=ACTIVE)[: MAX_SESSIONS + 1])
+        pending = approvals.describe_all(list(approvals.pending(principal)[: MAX_APPROVALS + 1]))
         sessions = [
-            dict(selectors.summarise(row), recent_events=_recent(row.id, RECENT_BYTES // len(active)))
+            dict(
+                selectors.summarise(row),
+                recent_events=_recent(principal, row.id, RECENT_BYTES // len(active)),
+            )
             for row in active[:MAX_SESSIONS]
         ]
     return outside_the_log | {
@@ -46,12 +48,10 @@ def take() -> JsonObject:
     }
 
 
-def _recent(session_id: UUID, room: int) -> list[JsonObject]:
+def _recent(principal: Principal, session_id: UUID, room: int) -> list[JsonObject]:
     """The session's last events, as many of them as fit."""
-    ids = StoredEvent.objects.filter(session_id=session_id).order_by("-sequence").values_list("id", flat=True)
-    before = next(iter(ids[RECENT_EVENTS : RECENT_EVENTS + 1]), 0)
     recent = []
-    for event in reversed(store.read(session_id=session_id, after=before, limit=RECENT_EVENTS)):
+    for event in reversed(log.last(log.stream(principal, session_id), RECENT_EVENTS)):
         room -= len(canonical.dumps(shown := event.as_json()))
         if room < 0:
             break

@@ -1,7 +1,5 @@
 """The events of one session and its descendants, in order, with the model text that is on its way."""
 
-import heapq
-import itertools
 import threading
 from collections import deque
 from collections.abc import Iterator
@@ -9,10 +7,12 @@ from contextlib import ExitStack
 from typing import Self
 from uuid import UUID
 
+from events_app import selectors as log
 from events_app import store
+from events_app.common.actors import Principal
 from events_app.envelope import Event
-from events_app.models import StoredEvent
 from events_app.store import listeners
+from events_app.store.reading import PAGE
 from sessions_app import selectors
 from sessions_app.live import deltas
 from sessions_app.live.deltas import Delta
@@ -22,9 +22,9 @@ MAX_WAITING = 10_000
 
 
 class Feed:
-    def __init__(self, root_id: UUID) -> None:
-        self._root_id = root_id
-        self._cursor = selectors.find(root_id).started_event_id - 1
+    def __init__(self, principal: Principal, root_id: UUID) -> None:
+        self._family = log.events(principal).filter(correlation_id=root_id)
+        self._cursor = selectors.find(principal, root_id).started_event_id - 1
         self._deltas: deque[Delta] = deque(maxlen=MAX_WAITING)
         self._news = threading.Event()
         self._subscriptions = ExitStack()
@@ -50,15 +50,10 @@ class Feed:
 
     def _events(self) -> Iterator[Event]:
         after, self._cursor = self._cursor, store.last_id()
-        if after == self._cursor:
-            return
-        new = StoredEvent.objects.filter(id__gt=after, id__lte=self._cursor, correlation_id=self._root_id)
-        streams = [
-            store.read_everything(after=after, session_id=session_id)
-            for session_id in new.values_list("session_id", flat=True).distinct()
-        ]
-        merged = heapq.merge(*streams, key=lambda event: event.id)
-        yield from itertools.takewhile(lambda event: event.id <= self._cursor, merged)
+        new = self._family.filter(id__lte=self._cursor).order_by("id")
+        while ids := list(new.filter(id__gt=after).values_list("id", flat=True)[:PAGE]):
+            yield from store.read_ids(ids)
+            after = ids[-1]
 
     def _on_text(self, batch: list[Delta]) -> None:
         self._deltas.extend(batch)

@@ -49,7 +49,7 @@ def follow(
     prompter = Prompter(principal, lambda: interruption.signal is not None)
     to_ask: deque[UUID] = deque()
     with ExitStack() as running:
-        feed = running.enter_context(Feed(session_id))
+        feed = running.enter_context(Feed(principal, session_id))
         running.callback(runners.start(only=session_id).stop)
         while not _show_news(feed, display, session_id, to_ask):
             if interruption.signal:
@@ -61,7 +61,7 @@ def follow(
                 prompter.ask(to_ask.popleft())
             else:
                 feed.wait(POLL_SECONDS)
-    session = selectors.describe(session_id)
+    session = selectors.describe(principal, session_id)
     display.finish(session)
     return session
 

@@ -10,7 +10,6 @@ from uuid import UUID
 
 from approvals_app import selectors, services
 from approvals_app.bodies import Decision
-from approvals_app.models import Approval, Status
 from approvals_app.replies import ApprovalReply
 from events_app.common.actors import Principal
 from events_app.common.errors import BadInput, CorrexError
@@ -31,12 +30,12 @@ class Prompter:
 
     def ask(self, approval_id: UUID) -> None:
         """Returns when the person has answered, or the request has changed or been settled elsewhere."""
-        request = selectors.describe(approval_id)
+        request = selectors.describe(self._principal, approval_id)
         if request.status != "pending":
             return
         if request.self_approval and not self._is_closed and _has_terminal():
             self._put(request)
-            request = selectors.describe(approval_id)
+            request = selectors.describe(self._principal, approval_id)
         if request.status == "pending" and not self._is_interrupted():
             who = f"{request.required} approvals" if request.required > 1 else "approval"
             who += "" if request.self_approval else " by someone else"
@@ -100,8 +99,7 @@ class Prompter:
         return typed.decode(errors="replace")
 
     def _is_open(self, request: ApprovalReply) -> bool:
-        shown = Approval.objects.filter(id=request.id, status=Status.PENDING, digest=request.digest)
-        return shown.exists()
+        return selectors.pending(self._principal).filter(id=request.id, digest=request.digest).exists()
 
 
 def interpret(line: str, request: ApprovalReply) -> JsonObject | None:

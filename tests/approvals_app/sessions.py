@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from django.db import connections
 
 from approvals_app import selectors
+from events_app.common.actors import local_principal
 from tests.support import sessions
 
 COUNT = "echo ran >> count"
@@ -46,7 +47,7 @@ def runs(session):
 
 def shown(session, index=0):
     """One of its pending requests, as a person sees it."""
-    return selectors.describe(session.requests()[index].approval_id)
+    return selectors.describe(local_principal(), session.requests()[index].approval_id)
 
 
 def send(client, request, decision="approve", **details):

@@ -7,6 +7,7 @@ import pytest
 from approvals_app import grants, selectors
 from approvals_app.models import Grant
 from events_app.audit.verify_database import verify
+from events_app.common.actors import local_principal
 from sessions_app import services
 from sessions_app.bodies import StartRequest
 from tests.approvals_app.sessions import (
@@ -27,7 +28,7 @@ def granted(session, scope="workflow", duration="1h", by="approver-1", **details
     client = api(by, "approver")
     reply = send(client, shown(session), grant={"scope": scope, "duration": duration}, **details)
     assert reply.status_code == 200
-    return selectors.describe_grant(Grant.objects.latest("created_event_id").id)
+    return selectors.describe_grant(local_principal(), Grant.objects.latest("created_event_id").id)
 
 
 def asks(workflow_id="job"):
@@ -93,7 +94,7 @@ def test_a_call_asks_again_after_the_grant_expires(home):
     grant = granted(waiting_to_count(home), duration="0.1s")
     wait_until(lambda: datetime.now(UTC) > grant.expires_at)
     assert asks()
-    assert selectors.describe_grant(grant.id).status == "expired"
+    assert selectors.describe_grant(local_principal(), grant.id).status == "expired"
 
 
 def test_a_call_asks_again_after_the_grant_is_revoked(any_home):

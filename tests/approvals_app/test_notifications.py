@@ -21,6 +21,7 @@ from approvals_app.notifications import outbox, targets
 from approvals_app.notifications.delivery import LEASE, MAX_ATTEMPTS, drain, wait_after
 from approvals_app.requests import outside
 from events_app import store
+from events_app.common.actors import local_principal
 from events_app.common.config import sections
 from tests.approvals_app import manual
 from tests.approvals_app.receiver import Receiver
@@ -172,7 +173,7 @@ def test_a_target_that_never_answers_delays_no_other(home, receiver):
 
 def test_people_are_reminded_only_of_a_request_that_is_still_pending(home, receiver):
     session = waiting_to_count(home, rule='timeout = "10m"', config=channel(receiver.address))
-    ignored = selectors.describe(ask(timeout="2h"))
+    ignored = selectors.describe(local_principal(), ask(timeout="2h"))
     decided = shown(session)
     deliver()
     reminders = Delivery.objects.filter(topic="approval.expiring")
@@ -255,7 +256,7 @@ def test_a_target_that_is_set_up_wrongly_says_how(home, receiver, monkeypatch, s
     home.write("config.toml", table)
     approval_id = ask()
     deliver()
-    assert cause in selectors.describe(approval_id).notifications[0].error
+    assert cause in selectors.describe(local_principal(), approval_id).notifications[0].error
     assert [cause in finding.detail for finding in doctor.check_notifications()] == [True]
     assert cause in server_log.getvalue()
     assert "hidden-token" not in server_log.getvalue()

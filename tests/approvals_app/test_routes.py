@@ -13,6 +13,7 @@ from approvals_app import selectors, services, urls
 from approvals_app.bodies import Decision
 from approvals_app.models import Approval, Grant
 from events_app import store
+from events_app.common.actors import local_principal
 from tests.approvals_app import manual
 from tests.approvals_app.sessions import at_once, refusal, send, shown, waiting_to_count
 from tests.support import sessions
@@ -55,8 +56,12 @@ def test_every_route_answers_each_kind_of_caller_as_its_role_allows(home, caller
 
     tried = {answer.resolver_match.route for answer in answers}
     assert tried == {str(route.pattern) for route in urls.urlpatterns} - {""}
-    assert selectors.describe(request.id).status == ("approved" if decides == 200 else "pending")
-    assert selectors.describe_grant(grant.id).status == ("revoked" if decides == 200 else "active")
+    assert selectors.describe(local_principal(), request.id).status == (
+        "approved" if decides == 200 else "pending"
+    )
+    assert selectors.describe_grant(local_principal(), grant.id).status == (
+        "revoked" if decides == 200 else "active"
+    )
     refused = store.read(types=["approval.decision_refused"])
     assert [event.actor.name for event in refused] == ["caller"] * (decides == 403)
     assert session.events("approval.decision_refused") == []
@@ -67,7 +72,7 @@ def test_a_cookie_decides_only_with_its_csrf_token(home):
     browser = signed_in("approver-1", "approver", enforce_csrf_checks=True)
     body = {"decision": "approve", "digest": request.digest}
     assert browser.post(f"/approvals/{request.id}/decision", body, "application/json").status_code == 403
-    assert selectors.describe(request.id).status == "pending"
+    assert selectors.describe(local_principal(), request.id).status == "pending"
 
 
 def test_bad_input_names_its_cause_and_changes_nothing(home):
@@ -106,7 +111,7 @@ def test_the_manuals_decisions_are_valid():
 def ask(**body):
     answer = api("ci", "operator").post("/approvals", json={"message": "Deploy?"} | body)
     assert answer.status_code == 201, answer.content
-    return selectors.describe(answer.json()["id"])
+    return selectors.describe(local_principal(), answer.json()["id"])
 
 
 def test_an_outside_request_is_neither_approved_by_its_maker_nor_edited_nor_granted(any_home):
@@ -188,7 +193,7 @@ def test_one_damaged_request_does_not_keep_others_from_expiring(home):
     Approval.objects.filter(id=damaged.id).update(sequence=7)
     wait_until(lambda: datetime.now(UTC) > sound.expires_at)
     services.expire_due()
-    assert selectors.describe(sound.id).status == "expired"
+    assert selectors.describe(local_principal(), sound.id).status == "expired"
     assert refusal(send(api("approver-1", "approver"), damaged)) == (409, "log_tampered")
 
 

@@ -14,6 +14,7 @@ from websockets.sync.client import connect
 
 from approvals_app import selectors
 from approvals_app.models import Delivery
+from events_app.common.actors import local_principal
 from tests.approvals_app import manual
 from tests.approvals_app.receiver import Receiver
 from tests.approvals_app.sessions import at_once, counting_workflow, runs, send
@@ -31,7 +32,7 @@ def served(shared_home):
 
 
 def test_many_waiters_hold_no_thread_and_all_hear_a_decision_made_in_another_process(served):
-    request, token = selectors.describe(ask()), served.token("ci")
+    request, token = selectors.describe(local_principal(), ask()), served.token("ci")
     process, waiters = psutil.Process(served.process.pid), 60
     before = process.num_threads()
     asking = (
@@ -62,7 +63,7 @@ def test_rest_a_socket_and_the_deadline_race_to_one_outcome(served):
     for lead in (0.6, 0.02, 0):
         session = sessions.start()
         [asked] = wait_until(lambda session=session: session.payloads("approval.requested"))
-        request = selectors.describe(asked.approval_id)
+        request = selectors.describe(local_principal(), asked.approval_id)
         frame = {"type": "approval_response", "approval_id": str(request.id), "digest": request.digest}
         url = f"{served.ws_url}/sessions/{session.id}/stream"
         with connect(url, additional_headers=headers, proxy=None) as stream:
@@ -97,11 +98,17 @@ def recipe(served, language):
         else [sys.executable, "-c", text]
     )
     variables = {"CORREX_URL": served.url, "CORREX_TOKEN": served.token("ci", "operator", can_approve=False)}
-    known = {request.id for request in selectors.pending()}
+    known = {request.id for request in selectors.describe_all(selectors.pending(local_principal()))}
     process = subprocess.Popen(
         command, env=child_environment(served.home, variables), stdout=subprocess.PIPE, text=True
     )
-    [request] = wait_until(lambda: [request for request in selectors.pending() if request.id not in known])
+    [request] = wait_until(
+        lambda: [
+            request
+            for request in selectors.describe_all(selectors.pending(local_principal()))
+            if request.id not in known
+        ]
+    )
     return process, request
 
 

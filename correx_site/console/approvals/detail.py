@@ -6,29 +6,26 @@ from typing import Any
 from uuid import UUID
 
 from django.http import HttpRequest
-from django.template.response import TemplateResponse
 
 from approvals_app import selectors, services
 from approvals_app.bodies import Decision, GrantRequest
-from approvals_app.errors import StaleDigest, UnknownApproval
-from approvals_app.models import Approval, Status
+from approvals_app.errors import StaleDigest
+from approvals_app.models import Status
 from approvals_app.replies import ApprovalReply
 from correx_site.console import json_forms
 from correx_site.console.approvals import rows
-from correx_site.console.frame import console_page, typed
+from correx_site.console.frame import Context, console_page, typed
 from correx_site.templatetags.safe_text import as_json
-from events_app import store
+from events_app import selectors as log
 from events_app.common.actors import Principal, Role
 from events_app.common.errors import Conflict
 from events_app.common.web.parsing import parse_json, validated
-from events_app.common.web.principals import principal_of
-from events_app.models import StoredEvent
-from events_app.payloads.approvals import ApprovalEdited, ApprovalRequested, Terms
+from events_app.payloads.approvals import Terms
 
 GRANT_DURATIONS = (("1h", "1 hour"), ("8h", "8 hours"), ("1d", "1 day"), ("7d", "7 days"), ("30d", "30 days"))
 
 
-def _decide(request: HttpRequest, principal: Principal, approval_id: UUID) -> str | dict[str, Any]:
+def _decide(request: HttpRequest, principal: Principal, approval_id: UUID) -> str | Context:
     try:
         if request.POST.get("decision") == "preview":
             return _preview_edit(request, principal, approval_id)
@@ -58,10 +55,10 @@ def _posted_decision(request: HttpRequest) -> Decision:
     return validated(Decision, body)
 
 
-def _preview_edit(request: HttpRequest, principal: Principal, approval_id: UUID) -> dict[str, Any]:
+def _preview_edit(request: HttpRequest, principal: Principal, approval_id: UUID) -> Context:
     """Show the edited call as it would run. Nothing is recorded until it is approved."""
-    row = _find(approval_id)
-    call = _terms(row).call
+    row = selectors.find(principal, approval_id)
+    call = selectors.checked_terms(row).call
     arguments = json_forms.read(json_forms.for_arguments(call.arguments if call else {}), request.POST)
     body = {"decision": "approve", "digest": request.POST.get("digest"), "arguments": arguments}
     terms = services.preview_edit(principal, approval_id, validated(Decision, body))
@@ -78,27 +75,25 @@ def _preview_edit(request: HttpRequest, principal: Principal, approval_id: UUID)
     }
 
 
-@console_page("inbox", on_post=_decide)
-def request_page(request: HttpRequest, approval_id: UUID) -> TemplateResponse:
-    row = _find(approval_id)
-    [shown], terms, principal = rows.describe_rows([row]), _terms(row), principal_of(request)
-    approval = shown.approval
-    others = Approval.objects.filter(status=Status.PENDING).exclude(id=approval_id)
+@console_page("inbox", "inbox/detail.html", on_post=_decide)
+def request_page(request: HttpRequest, principal: Principal, approval_id: UUID) -> Context:
+    row = selectors.find(principal, approval_id)
+    [shown], terms = rows.describe_rows([row]), selectors.checked_terms(row)
+    result_id = row.outcome_event_id or 0
+    others = selectors.pending(principal).exclude(id=approval_id)
     context = {
         "row": shown,
-        "approval": approval,
+        "approval": shown.approval,
         **_showing(terms),
-        "result_sequence": _sequence_of(row.outcome_event_id),
-        "next_id": others.order_by("requested_event_id").values_list("id", flat=True).first(),
+        "result_sequence": log.sequences(principal, [result_id]).get(result_id),
+        "next_id": others.values_list("id", flat=True).first(),
     }
     if row.status == Status.PENDING and principal.has(Role.APPROVER):
-        context |= _forms(request, approval, terms, principal)
-    return TemplateResponse(request, "inbox/detail.html", context)
+        context |= _forms(request, shown.approval, terms, principal)
+    return context
 
 
-def _forms(
-    request: HttpRequest, approval: ApprovalReply, terms: Terms, principal: Principal
-) -> dict[str, Any]:
+def _forms(request: HttpRequest, approval: ApprovalReply, terms: Terms, principal: Principal) -> Context:
     has_voted = any(vote.actor.is_same_person(principal.actor) for vote in approval.votes)
     arguments = json_forms.for_arguments(terms.call.arguments) if terms.call and approval.editable else []
     wanted = {name: request.GET[name] for name in ("scope", "duration") if name in request.GET}
@@ -112,11 +107,11 @@ def _forms(
         "comment": typed(request, "comment"),
         "fields": json_forms.as_posted(arguments, _typed_edit(request, approval.digest)),
         "durations": GRANT_DURATIONS,
-        "grant": grant and selectors.preview_grant(approval.id, grant),
+        "grant": grant and selectors.preview_grant(principal, approval.id, grant),
     }
 
 
-def _showing(terms: Terms) -> dict[str, Any]:
+def _showing(terms: Terms) -> Context:
     # A preview that only repeats the arguments as JSON reads better as the arguments, one by one.
     call = terms.call
     return {"terms": terms, "has_preview": call and call.preview not in ("", as_json(call.arguments))}
@@ -129,22 +124,3 @@ def _typed_edit(request: HttpRequest, digest: str) -> Mapping[str, Any]:
     if "arguments" in request.POST and isinstance(sent := parse_json(request.POST["arguments"]), dict):
         return {field.key: field.text for field in json_forms.for_arguments(sent)}
     return request.POST
-
-
-def _find(approval_id: UUID) -> Approval:
-    row = Approval.objects.filter(id=approval_id).first()
-    if row is None:
-        raise UnknownApproval(approval_id)
-    return row
-
-
-def _terms(row: Approval) -> Terms:
-    """Read the terms and their digest from the checked log, so that a decision names what was shown."""
-    payload = store.load_event(row.terms_event_id).payload
-    if not isinstance(payload, ApprovalRequested | ApprovalEdited) or payload.approval_id != row.id:
-        raise store.TamperedLog(row.stream_id, row.sequence, f"request {row.id} is not there")
-    return payload.terms
-
-
-def _sequence_of(event_id: int | None) -> int | None:
-    return StoredEvent.objects.filter(id=event_id or 0).values_list("sequence", flat=True).first()

@@ -1,6 +1,6 @@
 """A request in a line, and the words on its buttons."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from approvals_app import selectors
@@ -67,8 +67,8 @@ class Row:
         return [sent for sent in self.approval.notifications if sent.status in UNDELIVERED]
 
 
-def describe_rows(approvals: Sequence[Approval]) -> list[Row]:
-    return [Row(reply) for reply in selectors.describe_all(approvals)]
+def describe_rows(approvals: Iterable[Approval]) -> list[Row]:
+    return [Row(reply) for reply in selectors.describe_all(list(approvals))]
 
 
 def approve_label(kind: str, terms: Terms, votes_so_far: int) -> str:

@@ -1,25 +1,23 @@
-from typing import Any
 from uuid import UUID
 
 from django.db.models import QuerySet
 from django.http import HttpRequest
-from django.template.response import TemplateResponse
 from django.utils.safestring import SafeString
 
-from approvals_app.models import Approval
-from approvals_app.models import Status as ApprovalStatus
+from approvals_app import selectors as approvals
 from correx_site.console import timeline
 from correx_site.console.approvals.rows import describe_rows
-from correx_site.console.frame import console_page, cursor, needs_a_model, typed
+from correx_site.console.frame import Context, console_page, cursor, needs_a_model, typed
 from correx_site.console.sessions import event_window
+from events_app import selectors as log
 from events_app.common.actors import Principal
 from events_app.common.errors import BadInput, CorrexError, NotFound
 from events_app.common.web.parsing import validated
 from events_app.payloads.inference import TasksUpdated
 from events_app.payloads.sessions import FailureTicketOpened, SessionStarted
-from sessions_app import services
+from events_app.selectors import Stream
+from sessions_app import selectors, services
 from sessions_app.bodies import MessageRequest
-from sessions_app.guided.models import GuidedSession
 from sessions_app.models import ACTIVE, Session, Status
 from workflows_app import versions
 from workflows_app.diagram import graph, svg
@@ -44,64 +42,55 @@ def _steer(request: HttpRequest, principal: Principal, session_id: UUID) -> str:
     return request.path
 
 
-@console_page("sessions", on_post=_steer)
-def session(request: HttpRequest, session_id: UUID) -> TemplateResponse:
-    row = _find(session_id)
-    page = event_window.window(session_id, cursor(request, "until"))
+@console_page("sessions", "sessions/detail.html", on_post=_steer)
+def session(request: HttpRequest, principal: Principal, session_id: UUID) -> Context:
+    row, stream = selectors.find(principal, session_id), log.stream(principal, session_id)
+    page = event_window.window(stream, cursor(request, "until"))
     is_active = row.status in ACTIVE
-    children = Session.objects.filter(parent_id=session_id, root_id=row.root_id).order_by("started_event_id")
-    waiting = _waiting_requests(row) if is_active else Approval.objects.none()
-    started = event_window.event_at(session_id, 1).payload
-    context = {
+    family = selectors.sessions(principal).filter(root_id=row.root_id).reverse()
+    children = family.filter(parent_id=session_id)
+    waiting = approvals.pending(principal).filter(session_id__in=_line(row, family) if is_active else ())
+    started = log.last(stream.filter(sequence=1), 1)[0].payload
+    return {
         "session": row,
         "is_active": is_active,
         "ancestry": started.ancestry if isinstance(started, SessionStarted) else (),
         "window": page,
         "entries": timeline.entries(page.events, everything=bool(request.GET.get("all"))),
         "is_writing": is_active and page.is_latest and timeline.awaits_model(page.events),
-        "requests": describe_rows(list(waiting[:MOST_BANNERS])),
+        "requests": describe_rows(waiting[:MOST_BANNERS]),
         "more_requests": max(waiting.count() - MOST_BANNERS, 0),
-        "graph": _drawing(row),
-        "tasks": [
-            task for _, listed in event_window.latest(session_id, TasksUpdated) for task in listed.tasks
-        ],
+        "graph": _drawing(row, stream),
+        "tasks": [task for _, listed in event_window.latest(stream, TasksUpdated) for task in listed.tasks],
         "children": children[:MOST_LISTED],
         "child_count": children.count(),
-        "guided": GuidedSession.objects.filter(id=session_id).first() if row.kind == "guided" else None,
+        "guided": selectors.guided(row),
         "draft": typed(request, "text"),
-        **(_failure(row) if row.status == Status.FAILED else {}),
+        "causes": event_window.latest(stream, FailureTicketOpened, MOST_LISTED) if row.failure_reason else (),
+        "needs_a_model": row.failure_reason == "provider_not_configured" and needs_a_model(),
     }
-    return TemplateResponse(request, "sessions/detail.html", context)
 
 
-@console_page("sessions")
-def event(request: HttpRequest, session_id: UUID, sequence: int) -> TemplateResponse:
-    row, events = _find(session_id), event_window.leading_to(session_id, sequence)
-    context = {"session": row, "entry": timeline.last_in_full(events), "raw": events[-1].as_json()}
-    return TemplateResponse(request, "sessions/event.html", context)
+@console_page("sessions", "sessions/event.html")
+def event(request: HttpRequest, principal: Principal, session_id: UUID, sequence: int) -> Context:
+    row, stream = selectors.find(principal, session_id), log.stream(principal, session_id)
+    # The events just before it give it its context.
+    events = log.last(stream.filter(sequence__lte=sequence), event_window.STEP)
+    if not events or events[-1].sequence != sequence:
+        raise NotFound(f"Session {session_id} has no event {sequence}.")
+    return {"session": row, "entry": timeline.last_in_full(events), "raw": events[-1].as_json()}
 
 
-def _find(session_id: UUID) -> Session:
-    row = Session.objects.filter(id=session_id).first()
-    if row is None:
-        raise NotFound(f"There is no session {session_id}.")
-    return row
+def _line(row: Session, family: QuerySet[Session]) -> set[UUID]:
+    """The session and its descendants, as it waits for their requests too. A parent precedes its children."""
+    line = {row.id}
+    for relative, parent_id in family.values_list("id", "parent_id"):
+        if parent_id in line:
+            line.add(relative)
+    return line
 
 
-def _waiting_requests(row: Session) -> QuerySet[Approval]:
-    """Its own and its descendants', as it waits for those too."""
-    family = Approval.objects.filter(status=ApprovalStatus.PENDING, root_id=row.root_id)
-    if row.parent_id is not None:
-        parents = dict(Session.objects.filter(root_id=row.root_id).values_list("id", "parent_id"))
-        line, generation = set[UUID](), {row.id}
-        while generation:
-            line |= generation
-            generation = {child for child, parent in parents.items() if parent in generation}
-        family = family.filter(session_id__in=line)
-    return family.order_by("requested_event_id")
-
-
-def _drawing(row: Session) -> SafeString | None:
+def _drawing(row: Session, stream: Stream) -> SafeString | None:
     pinned = row.workflow_hash
     try:
         shape = guided_versions.graph_of(pinned) if row.kind == "guided" else graph.of(versions.load(pinned))
@@ -109,11 +98,4 @@ def _drawing(row: Session) -> SafeString | None:
         # The record stays readable even when this release cannot load the version that it ran on.
         return None
     current = None if row.status == Status.COMPLETED else row.stage
-    return SafeString(svg.svg(shape, *event_window.path_taken(row.id), current=current))
-
-
-def _failure(row: Session) -> dict[str, Any]:
-    return {
-        "causes": event_window.latest(row.id, FailureTicketOpened, MOST_LISTED),
-        "needs_a_model": row.failure_reason == "provider_not_configured" and needs_a_model(),
-    }
+    return SafeString(svg.svg(shape, *event_window.path_taken(stream), current=current))

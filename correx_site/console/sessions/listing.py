@@ -2,18 +2,19 @@ from uuid import UUID
 
 from django.db.models import Q
 from django.http import HttpRequest
-from django.template.response import TemplateResponse
 
-from correx_site.console.frame import console_page, page_of
+from correx_site.console.frame import Context, console_page, page_of
+from events_app.common.actors import Principal
 from events_app.common.errors import BadInput
 from events_app.common.masking import column_text
-from sessions_app.models import Session, Status
+from sessions_app import selectors
+from sessions_app.models import Status
 
 LONGEST_SEARCH = 200
 
 
-@console_page("sessions")
-def sessions(request: HttpRequest) -> TemplateResponse:
+@console_page("sessions", "sessions/list.html")
+def sessions(request: HttpRequest, principal: Principal) -> Context:
     search, status, workflow, parent = (
         column_text(request.GET.get(name, "").strip()) for name in ("q", "status", "workflow", "parent")
     )
@@ -21,24 +22,17 @@ def sessions(request: HttpRequest) -> TemplateResponse:
         raise BadInput(f"A search may be at most {LONGEST_SEARCH} characters long.")
     if status and status not in Status.values:
         raise BadInput(f"status must be one of: {', '.join(Status.values)}.")
-    matching = Session.objects.filter(_matching(search))
-    if status:
-        matching = matching.filter(status=status)
-    if workflow:
-        matching = matching.filter(workflow_id=workflow)
-    if parent:
-        matching = matching.filter(parent_id=_session_id(parent))
+    wanted = {"status": status, "workflow_id": workflow, "parent_id": parent and _session_id(parent)}
+    visible = selectors.sessions(principal)
+    matching = visible.filter(_matching(search), **{name: value for name, value in wanted.items() if value})
     rows, following = page_of(request, matching, "-started_event_id")
-    context = {
+    return {
         "sessions": rows,
         "following": following,
         "statuses": Status.values,
-        "workflow_ids": Session.objects.order_by("workflow_id")
-        .values_list("workflow_id", flat=True)
-        .distinct(),
+        "workflow_ids": visible.order_by("workflow_id").values_list("workflow_id", flat=True).distinct(),
         "is_filtered": bool(search or status or workflow or parent),
     }
-    return TemplateResponse(request, "sessions/list.html", context)
 
 
 def _matching(search: str) -> Q:

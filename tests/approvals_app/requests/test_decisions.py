@@ -15,7 +15,7 @@ from approvals_app.requests import rules
 from approvals_app.requests.stream import History
 from events_app import store
 from events_app.audit.verify_database import verify
-from events_app.common.actors import SYSTEM
+from events_app.common.actors import SYSTEM, local_principal
 from events_app.payloads.tools import ToolStarted
 from tests.approvals_app.sessions import (
     COUNT,
@@ -53,20 +53,20 @@ def test_an_approved_call_runs_once_and_its_request_says_that_it_worked(any_home
         ("approver-1", ["approver"])
     ]
     assert (session.run().row.status, runs(session)) == ("completed", 1)
-    assert selectors.describe(request.id).outcome.status == "succeeded"
+    assert selectors.describe(local_principal(), request.id).outcome.status == "succeeded"
 
 
 def test_a_request_says_when_its_command_failed_or_never_ran(home):
     failing = waiting_to_count(home, command="exit 3")
     request = shown(failing)
     failing.decide().run()
-    outcome = selectors.describe(request.id).outcome
+    outcome = selectors.describe(local_principal(), request.id).outcome
     assert (outcome.status, outcome.detail) == ("failed", "The command exited with status 3.")
 
     cancelled = sessions.start().run()
     request = shown(cancelled)
     cancelled.decide().cancel().run()
-    assert selectors.describe(request.id).outcome.status == "not_run"
+    assert selectors.describe(local_principal(), request.id).outcome.status == "not_run"
 
 
 def test_a_call_whose_worker_died_is_unknown_once_its_session_is_cancelled(home):
@@ -79,7 +79,7 @@ def test_a_call_whose_worker_died_is_unknown_once_its_session_is_cancelled(home)
 
     session.cancel()
 
-    assert selectors.describe(request.approval_id).outcome.status == "unknown"
+    assert selectors.describe(local_principal(), request.approval_id).outcome.status == "unknown"
 
 
 def test_the_agent_reads_why_its_call_was_rejected(home, model):
@@ -206,7 +206,7 @@ def test_sending_the_same_arguments_back_is_not_an_edit(home):
 def test_a_request_that_nobody_answers_expires_with_no_human_actor(home, first_to_notice):
     """Case A7."""
     session = waiting_to_count(home, rule='timeout = "0.1s"')
-    request = selectors.describe(session.payloads("approval.requested")[0].approval_id)
+    request = selectors.describe(local_principal(), session.payloads("approval.requested")[0].approval_id)
     past_its_deadline(request)
     if first_to_notice == "the timer":
         at_once(services.expire_due, services.expire_due)
@@ -226,7 +226,7 @@ def test_a_request_that_nobody_answers_expires_with_no_human_actor(home, first_t
 def test_a_latecomer_is_told_of_a_vote_that_was_cast_in_time_and_is_slow_to_commit(any_home, attempt):
     """Case A3."""
     session = waiting_to_count(any_home, rule='timeout = "0.1s"')
-    request = selectors.describe(session.payloads("approval.requested")[0].approval_id)
+    request = selectors.describe(local_principal(), session.payloads("approval.requested")[0].approval_id)
     winner, loser = (principal(f"approver-{number}", "approver") for number in (1, 2))
     decision = Decision(decision="approve", digest=request.digest)
     voted, has_read = threading.Event(), threading.Event()
@@ -271,7 +271,7 @@ def test_cancelling_withdraws_the_request(home):
     request = shown(session)
     session.cancel()
     assert send(approver(), request).json()["message"] == "This request was already withdrawn."
-    assert selectors.pending() == []
+    assert selectors.describe_all(selectors.pending(local_principal())) == []
 
 
 def test_a_quorum_is_of_distinct_people_and_can_exclude_the_starter(any_home):
@@ -328,7 +328,7 @@ def test_a_file_that_changed_after_approval_is_asked_about_again_with_a_new_diff
     send(approver(), fresh)
     session.run()
     assert notes.read_text() == "agent\n"
-    before = selectors.describe(stale.id)
+    before = selectors.describe(local_principal(), stale.id)
     assert (before.outcome.status, before.replaced_by) == ("stale", fresh.id)
 
 
@@ -340,7 +340,10 @@ def test_a_policy_that_tightens_before_the_call_runs_has_the_last_word(home):
 
     session.decide(by="approver-1").decide(by="approver-2")
     home.write("policy.toml", '[[rules]]\naction = "deny"')
-    assert (runs(session.run()), selectors.describe(second.id).outcome.status) == (0, "not_run")
+    assert (runs(session.run()), selectors.describe(local_principal(), second.id).outcome.status) == (
+        0,
+        "not_run",
+    )
 
 
 def test_an_agent_can_put_a_question_to_a_person(home, model):

@@ -12,7 +12,7 @@ from approvals_app.bodies import Decision
 from approvals_app.requests import rules
 from approvals_app.requests.rules import Request, terms_for_message
 from events_app.audit.verify_database import verify
-from events_app.common.actors import Actor, Principal, Role
+from events_app.common.actors import Actor, Principal, Role, local_principal
 from events_app.common.errors import CorrexError
 from events_app.payloads.approvals import ApprovalRequested, Origin
 from sessions_app.hosted.advance import advance
@@ -72,7 +72,7 @@ def check_log(session):
     assert ran == started or (outcome == "approved, cancelled" and ran == [])
     assert outcome != "approved" or ran
     assert (
-        selectors.describe(session.payloads("approval.requested")[0].approval_id).status
+        selectors.describe(local_principal(), session.payloads("approval.requested")[0].approval_id).status
         == ((outcome or "pending").partition(",")[0])
     )
     return (outcome or "pending").partition(",")[0]
@@ -117,7 +117,7 @@ def test_real_sessions_under_racing_votes_edits_expiry_and_cancel(any_home):
             # A runner never advances one session twice at once.
             advances = [attempt for kind, attempt in moves if kind == "advance"]
             at_once(*advances[:1], *(attempt for kind, attempt in moves if kind != "advance"))
-            request = selectors.describe(request.id)
+            request = selectors.describe(local_principal(), request.id)
             digests.append(request.digest)
         if request.arguments == arguments("hasty"):
             wait_until(lambda request=request: datetime.now(UTC) > request.expires_at)

@@ -9,8 +9,8 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from correx_site.console.sessions import event_window
-from events_app import store
-from events_app.common.actors import SYSTEM
+from events_app import selectors, store
+from events_app.common.actors import SYSTEM, local_principal
 from events_app.encoding import Encoded
 from events_app.payloads import Payload
 from events_app.payloads.chat import MessageAnswered
@@ -175,12 +175,13 @@ def test_a_long_timeline_is_paged_without_gaps_and_costs_no_more_queries(operato
         return len(made)
 
     assert grow_and_open(250) == grow_and_open(9_800)
-    window, seen = event_window.window(session.id), []
+    stream = selectors.stream(local_principal(), session.id)
+    window, seen = event_window.window(stream), []
     while window.after:
         seen[:0] = [event.sequence for event in window.events]
-        window = event_window.window(session.id, window.after)
+        window = event_window.window(stream, window.after)
     assert [event.sequence for event in window.events] + seen == list(range(1, window.total + 1))
-    assert event_window.window(session.id, window.later).after == window.until
+    assert event_window.window(stream, window.later).after == window.until
 
 
 def test_each_address_in_the_manual_is_a_page(operator):

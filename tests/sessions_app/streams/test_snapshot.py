@@ -7,6 +7,7 @@ from uuid import uuid4
 from django.db import connection
 
 from events_app import store
+from events_app.common.actors import local_principal
 from sessions_app.streams import frames, snapshot
 from tests.sessions_app.streams.sockets import logged, note, opened
 from tests.support.server import Server
@@ -98,7 +99,7 @@ def test_a_snapshot_has_providers_and_workflows_and_stays_small(home, model):
     session = start().run()
     last = note(session.id, 30, "x" * 100_000)
 
-    content = frames.reply("snapshot", **snapshot.take()).content
+    content = frames.reply("snapshot", **snapshot.take(local_principal())).content
 
     taken = json.loads(content)
     assert [(provider["name"], provider["healthy"]) for provider in taken["providers"]] == [("local", True)]

@@ -16,6 +16,7 @@ import pytest
 from approvals_app import selectors as approvals
 from approvals_app.bodies import Decision
 from approvals_app.services import decide
+from events_app.common.actors import local_principal
 from sessions_app.models import Session
 from tests.support.accounts import principal
 from tests.support.model import call, say
@@ -100,7 +101,7 @@ def running(home, *arguments, terminal=True, env=None):
 
 
 def approve_elsewhere(**answer):
-    [request] = wait_until(approvals.pending)
+    [request] = wait_until(lambda: approvals.describe_all(approvals.pending(local_principal())))
     decision = Decision(decision="approve", digest=request.digest, **answer)
     decide(principal("approver-1", "approver"), request.id, decision)
 
@@ -213,7 +214,7 @@ def test_stopping_at_a_question_withdraws_it(home):
 
         run.expect("Withdrawn")
         assert run.process.wait(60) == 143
-    assert approvals.pending() == []
+    assert approvals.describe_all(approvals.pending(local_principal())) == []
 
 
 def test_beside_a_server_and_with_no_terminal_it_links_to_the_inbox_and_waits(home, model, server):

@@ -1,0 +1,50 @@
+"""The events that a principal may read. Their seals are not checked here: use `store.load` to act on them."""
+
+from typing import TypeVar
+from uuid import UUID
+
+from django.db.models import Model, QuerySet
+
+from events_app import store
+from events_app.common.actors import Principal, Role
+from events_app.common.errors import NotFound
+from events_app.envelope import SYSTEM_STREAM, Event
+from events_app.models import StoredEvent
+
+Row = TypeVar("Row", bound=Model)
+Stream = QuerySet[StoredEvent]
+
+
+def one(rows: QuerySet[Row], key: object, noun: str) -> Row:
+    """Find a row by its key. One that is not among `rows` is refused exactly as one that does not exist."""
+    for row in rows.filter(pk=key):
+        return row
+    raise NotFound(f"There is no {noun} {key}.")
+
+
+def events(principal: Principal) -> QuerySet[StoredEvent]:
+    rows = StoredEvent.objects.all()
+    return rows if principal.has(Role.AUDITOR) else rows.exclude(session_id=SYSTEM_STREAM)
+
+
+def stream(principal: Principal, stream_id: UUID) -> Stream:
+    """The events of a session, of an outside request or, for an auditor, of the system stream."""
+    if stream_id == SYSTEM_STREAM:
+        principal.require(Role.AUDITOR)
+    elif not events(principal).filter(session_id=stream_id, sequence=1).exists():
+        raise NotFound(f"There is no session {stream_id}.")
+    return StoredEvent.objects.filter(session_id=stream_id)
+
+
+def page(principal: Principal, stream_id: UUID, *, after: int, limit: int) -> list[Event]:
+    stream(principal, stream_id)
+    return store.read(session_id=stream_id, after=after, limit=limit)
+
+
+def last(rows: Stream, count: int) -> list[Event]:
+    """Read the last `count` of these events in full, oldest first."""
+    return store.read_ids(list(rows.order_by("-sequence").values_list("id", flat=True)[:count]))
+
+
+def sequences(principal: Principal, event_ids: list[int]) -> dict[int, int]:
+    return dict(events(principal).filter(id__in=event_ids).values_list("id", "sequence"))
