@@ -1,6 +1,6 @@
 from django.urls import path
 
-from sessions_app.api import artifacts, reports, sessions
+from sessions_app.api import reports, sessions
 
 urlpatterns = [
     path("sessions", sessions.Sessions.as_view()),
@@ -10,5 +10,5 @@ urlpatterns = [
     path("sessions/<id:session_id>/resume", sessions.SessionResume.as_view()),
     path("providers", reports.Providers.as_view()),
     path("failures", reports.Failures.as_view()),
-    path("artifacts/<str:sha256>", artifacts.OneArtifact.as_view()),
+    path("artifacts/<str:sha256>", reports.OneArtifact.as_view()),
 ]

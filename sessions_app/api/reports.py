@@ -1,9 +1,12 @@
+import re
 from datetime import UTC, datetime
 
+from django.http import HttpResponse
 from pydantic import AwareDatetime, Field
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from events_app.common.errors import NotFound
 from events_app.common.values import Value
 from events_app.common.web.api import ApiView, documented, parse_query
 from events_app.common.web.parsing import Body
@@ -11,6 +14,8 @@ from sessions_app import selectors
 from sessions_app.inference import registry
 from sessions_app.inference.health import ProviderHealth
 from sessions_app.replies import LayerCount
+
+MEDIA_TYPE = "application/octet-stream"
 
 
 class ProviderList(Value):
@@ -48,3 +53,22 @@ class Failures(ApiView):
         wanted = parse_query(request, FailureFilter)
         layers = selectors.count_failures(self.principal, wanted.workflow_id, wanted.since)
         return Response(FailureCounts(results=layers, total=sum(layer.count for layer in layers)))
+
+
+class OneArtifact(ApiView):
+    @documented(replies={200: MEDIA_TYPE}, errors=[404])
+    def get(self, request: Request, sha256: str) -> HttpResponse:
+        """Download large content that an event refers to: UTF-8 text or JSON, with this SHA-256.
+
+        What the system stream stored needs the auditor role, except for a workflow's text.
+        """
+        address = sha256.lower()
+        if not re.fullmatch("[0-9a-f]{64}", address):
+            raise NotFound("An artifact's address is a SHA-256: 64 hexadecimal digits.")
+        # Models and tools wrote it, so a browser must never render it or run it as a script.
+        headers = {
+            "Content-Disposition": f'attachment; filename="{address}.txt"',
+            "Content-Security-Policy": "default-src 'none'; sandbox",
+            "X-Content-Type-Options": "nosniff",
+        }
+        return HttpResponse(selectors.artifact(self.principal, address), MEDIA_TYPE, headers=headers)
