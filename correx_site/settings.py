@@ -1,5 +1,6 @@
 """Importing this reads the environment and touches no file of the installation."""
 
+import os
 from datetime import timedelta
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -81,6 +82,8 @@ if DATABASES["default"]["ENGINE"].endswith("postgresql"):
     PROCRASTINATE_AUTODISCOVER_MODULE_NAME = ""
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 TIME_ZONE = "UTC"
+# Django is about to overwrite this variable, and commands must get it as it was.
+CORREX_STARTUP_TZ = os.environ.get("TZ")
 USE_I18N = False
 
 # Where requests may come from.

@@ -13,10 +13,9 @@ from events_app.common.config.sections import ConfigSection
 from events_app.common.config.toml import Table
 from events_app.common.errors import CorrexError
 from events_app.payloads.workspaces import Workspace
-from sessions_app.tools.base import WorkspaceUnavailable
+from sessions_app.tools.base import ToolError, WorkspaceUnavailable
 from sessions_app.tools.config import AbsolutePath
 from sessions_app.tools.files import worktrees
-from sessions_app.tools.files.git import GitFailed
 
 
 class UnknownWorkspace(CorrexError):
@@ -28,11 +27,14 @@ class WorkspaceSettings(Table):
     # Each session gets a checkout and a branch of its own, made from the revision `base`.
     worktree: StrictBool = False
     base: Annotated[str, Field(pattern=r"^[^-\s\x00][^\s\x00]*$")] = "HEAD"
+    # `base` is taken from the remote, as it is when the session starts.
+    fetch: StrictBool = False
 
     @model_validator(mode="after")
     def _base_needs_a_worktree(self) -> Self:
-        if "base" in self.model_fields_set and not self.worktree:
-            raise ValueError("`base` applies only with `worktree = true`")
+        for key in ("base", "fetch"):
+            if key in self.model_fields_set and not self.worktree:
+                raise ValueError(f"`{key}` applies only with `worktree = true`")
         return self
 
 
@@ -48,9 +50,13 @@ def prepare(name: str | None, session_id: UUID) -> Workspace:
             return Workspace(path=str(own))
         folder, configured = locate(name), WORKSPACES.current()[name]
         if configured.worktree:
-            return worktrees.check_out(folder, configured.base, own, name=name, branch=branch_for(session_id))
+            return worktrees.check_out(
+                folder, configured.base, own, name=name, branch=branch_for(session_id), fetch=configured.fetch
+            )
         return Workspace(path=str(folder), name=name, base=worktrees.head_of(folder))
-    except GitFailed as error:
+    except WorkspaceUnavailable:
+        raise
+    except ToolError as error:
         raise WorkspaceUnavailable(f"Cannot make a worktree of the workspace {name!r}. {error}") from error
     except OSError as error:
         raise WorkspaceUnavailable(f"Cannot make the workspace {own}: {error.strerror}.") from error

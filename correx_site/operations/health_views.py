@@ -3,7 +3,7 @@
 from typing import Literal
 
 from django.conf import settings
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -20,13 +20,15 @@ class Liveness(BaseModel):
 
 
 class Readiness(BaseModel):
-    """`degraded` still serves: Redis is down, or this process runs no sessions and no worker is alive."""
+    """`degraded` still serves: Redis is down, the disk is nearly full, or no worker is alive."""
 
     status: Literal["ready", "degraded", "unavailable"]
     database: State
+    disk: State
     key: State
     runner: State
     redis: State
+    not_enforced: list[str] = Field(description="What nothing holds commands to here; see `correx doctor`.")
 
 
 class OpenView(ApiView):
@@ -51,14 +53,17 @@ class Ready(OpenView):
         # Without the database the other two could only wait for it again.
         key, runner = (health.key(), health.runner()) if database.ok else (database, database)
         redis = next(check_redis()) if settings.REDIS_URL else None
-        serves = database.ok and key.ok and (runner.ok or not health.has_own_runner())
-        whole = runner.ok and (redis is None or redis.ok)
+        disk = health.disk()
+        serves = database.ok and health.can_commit() and key.ok and (runner.ok or not health.has_own_runner())
+        whole = runner.ok and disk.ok and (redis is None or redis.ok)
         readiness = Readiness(
             status=("ready" if whole else "degraded") if serves else "unavailable",
             database=_state(database),
+            disk=_state(disk),
             key=_state(key),
             runner=_state(runner),
             redis=_state(redis),
+            not_enforced=health.not_enforced(),
         )
         return Response(readiness, status=200 if serves else 503)
 

@@ -12,6 +12,8 @@ class Workspace(Value):
     # In a worktree of the session's own: its branch, and the folder of git objects that it borrows.
     branch: str | None = None
     borrowed_objects: str | None = None
+    # The remote that `base` was fetched from when the session began.
+    fetched_from: str | None = None
 
 
 class HostAllowed(Payload, name="egress.host_allowed"):

@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
+from events_app.common import room
 from events_app.common.doctor import Finding
 from events_app.common.errors import CorrexError
 from sessions_app import secrets, workspaces
 from sessions_app.tools import plugins, registry
 from sessions_app.tools.config import LANGUAGE_SERVERS, MCP_SERVERS, TOOLS
 from sessions_app.tools.mcp_client import connections
-from sessions_app.tools.sandbox import bubblewrap
+from sessions_app.tools.sandbox import bubblewrap, cgroups, limits, views
 
 
 def check_sandbox() -> Iterator[Finding]:
@@ -33,6 +34,46 @@ def check_sandbox() -> Iterator[Finding]:
             yield Finding("sandbox", False, f"{path}, listed in `read_only`, does not exist")
 
 
+def not_enforced() -> dict[str, str]:
+    """What commands are not held to on this machine, each with the reason."""
+    try:
+        status = bubblewrap.status()
+    except CorrexError:
+        # No command runs while the config has a fault.
+        return {}
+    gaps = {}
+    if not status.active and status.mode == "required":
+        return {}
+    if not status.active:
+        gaps |= dict.fromkeys(("sandbox", "guarded_paths", "max_tmp"), status.problem)
+    elif not bubblewrap.caps_tmp():
+        gaps["max_tmp"] = "bubblewrap has no --size"
+    if not limits.can_measure() and not (status.active and cgroups.delegated()):
+        gaps |= dict.fromkeys(
+            ("max_memory", "max_processes"), "there is no cgroup, and /proc lists no children"
+        )
+    return gaps
+
+
+def check_limits() -> Iterator[Finding]:
+    gaps = not_enforced()
+    sizes = {
+        "max_memory": room.shown(limits.memory()),
+        "max_processes": f"{TOOLS.current().max_processes:,}",
+        "max_tmp": room.shown(limits.tmp_size()),
+    }
+    if held := [f"{name} {size}" for name, size in sizes.items() if name not in gaps]:
+        how = (
+            "memory and processes are held by a cgroup"
+            if "sandbox" not in gaps and cgroups.delegated()
+            else f"with no delegated cgroup, memory and processes are measured every "
+            f"{limits.SECONDS_BETWEEN_CHECKS} s, so a command can briefly exceed them"
+        )
+        yield Finding("limits", True, f"{', '.join(held)}; {how}")
+    named = [f"{name} ({reason})" for name, reason in gaps.items()]
+    yield Finding("limits", True, f"not enforced: {', '.join([*named, 'processor time (only `timeout`)'])}")
+
+
 def check_workspaces() -> Iterator[Finding]:
     installed = (Path(__file__), Path(sys.prefix))
     for name, configured in workspaces.WORKSPACES.current().items():
@@ -47,6 +88,8 @@ def check_workspaces() -> Iterator[Finding]:
         elif not configured.worktree and any(own.resolve().is_relative_to(folder) for own in installed):
             detail = "Correx is installed in it, where an agent could rewrite it; set `worktree = true`"
             yield Finding(f"workspace {name}", False, detail)
+        elif not configured.worktree and bubblewrap.status().active and (why := views.why_no_overlay(folder)):
+            yield Finding(f"workspace {name}", True, f"{folder}; each command needs a copy of it, as {why}")
         else:
             yield Finding(f"workspace {name}", True, str(folder))
 
@@ -106,6 +149,7 @@ def check_secrets() -> Iterator[Finding]:
 
 CHECKS = (
     check_sandbox,
+    check_limits,
     check_workspaces,
     check_mcp_servers,
     check_language_servers,

@@ -3,6 +3,7 @@
 import json
 import logging
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import ANY
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -29,7 +30,7 @@ def figures(client):
 def test_ready_tells_a_lost_redis_from_a_lost_key(home, redis):
     with Server(home, env={"REDIS_URL": redis.url}) as server:
         client = server.client()
-        parts = dict.fromkeys(("database", "key", "runner", "redis"), "ok")
+        parts = dict.fromkeys(("database", "disk", "key", "runner", "redis"), "ok") | {"not_enforced": ANY}
         assert client.get("/ready").json() == {"status": "ready"} | parts
 
         redis.stop()

@@ -36,6 +36,7 @@ class Command(CorrexCommand):
             yield from (health.database(), Finding("key", False, error.message))
         else:
             yield from (health.database(), health.key())
+        yield health.disk()
         reports = validate.check_installation()
         if faulty := [report.file for report in reports if report.faults]:
             yield Finding("files", False, f"`correx validate` names the faults in {', '.join(faulty)}")

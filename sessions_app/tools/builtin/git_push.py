@@ -5,7 +5,6 @@ import re
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from urllib.parse import unquote
 
 from pydantic import Field
 
@@ -25,8 +24,9 @@ from sessions_app.tools.base import (
 )
 from sessions_app.tools.config import TOOLS
 from sessions_app.tools.files import git as gits
-from sessions_app.tools.files import paths
+from sessions_app.tools.files import lfs, paths, remotes
 from sessions_app.tools.files.git import Git, GitFailed
+from sessions_app.tools.files.remotes import Remote
 from sessions_app.tools.sandbox import processes
 from sessions_app.tools.typed import Arguments, TypedTool
 
@@ -37,11 +37,6 @@ EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 
 _UP_TO_DATE = re.compile(r"^=\t", re.MULTILINE)
 _MAY_ARRIVE = "The push may still reach the remote; look there before repeating it."
-_HOST = r"(?P<host>[A-Za-z0-9][A-Za-z0-9._-]*|\[[0-9A-Fa-f:]+\])"
-_URL = re.compile(rf"(?:https?|ssh)://(?P<login>[^/@\s\\?#]+@)?{_HOST}(?::\d+)?/\S*")
-_SCP_STYLE = re.compile(rf"(?:\w[\w.-]*@)?{_HOST}:(?!:|//)\S+")
-# The operator's own git config and ssh agent hold the credentials.
-_CREDENTIAL_VARIABLES = ("SSH_AUTH_SOCK", "XDG_CONFIG_HOME", "GIT_SSH_COMMAND", "GIT_SSL_CAINFO")
 
 
 class PushArguments(Arguments):
@@ -51,19 +46,16 @@ class PushArguments(Arguments):
 
 
 @dataclass(frozen=True)
-class Remote:
-    url: str
-    # With no credentials in it.
-    shown: str
-    host: str | None = None
-
-
-@dataclass(frozen=True)
 class Push:
     remote: Remote
     branch: str
     base: str | None
     head: str
+    # The commits that the remote is known to have.
+    known: tuple[str, ...] = ()
+    # The Git LFS content that must go first, and its server if that is not the remote.
+    large_files: tuple[str, ...] = ()
+    lfs_server: Remote | None = None
 
     @property
     def bound(self) -> dict[str, str]:
@@ -74,6 +66,7 @@ class Push:
                 "commit": self.head,
                 "base": self.base or "none",
             }
+            | ({"lfs_url": self.lfs_server.shown} if self.lfs_server else {})
         )
         return facts
 
@@ -96,18 +89,22 @@ class GitPush(TypedTool[PushArguments]):
             diff = git.excerpt(
                 "diff", "--stat", "--patch", push.base or EMPTY_TREE, push.head, limit=LONGEST_PREVIEW
             )
-            known = _known_to_the_remote(given.remote, push, git, context)
-            carried = _paths_carried(push, known, git)
+            carried = _paths_carried(push, git)
             earlier = push.base and git.excerpt(
-                "log", "--format=  %H %s", push.base, "--not", *known, limit=20_000
+                "log", "--format=  %H %s", push.base, "--not", *push.known, limit=20_000
             )
         if earlier:
             commits = (
                 f"{commits or '  none'}\nEarlier commits that the remote is not known to have:\n{earlier}"
             )
-        heading = f"Push {push.head}\nto {push.branch}\nat {push.remote.shown}\n\nCommits of this session:\n"
+        heading = f"Push {push.head}\nto {push.branch}\nat {push.remote.shown}\n"
+        if push.large_files:
+            server = push.lfs_server or push.remote
+            heading += f"with the content of {len(push.large_files):,} Git LFS files, to {server.shown}\n"
+        heading += "\nCommits of this session:\n"
+        hosts = (place.host for place in (push.remote, push.lfs_server) if place and place.host)
         return {
-            "intent": Intent(hosts=(push.remote.host,) if push.remote.host else ()),
+            "intent": Intent(hosts=tuple(dict.fromkeys(hosts))),
             "carries": carried,
             "bound": push.bound,
             "summary": f"Push {push.head[:12]} to {push.branch} at {push.remote.shown}",
@@ -120,7 +117,13 @@ class GitPush(TypedTool[PushArguments]):
             push = _plan(given, git, context)
             if push.bound != call.bound:
                 raise Outdated("The commit or the remote's URL")
-            _send(push, replace(git, env=_push_environment(git, context)))
+            source = gits.source_of(context.workspace)
+            online = replace(git, env=remotes.environment(git.folder, context.root))
+            if push.large_files:
+                stores = (context.root / ".git", source)
+                lfs.upload(online, push.large_files, push.head, push.remote, push.lfs_server, stores)
+            # A partial clone can send only what is new, so it must find out what the remote has.
+            _send(push, online.with_config({"push.negotiate": "true"}) if gits.is_partial(source) else online)
         pushed = BranchPushed(
             remote=given.remote, url=push.remote.shown, branch=push.branch, base=push.base, head=push.head
         )
@@ -147,19 +150,6 @@ def _send(push: Push, git: Git) -> None:
         raise ToolCancelled(f"{error} {_MAY_ARRIVE}") from error
 
 
-def parse_remote(url: str, relative_to: Path) -> Remote:
-    if found := _URL.fullmatch(url):
-        shown = url.replace(found["login"], "", 1) if found["login"] and url.startswith("http") else url
-        return Remote(url, shown, found["host"].strip("[]").lower())
-    if found := _SCP_STYLE.fullmatch(url):
-        return Remote(url, url, found["host"].strip("[]").lower())
-    path = unquote(url.removeprefix("file://")) if url.startswith("file:///") else url
-    if ":" in path.partition("/")[0] or not path.isprintable():
-        raise ToolError("The remote's URL is not supported: it must be https, http, ssh or a local path.")
-    real = os.path.realpath(relative_to / path)
-    return Remote(real, real)
-
-
 def _deadline(context: ToolContext) -> processes.Deadline:
     return processes.Deadline(TOOLS.current().timeout.total_seconds(), context.is_cancelled)
 
@@ -178,17 +168,27 @@ def _plan(given: PushArguments, git: Git, context: ToolContext) -> Push:
     if head is None:
         raise ToolError("The repository has no commit to push. Commit first, with shell.")
     base = git.ask("merge-base", workspace.base, head) if workspace.base else None
-    return Push(_remote(given.remote, git, context), branch, base, head)
+    git_folder = gits.source_of(workspace)
+    config = remotes.config_of(git_folder, git)
+    remote = remotes.find(given.remote, config, git_folder, to_push=True)
+    if remote.host is None:
+        _require_out_of_reach(Path(remote.url), context)
+    known = _known_to_the_remote(given.remote, base, git, context)
+    large_files = lfs.pointed_at(git, head, known)
+    lfs_server = lfs.own_server(git, head, given.remote, config, to_push=True) if large_files else None
+    return Push(remote, branch, base, head, tuple(known), large_files, lfs_server)
 
 
-def _known_to_the_remote(remote: str, push: Push, git: Git, context: ToolContext) -> list[str]:
+def _known_to_the_remote(remote: str, base: str | None, git: Git, context: ToolContext) -> list[str]:
     """The newest commits from before the session that the remote had when it was last fetched.
 
     The remote itself is not contacted before a push is allowed. An agent can write its remote-tracking
     branches, so they never vouch for a commit of the session's own.
     """
-    if push.base is None:
+    if base is None:
         return []
+    if context.workspace.fetched_from == remote:
+        return [base]
     listing = ("for-each-ref", "--format=%(objectname)", f"--count={MOST_TIPS}", "--sort=-committerdate")
     borrowed = context.workspace.borrowed_objects
     with (
@@ -197,36 +197,16 @@ def _known_to_the_remote(remote: str, push: Push, git: Git, context: ToolContext
         else nullcontext(git)
     ) as fetched:
         tips = fetched(*listing, f"refs/remotes/{remote}/").split()
-    return (git.ask("merge-base", "--all", push.base, *tips) or "").split() if tips else []
+    return (git.ask("merge-base", "--all", base, *tips) or "").split() if tips else []
 
 
-def _paths_carried(push: Push, known: list[str], git: Git) -> tuple[str, ...]:
+def _paths_carried(push: Push, git: Git) -> tuple[str, ...]:
     """Every path that a commit on its way changes, since a file that was removed again is pushed too."""
     names_only = ("--name-only", "--no-renames", "-z")
-    names = git("log", "--format=", "--diff-merges=combined", *names_only, push.head, "--not", *known)
+    names = git("log", "--format=", "--diff-merges=combined", *names_only, push.head, "--not", *push.known)
     # A merge can also take a whole file from one side, which the log does not list.
     names += "\0" + git("diff", *names_only, push.base or EMPTY_TREE, push.head)
     return tuple(sorted({paths.shown(name) for name in names.split("\0") if name}))
-
-
-def _remote(name: str, git: Git, context: ToolContext) -> Remote:
-    borrowed = context.workspace.borrowed_objects
-    git_folder = Path(borrowed).parent if borrowed else context.root / ".git"
-    if (config := git_folder / "config").is_symlink():
-        raise ToolError("The repository's config is a link, which is not followed.")
-    # Read as data. Nothing in it is obeyed.
-    listing = git.ask(
-        "config", "--file", str(config), "--no-includes", "-z", "--get-regexp", r"^remote\..*url$"
-    )
-    urls = {key: value for key, _, value in (item.partition("\n") for item in (listing or "").split("\0"))}
-    url = urls.get(f"remote.{name}.pushurl") or urls.get(f"remote.{name}.url")
-    if not url:
-        known = sorted({key.removeprefix("remote.").rpartition(".")[0] for key in urls if key})
-        raise ToolError(f"There is no remote {name!r}. The remotes are: {', '.join(known)[:500] or 'none'}.")
-    remote = parse_remote(url, git_folder.parent if git_folder.name == ".git" else git_folder)
-    if remote.host is None:
-        _require_out_of_reach(Path(remote.url), context)
-    return remote
 
 
 def _require_out_of_reach(repository: Path, context: ToolContext) -> None:
@@ -236,11 +216,3 @@ def _require_out_of_reach(repository: Path, context: ToolContext) -> None:
     own = repository / ".git"
     if own.is_relative_to(context.root) or any(map(workspaces.is_open_to_agents, (repository, own))):
         raise ToolError(f"The remote {repository} lies in a workspace, where an agent can write its hooks.")
-
-
-def _push_environment(git: Git, context: ToolContext) -> dict[str, str]:
-    env = processes.bare_environment(*_CREDENTIAL_VARIABLES)
-    for variable in ("HOME", "XDG_CONFIG_HOME"):
-        if variable in env and Path(env[variable]).resolve().is_relative_to(context.root):
-            raise ToolError(f"The workspace contains the server's {variable}, and so its git config.")
-    return env | {"GIT_DIR": str(git.folder), "GIT_ALLOW_PROTOCOL": "file:ssh:https:http"}

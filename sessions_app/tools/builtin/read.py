@@ -2,8 +2,7 @@
 
 import heapq
 import os
-from fnmatch import fnmatchcase
-from itertools import islice
+from itertools import chain, islice
 
 from pydantic import Field
 
@@ -11,9 +10,9 @@ from events_app.common.values import JsonObject
 from events_app.payloads.calls import Capability, Intent, ProposedCall, Tier
 from sessions_app.tools.base import ToolContext, ToolError, ToolResult
 from sessions_app.tools.config import TOOLS
-from sessions_app.tools.files import disk, paths
+from sessions_app.tools.files import disk, globs, paths
 from sessions_app.tools.files.paths import PathArgument
-from sessions_app.tools.output import capped, masked
+from sessions_app.tools.output import masked
 from sessions_app.tools.typed import Arguments, TypedTool
 
 ENTRIES_PER_PAGE = 500
@@ -23,13 +22,14 @@ class ReadArguments(Arguments):
     path: PathArgument
     offset: int = Field(1, ge=1, le=10**9, description="The first line to read, counted from 1")
     limit: int = Field(2000, ge=1, le=10**9, description="The most lines to read")
+    column: int = Field(1, ge=1, le=10**9, description="Where to begin in the first line, counted from 1")
 
 
 class ReadFile(TypedTool[ReadArguments]):
     name = "read_file"
     description = (
         "Read a text file in the workspace. A long file comes a page at a time: "
-        "if the result has `next_offset`, pass it as `offset` to read on."
+        "if the result has `next_offset`, pass it as `offset` to read on, and any `next_column` as `column`."
     )
     shape = ReadArguments
     tier = Tier.T1
@@ -48,13 +48,20 @@ class ReadFile(TypedTool[ReadArguments]):
             raise ToolError(f"{path} has only {total:,} lines. Use a smaller `offset`.")
         limit = total if context.wants_whole and "limit" not in given.model_fields_set else given.limit
         wanted = islice(disk.lines(text), given.offset - 1, given.offset - 1 + limit)
-        if context.wants_whole:
-            content, count = "".join(wanted), limit
-        else:
-            page = disk.fitting(wanted, TOOLS.current().max_output)
-            content, count = capped("".join(page)), len(page)
+        first = next(wanted, "")
+        if given.column > max(len(first), 1):
+            raise ToolError(f"That line has only {len(first):,} characters. Use a smaller `column`.")
+        rest, room = chain([first[given.column - 1 :]], wanted), TOOLS.current().max_output
+        page = list(rest) if context.wants_whole else disk.fitting(rest, room)
+        content = "".join(page)
         output: JsonObject = {"path": path, "content": content, "total_lines": total}
-        if (following := given.offset + count) <= total:
+        if len(content) > room and not context.wants_whole:
+            output |= {
+                "content": content[:room],
+                "next_offset": given.offset,
+                "next_column": given.column + room,
+            }
+        elif (following := given.offset + len(page)) <= total:
             output["next_offset"] = following
         return ToolResult(output)
 
@@ -87,7 +94,7 @@ class ListDir(TypedTool[ListArguments]):
             paths.open_folder(context.root, path) as folder,
             os.scandir(folder) as found,
         ):
-            labels = (_label(entry) for entry in found if fnmatchcase(entry.name, given.glob))
+            labels = filter(globs.matcher(given.glob), map(_label, found))
             if context.wants_whole:
                 return ToolResult({"path": path, "entries": sorted(labels)[given.offset - 1 :]})
             names = heapq.nsmallest(given.offset + ENTRIES_PER_PAGE, labels)

@@ -1,5 +1,6 @@
 """`shell`."""
 
+import re
 import shlex
 from typing import Annotated, Self
 
@@ -16,6 +17,9 @@ from sessions_app.tools.typed import Arguments, TypedTool
 # Linux takes at most 128 KiB in one argument.
 LONGEST_COMMAND = 120_000
 NOT_FOUND = 127
+
+_OBJECTS_ELSEWHERE = re.compile(r"alternate object path|objects/info/alternates|not a git repository: /")
+_OBJECTS_NOT_FETCHED = re.compile(r"could not fetch \w+ from promisor remote")
 
 
 class ShellArguments(Arguments):
@@ -96,6 +100,15 @@ class Shell(TypedTool[ShellArguments]):
         # In `stderr`, as that is what a person is shown, and what a workflow passes on.
         if command.sandboxed and exit_code == NOT_FOUND:
             output["stderr"] += f"[{bubblewrap.HIDDEN_PROGRAM}]\n"
+        if command.sandboxed and _OBJECTS_ELSEWHERE.search(done.stderr):
+            output["stderr"] += (
+                "[This repository keeps its objects outside the workspace, where the sandbox does not reach. "
+                "Set `worktree = true` on the workspace in Correx's config.toml.]\n"
+            )
+        if command.sandboxed and _OBJECTS_NOT_FETCHED.search(done.stderr):
+            output["stderr"] += (
+                "[This is a partial clone, and the sandbox cannot fetch the files it lacks.]\n"
+            )
         if done.undone:
             output["stderr"] += f"[{done.undone}]\n"
             output["undone"] = done.undone

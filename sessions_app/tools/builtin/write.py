@@ -1,6 +1,5 @@
 """`write_file`, `edit_file` and `copy_file`."""
 
-import threading
 from abc import abstractmethod
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -13,18 +12,16 @@ from events_app.common.values import JsonObject
 from events_app.payloads.calls import Capability, Intent, ProposedCall, Tier
 from events_app.payloads.tools import ChangedPath
 from sessions_app.tools.base import InvalidArguments, Outdated, ToolContext, ToolError, ToolResult
-from sessions_app.tools.files import diffs, disk, paths
+from sessions_app.tools.files import diffs, disk, line_ends, paths
 from sessions_app.tools.files.paths import PathArgument
 from sessions_app.tools.output import LARGEST_VALUE, capped
+from sessions_app.tools.sandbox import journal
 from sessions_app.tools.typed import Arguments, TypedTool
 
 LONGEST_TEXT = LARGEST_VALUE
 LONGEST_DIFF = LARGEST_VALUE + 2**20
 LONGEST_DIFF_OF_A_COPY = 2**20
 ABSENT = "absent"
-
-# Parallel children share a workspace: without this, two edits of one file could both pass their check.
-_one_write_at_a_time = threading.Lock()
 
 
 class Target(Arguments):
@@ -76,7 +73,8 @@ class FileWriter(TypedTool[Given]):
 
     def perform(self, given: Given, call: ProposedCall, context: ToolContext) -> ToolResult:
         path = paths.resolve_again(context.root, given.path, call.intent.writes)
-        with _one_write_at_a_time:
+        # Without the lock, two edits of one file could both pass their check.
+        with journal.exclusively(context.root):
             before = disk.read_if_present(context.root, path)
             content = self.content(given, context.root, before)
             now = _bound(before, content)
@@ -139,6 +137,10 @@ class EditFile(FileWriter[EditArguments]):
         text = disk.require_text(before, given.path)
         style = disk.Style.of(before)
         old, new = style.plain(given.old), style.plain(given.new)
+        # Where line ends are mixed they are taken as they come, unless `old` spells them out as they are.
+        saved, is_mixed = text, "\r\n" in text and not style.crlf and not ("\r" in old and old in text)
+        if is_mixed:
+            text, old, new = (part.replace("\r\n", "\n") for part in (text, old, new))
         count = text.count(old)
         # Matching inside a secret would let a model guess it, or split it so that it is no longer masked.
         if not count or not _secrets_survive(text, old):
@@ -153,12 +155,17 @@ class EditFile(FileWriter[EditArguments]):
             )
         if len(before) + count * (len(new) - len(old)) > disk.LARGEST_FILE:
             raise ToolError(f"The edit would make {given.path} larger than {disk.LARGEST_FILE:,} bytes.")
-        return Content(style.encode(text.replace(old, new)))
+        return Content(
+            style.encode(line_ends.replace(saved, old, new) if is_mixed else text.replace(old, new))
+        )
 
 
 def _secrets_survive(text: str, old: str) -> bool:
     rest = text.replace(old, "\0")
-    return all(rest.count(secret) == text.count(secret) for secret in masking.current_secrets().values())
+    secrets = {
+        form for one in masking.current_secrets().values() for form in (one, one.replace("\r\n", "\n"))
+    }
+    return all(rest.count(secret) == text.count(secret) for secret in secrets)
 
 
 class CopyArguments(Target):

@@ -5,10 +5,11 @@ repository, only at a bare stand-in that shares its objects and refs and has not
 """
 
 import os
+import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from events_app.payloads.workspaces import Workspace
@@ -28,6 +29,7 @@ _ISOLATED = {
 _ALWAYS = {"GIT_TERMINAL_PROMPT": "0", "GIT_NO_REPLACE_OBJECTS": "1", "LC_ALL": "C"}
 # A commit graph is a cache that the agent can write, and git would believe it over the commits.
 _STAND_IN_CONFIG = "[core]\nbare = true\ncommitGraph = false\nmultiPackIndex = false\n"
+_LACKING = re.compile(r"unable to read|promisor remote|bad (tree )?object|missing (blob|tree)")
 
 
 class GitFailed(ToolError):
@@ -40,8 +42,8 @@ class Git:
     deadline: Deadline
     env: Mapping[str, str] = field(default_factory=lambda: _ISOLATED)
 
-    def __call__(self, *arguments: str) -> str:
-        code, output, errors = self._run(arguments)
+    def __call__(self, *arguments: str, given: str = "") -> str:
+        code, output, errors = self._run(arguments, given)
         if code:
             raise GitFailed(f"git {arguments[0]} failed: {capped(errors or output, 4000).strip()}")
         return output.removesuffix("\n")
@@ -58,6 +60,13 @@ class Git:
             raise GitFailed(f"git {arguments[0]} failed: {capped(done.stderr, 4000).strip()}")
         return done.stdout
 
+    def with_config(self, values: Mapping[str, str]) -> "Git":
+        """The settings go in variables, since any user can read a command line."""
+        env, count = dict(self.env), int(self.env.get("GIT_CONFIG_COUNT", 0))
+        for number, (key, value) in enumerate(values.items(), count):
+            env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        return replace(self, env=env | {"GIT_CONFIG_COUNT": str(count + len(values))})
+
     def commit(self, revision: str) -> str | None:
         return self.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
 
@@ -65,14 +74,35 @@ class Git:
         env = processes.bare_environment() | _ALWAYS | dict(self.env) | {"PATH": processes.system_path()}
         return Launch(processes.supervised(["git", *arguments]), self.folder, env)
 
-    def _run(self, arguments: tuple[str, ...]) -> tuple[int, str, str]:
+    def _run(self, arguments: tuple[str, ...], given: str = "") -> tuple[int, str, str]:
         output, errors = bytearray(), bytearray()
-        with processes.started(self._launch(arguments)) as process:
-            for stream, chunk in processes.chunks(process, self.deadline, "git"):
-                (output if stream is process.stdout else errors).extend(chunk)
-                if len(output) + len(errors) > LARGEST_OUTPUT:
-                    raise GitFailed(f"git {arguments[0]} printed more than {LARGEST_OUTPUT:,} bytes.")
+        with tempfile.TemporaryFile() as stdin:
+            stdin.write(os.fsencode(given))
+            stdin.seek(0)
+            with processes.started(self._launch(arguments), stdin=stdin.fileno()) as process:
+                for stream, chunk in processes.chunks(process, self.deadline, "git"):
+                    (output if stream is process.stdout else errors).extend(chunk)
+                    if len(output) + len(errors) > LARGEST_OUTPUT:
+                        raise GitFailed(f"git {arguments[0]} printed more than {LARGEST_OUTPUT:,} bytes.")
         return process.returncode, os.fsdecode(bytes(output)), errors.decode(errors="replace")
+
+
+def is_partial(git_folder: Path) -> bool:
+    return any(git_folder.glob("objects/pack/*.promisor"))
+
+
+@contextmanager
+def explaining_partial(git_folder: Path) -> Iterator[None]:
+    """Name the cause when git fails for want of an object that a partial clone has left on its remote."""
+    try:
+        yield
+    except GitFailed as error:
+        if not (_LACKING.search(error.message) and is_partial(git_folder)):
+            raise
+        raise GitFailed(
+            f"{git_folder.parent} is a partial clone, and lacks files that this needs. Set `worktree` and "
+            f"`fetch` on the workspace, or run `git fetch --refetch --no-filter` there. {error}"
+        ) from error
 
 
 @contextmanager
@@ -86,6 +116,12 @@ def stand_in(common: Path, head: bytes, deadline: Deadline) -> Iterator[Git]:
             if (common / shared).exists():
                 (folder / shared).symlink_to(common / shared)
         yield Git(folder, deadline, _ISOLATED | {"GIT_DIR": name})
+
+
+def source_of(workspace: Workspace) -> Path:
+    """The git folder that names a workspace's remotes."""
+    borrowed = workspace.borrowed_objects
+    return Path(borrowed).parent if borrowed else Path(workspace.path, ".git")
 
 
 @contextmanager
@@ -104,6 +140,12 @@ def repository_of(workspace: Workspace, deadline: Deadline) -> Iterator[Git]:
     )
     borrowed = os.fsdecode(disk.read_if_present(root, ".git/objects/info/alternates") or b"").strip()
     if any(map(Path.is_symlink, (*shared, *inner))) or borrowed not in ("", workspace.borrowed_objects):
-        raise GitFailed("The repository reaches outside the workspace, by a link or an alternates file.")
-    with stand_in(own, disk.read_bytes(root, ".git/HEAD"), deadline) as git:
+        raise GitFailed(
+            "The repository reaches outside the workspace, by a link or an alternates file. For a clone "
+            "made with --shared or --reference, the config must set `worktree = true`."
+        )
+    with (
+        stand_in(own, disk.read_bytes(root, ".git/HEAD"), deadline) as git,
+        explaining_partial(source_of(workspace)),
+    ):
         yield git

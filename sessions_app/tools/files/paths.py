@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
@@ -23,10 +24,28 @@ def resolve(root: Path, given: str) -> str:
     """`given` relative to the workspace, with links and `..` resolved."""
     if "\0" in given:
         raise InvalidArguments("A path cannot contain a NUL character.")
-    real = Path(os.path.realpath(root / given))
+    real = Path(os.path.realpath(_as_stored(root / given)))
     if not real.is_relative_to(root):
         raise InvalidArguments(f"{given} is outside the workspace. Use a path inside it, such as src/app.py.")
     return real.relative_to(root).as_posix()
+
+
+def _as_stored(path: Path) -> Path:
+    """A name such as `menü` has two spellings that look the same. If only the other exists, it is meant."""
+    if str(path).isascii():
+        return path
+    found = Path(path.anchor)
+    for part in path.parts[1:]:
+        if not os.path.lexists(found / part):
+            wanted = unicodedata.normalize("NFC", part)
+            with suppress(OSError), os.scandir(found) as entries:
+                alike = [
+                    entry.name for entry in entries if unicodedata.normalize("NFC", entry.name) == wanted
+                ]
+                found /= min(alike, default=part)
+                continue
+        found /= part
+    return found
 
 
 def resolve_again(root: Path, given: str, judged: tuple[str, ...]) -> str:

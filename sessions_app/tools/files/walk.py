@@ -1,4 +1,4 @@
-"""The files of a workspace that `.gitignore` does not exclude."""
+"""The files of a workspace that git does not ignore."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sessions_app.tools.files import disk, paths
+from sessions_app.tools.files import disk, git_settings, paths
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
@@ -21,7 +21,7 @@ Rules = tuple[tuple[str, "GitIgnoreSpec"], ...]
 
 def files(root: Path, start: str = ".") -> Iterator[str]:
     """Files and links under `start`, a folder's own before its subfolders'. No link is followed."""
-    rules, prefix = _with_file((), root, "", ".git/info/exclude"), ""
+    rules, prefix = _with_file(_personal(root), root, "", ".git/info/exclude"), ""
     for part in Path(start).parts:
         rules, prefix = _with_file(rules, root, prefix, ".gitignore"), f"{prefix}{part}/"
     waiting = [(prefix, rules)]
@@ -48,7 +48,7 @@ class Ignoring:
 
     def __init__(self, *tops: Path) -> None:
         self._tops = tops
-        self._everywhere = self._with_file((), "", ".git/info/exclude")
+        self._everywhere = self._with_file(_personal(tops[-1]), "", ".git/info/exclude")
         # None for a folder that is itself excluded.
         self._rules: dict[str, Rules | None] = {}
 
@@ -73,6 +73,12 @@ class Ignoring:
 def matchable(path: str) -> str:
     """A path that patterns can be tried on: they become expressions that stop at a line break."""
     return paths.shown(path).replace("\n", "\N{SYMBOL FOR NEWLINE}")
+
+
+def _personal(root: Path) -> Rules:
+    """The global ignore file of the server's user."""
+    patterns = _parse(git_settings.read(root / ".git").ignore)
+    return (("", patterns),) if patterns else ()
 
 
 def _is_ignored(path: str, rules: Rules) -> bool:

@@ -11,6 +11,7 @@ from django.conf import settings
 from events_app.payloads.workspaces import Workspace
 from sessions_app.tools.base import ToolUnavailable
 from sessions_app.tools.config import TOOLS
+from sessions_app.tools.files import git_settings
 from sessions_app.tools.sandbox import limits, toolchains
 from sessions_app.tools.sandbox.processes import Launch, bare_environment, supervised, system_program
 
@@ -22,7 +23,11 @@ _FROM_ETC = (
     *("hosts", "resolv.conf", "services", "protocols", "localtime", "os-release", "mime.types", "fonts"),
     *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "ca-certificates", "pki/tls/certs", "pki/ca-trust"),
 )
-_NON_INTERACTIVE = {"TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_TERMINAL_PROMPT": "0"}
+_NON_INTERACTIVE = {
+    "TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_PAGER": "cat", "GIT_TERMINAL_PROMPT": "0",
+    # An editor that saves the text as it was offered.
+    **dict.fromkeys(("GIT_EDITOR", "EDITOR", "VISUAL"), "true"),
+}
 
 # A cached module would be committed with the fix, or outlive an edit made in the same second.
 _NO_BYTECODE = {"PYTHONDONTWRITEBYTECODE": "1"}
@@ -91,6 +96,9 @@ def launch(
     }
     env = bare_environment("PYENV_VERSION") | _NON_INTERACTIVE | _NO_BYTECODE | identity
     if not sandboxed:
+        if "XDG_CONFIG_HOME" in os.environ:
+            # Git finds its global files through this variable, which a command does not inherit.
+            env |= git_settings.as_variables(git_settings.read(root / ".git"))
         return Launch(supervised(argv), root, env | config.env)
     env |= {"HOME": "/tmp", "TMPDIR": "/tmp"}
     # Git refuses another user's repository, and the global config that would permit it is hidden.
@@ -99,6 +107,7 @@ def launch(
     env |= {"GIT_OPTIONAL_LOCKS": "0"}
     options = [*_ISOLATION, *(["--share-net"] if network else []), *_system_mounts()]
     borrowed = [Path(workspace.borrowed_objects)] if workspace.borrowed_objects else []
+    borrowed += [objects.parent / "lfs/objects" for objects in borrowed]
     visible = _visible(*also_visible, *borrowed)
     for path in visible:
         options += ["--ro-bind-try", str(path), str(path)]
@@ -118,6 +127,13 @@ def hidden_on_path() -> list[Path]:
     shown = [*map(Path, _SYSTEM), *_visible()]
     folders = filter(os.path.isdir, toolchains.folders_of(_search_path()))
     return [folder for folder in folders if not any(map(folder.is_relative_to, shown))]
+
+
+def shows(name: str) -> bool:
+    """Whether a sandboxed command finds a program on PATH."""
+    shown = [*map(Path, _SYSTEM), *TOOLS.current().read_only]
+    found = (folder / name for folder in toolchains.folders_of(_search_path()))
+    return any(os.access(path, os.X_OK) and any(map(path.is_relative_to, shown)) for path in found)
 
 
 def _search_path() -> str:
@@ -144,7 +160,7 @@ def _system_mounts() -> list[str]:
             options += ["--symlink", str(path.readlink()), str(path)]
         else:
             options += ["--ro-bind-try", str(path), str(path)]
-    for name in _FROM_ETC:
+    for name in (*_FROM_ETC, *toolchains.settings_in_etc()):
         options += ["--ro-bind-try", f"/etc/{name}", f"/etc/{name}"]
     return options
 

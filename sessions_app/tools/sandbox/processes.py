@@ -13,12 +13,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
+from django.conf import settings
+
 from sessions_app.tools.base import ToolCancelled, ToolTimedOut, ToolUnavailable
 from sessions_app.tools.output import Capture, capped
 
 POLL_SECONDS = 0.1
 
-_INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR")
+_INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TMPDIR")
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class Deadline:
 def bare_environment(*also: str) -> dict[str, str]:
     """A list of what may pass, since any other variable of the server's could be a credential."""
     inherited = {name: os.environ[name] for name in (*_INHERITED, *also) if name in os.environ}
+    if settings.CORREX_STARTUP_TZ is not None:
+        inherited["TZ"] = settings.CORREX_STARTUP_TZ
     return {"PATH": os.defpath, "LANG": "C.UTF-8"} | inherited
 
 

@@ -1,12 +1,14 @@
-"""The Python installations on PATH.
+"""What the sandbox must show for the machine's toolchains to run.
 
-A command keeps the server's PATH. Were they hidden, `python3` would silently be the system's instead.
+A command keeps the server's PATH. Were its Python installations hidden, `python3` would silently be the
+system's instead.
 """
 
 import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from sessions_app import workspaces
@@ -15,6 +17,25 @@ from sessions_app import workspaces
 _OF_PYTHON = ("bin", "lib", "lib64", "include", "pyvenv.cfg")
 _OF_PYENV = ("shims", "bin", "libexec", "plugins", "pyenv.d", "versions", "version")
 _BASE = re.compile(r"^home *= *(/.*?)\s*$", re.MULTILINE)
+# Distributions move these out of /usr and link to them. Files that may hold a credential, such as Maven's
+# settings.xml, npmrc and jmxremote.password, are left out.
+_IN_ETC = (
+    *("java*/security", "java*/jfr", "java*/*.properties", "java*/*.cfg", "java*/*/management.properties"),
+    *("java/*/*/lib", "java/*/*/conf/security", "java/*/*/conf/*.properties", "pki/java", "crypto-policies"),
+    *("maven/m2.conf", "maven/logging", "groovy", "python3*/sitecustomize.py", "perl/Net", "mono"),
+    *("php/*/mods-available", "php/*/cli", "R/Makeconf", "R/Renviron", "R/ldpaths", "R/repositories"),
+    *("ghc*", "ocamlfind.conf", "texmf", "ImageMagick-*", "xml", "sgml", "groff", "magic", "locale.alias"),
+    *("timezone", "debian_version"),
+)
+
+
+def settings_in_etc() -> list[str]:
+    return _found_in_etc(Path("/etc").stat().st_mtime_ns)
+
+
+@lru_cache(maxsize=1)
+def _found_in_etc(changed_at: int) -> list[str]:
+    return sorted({str(path.relative_to("/etc")) for name in _IN_ETC for path in Path("/etc").glob(name)})
 
 
 def folders_of(search_path: str) -> list[Path]:

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from events_app.common import room
 from sessions_app.tools.base import ToolError, ToolUnavailable
-from sessions_app.tools.files import paths
+from sessions_app.tools.files import git_settings, paths
 from sessions_app.tools.sandbox import bubblewrap, hidden_in_git, journal, protected_paths
 from sessions_app.tools.sandbox.hidden_in_git import MarkedIndex
 
@@ -24,7 +24,6 @@ MOST_COPIED_BYTES = 4 * 2**30
 
 # Linux stamps files by this clock, which lags the exact one by up to a tick.
 _CLOCK_REALTIME_COARSE = 5
-_ATTRIBUTES = "/etc/gitattributes"
 
 
 @dataclass(frozen=True)
@@ -54,8 +53,7 @@ class View(ABC):
             # A path that a rule spells out is hidden ahead, in case it is made while the command runs.
             self.hidden = {*found, *protected_paths.named_by(hiding)}
             self._build()
-            if hiding:
-                (self.scratch.folder / "attributes").write_text(hidden_in_git.attributes(hiding))
+            self._for_git = self._write_git_files()
             _wait_for_tick(self.began)
         except BaseException as error:
             self.close()
@@ -65,8 +63,10 @@ class View(ABC):
 
     def options(self) -> list[str]:
         """What tells bubblewrap to put the view in the workspace's place."""
-        attributes = ["--ro-bind", str(self.scratch.folder / "attributes"), _ATTRIBUTES]
-        return [*self._mount(), *(attributes if self.hiding else [])]
+        options = [*self._mount(), "--setenv", "GIT_CONFIG_SYSTEM", "/etc/gitconfig"]
+        for name in self._for_git:
+            options += ["--ro-bind", str(self.scratch.folder / name), f"/etc/{name}"]
+        return options
 
     def exposed(self) -> list[str]:
         """Unreadable paths that appeared in the workspace since the view was made, and show through it."""
@@ -95,6 +95,20 @@ class View(ABC):
 
     @abstractmethod
     def _mount(self) -> list[str]: ...
+
+    def _write_git_files(self) -> list[str]:
+        """Write what the sandbox has in /etc in place of the git config of the server's user."""
+        settings = git_settings.read(self.root / ".git")
+        values = git_settings.for_sandbox(settings, has_lfs=bubblewrap.shows("git-lfs"))
+        values["core.excludesFile"] = "/etc/gitignore"
+        files = {
+            "gitconfig": os.fsencode(git_settings.as_config(values)),
+            "gitignore": settings.ignore,
+            "gitattributes": settings.attributes + b"\n" + hidden_in_git.attributes(self.hiding).encode(),
+        }
+        for name, content in files.items():
+            (self.scratch.folder / name).write_bytes(content)
+        return list(files)
 
     def _entries(self, prefix: str) -> dict[str, os.stat_result]:
         """What a folder of the view holds. Whatever the command locked is unlocked after its mode is read."""

@@ -20,7 +20,7 @@ from sessions_app import services, workspaces
 from sessions_app.bodies import StartRequest
 from sessions_app.models import Session
 from sessions_app.tools.base import ToolError
-from sessions_app.tools.builtin.git_push import parse_remote
+from sessions_app.tools.files.remotes import parse_remote
 from tests.support.model import call, say
 from tests.support.server import CHECKOUT, run_correx
 from tests.support.services import wait_until
