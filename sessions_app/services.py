@@ -61,7 +61,7 @@ def start_session(principal: Principal, request: StartRequest, *, traceparent: s
         workflow_hash=version.hash,
         child_versions={workflow_id: child.hash for workflow_id, child in descendants.items()},
         inputs=inputs,
-        workspace=workspaces.prepare(request.workspace, session_id),
+        workspace=workspaces.prepare(request.workspace or version.workflow.workspace, session_id),
         hosts=version.workflow.hosts,
         starter=principal.actor,
         budgets=budgets.open_budget(session_id, version.workflow.budget, datetime.now(UTC), budgets.Spent()),

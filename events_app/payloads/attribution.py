@@ -36,8 +36,10 @@ _REASONS = {
     Attribution.ENVIRONMENT: (
         "command_failed",
         "tool_failed",
+        "tool_limit",
         "tool_timeout",
         "tool_unavailable",
+        "workspace_conflict",
         "workspace_unavailable",
     ),
     Attribution.PROVIDER: (

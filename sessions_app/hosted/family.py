@@ -33,6 +33,13 @@ def start_children(writer: Writer, workflow: Workflow, step: StartChildren) -> E
     assert isinstance(stage, WorkflowStage)
     child_hash = parent.child_versions[stage.workflow]
     child = versions.load(child_hash)
+    # A child works where its parent does, which the starter may have chosen in place of what both name.
+    if child.workspace not in (None, parent.workspace.name, workflow.workspace):
+        return fail(
+            "child_invalid",
+            f"Stage {run.started.stage}: {child.id} needs the workspace {child.workspace!r}, and a child "
+            "shares its parent's. Start the parent in that workspace.",
+        )
     # Before the first child starts, so that a bad item does not leave the others half run.
     checked = step.indexes if run.children else range(len(run.started.children))
     try:

@@ -115,6 +115,8 @@ class Workflow(Table):
     description: str = ""
     start: str
     inputs: dict[str, JsonObject] = {}
+    # Where its sessions work, unless whoever starts one names another workspace.
+    workspace: Annotated[str, Field(min_length=1, max_length=200)] | None = None
     hosts: tuple[str, ...] = ()
     budget: Limits | None = None
     stages: dict[str, Stage]

@@ -44,6 +44,7 @@ _RETRIED_TOOL_FAILURES = (
     "tool_failed",
     "tool_timeout",
     "tool_unavailable",
+    "workspace_conflict",
     "workspace_unavailable",
 )
 

@@ -24,7 +24,11 @@ _FROM_ETC = (
     *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "ca-certificates", "pki/tls/certs", "pki/ca-trust"),
 )
 _NON_INTERACTIVE = {
-    "TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_PAGER": "cat", "GIT_TERMINAL_PROMPT": "0",
+    "TERM": "dumb",
+    "NO_COLOR": "1",
+    "PAGER": "cat",
+    "GIT_PAGER": "cat",
+    "GIT_TERMINAL_PROMPT": "0",
     # An editor that saves the text as it was offered.
     **dict.fromkeys(("GIT_EDITOR", "EDITOR", "VISUAL"), "true"),
 }
