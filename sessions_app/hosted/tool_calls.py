@@ -1,6 +1,7 @@
 """The one path by which a tool runs: inspect, assess, judge, commit the intent, execute."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import UTC, datetime
 from uuid import UUID, uuid4
 
@@ -28,6 +29,7 @@ def gate_and_run(
 ) -> None:
     call = step.call
     context = _context(writer.session_id, writer.state, workflow, is_cancelled)
+    context = replace(context, call_id=f"{writer.session_id}:{writer.state.first_call_id or call.id}")
     try:
         proposed, assessment = _assess(call, context)
     except ToolError as error:
@@ -127,4 +129,5 @@ def _context(
         diagnose_edits=isinstance(stage, AgentStage) and stage.diagnostics,
         wants_whole=isinstance(stage, ToolStage),
         is_cancelled=is_cancelled,
+        starter=state.origin.starter,
     )

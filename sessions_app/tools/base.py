@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from uuid import UUID
 
+from events_app.common.actors import SYSTEM, Actor
 from events_app.common.errors import CorrexError
 from events_app.common.values import JsonObject
 from events_app.payloads import Payload
@@ -67,6 +68,9 @@ class ToolContext:
     wants_whole: bool = False
     # Cheap enough to ask many times a second.
     is_cancelled: Callable[[], bool] = lambda: False
+    # It names the call among all sessions' calls, and stays the same when the call is tried again.
+    call_id: str = ""
+    starter: Actor = SYSTEM
 
     @property
     def root(self) -> Path:

@@ -6,18 +6,26 @@ import json
 import logging
 import re
 import sys
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+import threading
+from collections.abc import Callable, Coroutine, Iterable
+from concurrent.futures import Future, wait
+from contextvars import copy_context
+from dataclasses import dataclass, replace
+from datetime import timedelta
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any, TypeVar, get_type_hints
 
+from django.db import connections
 from pydantic import create_model
 from pydantic_core import to_jsonable_python
 
+from events_app.common.durations import parse_duration
 from events_app.common.values import JsonObject
 from events_app.payloads.calls import Capability, ProposedCall, Tier
-from sessions_app.tools.base import ToolContext, ToolError, ToolResult, ToolUnavailable
+from sessions_app.background import CHECK_SECONDS
+from sessions_app.tools.base import ToolContext, ToolError, ToolResult, ToolTimedOut, ToolUnavailable
+from sessions_app.tools.config import TOOLS
 from sessions_app.tools.output import capped, capped_object
 from sessions_app.tools.typed import Arguments, TypedTool
 
@@ -37,13 +45,19 @@ class _Declared:
     tier: Tier = Tier.T4
     idempotent: bool = False
     capabilities: tuple[Capability, ...] = ()
+    timeout: timedelta | None = None
 
 
 def tool(
-    *, tier: str = "T4", idempotent: bool = False, capabilities: Iterable[str] = ()
+    *,
+    tier: str = "T4",
+    idempotent: bool = False,
+    capabilities: Iterable[str] = (),
+    timeout: str | None = None,
 ) -> Callable[[Function], Function]:
     """Say what a function does. One that does not say is T4, and is never repeated without a person."""
-    declared = _Declared(Tier(tier), idempotent, tuple(map(Capability, capabilities)))
+    limit = None if timeout is None else parse_duration(timeout)
+    declared = _Declared(Tier(tier), idempotent, tuple(map(Capability, capabilities)), limit)
 
     def declare(function: Function) -> Function:
         vars(function)["correx_tool"] = declared
@@ -61,7 +75,7 @@ class FunctionTool(TypedTool[Arguments]):
             declared.idempotent,
             declared.capabilities,
         )
-        self._function, self._context_names = function, list[str]()
+        self._function, self._context_names, self._timeout = function, list[str](), declared.timeout
         hints, fields = get_type_hints(function, include_extras=True), dict[str, Any]()
         for key, parameter in inspect.signature(function).parameters.items():
             if key not in hints or parameter.kind not in (
@@ -80,17 +94,48 @@ class FunctionTool(TypedTool[Arguments]):
         return {"summary": f"Call {self.name}", "preview": shown}
 
     def perform(self, given: Arguments, call: ProposedCall, context: ToolContext) -> ToolResult:
+        seconds = (self._timeout or TOOLS.current().timeout).total_seconds()
+        outcome, is_overdue = Future[Any](), threading.Event()
+        own = replace(context, is_cancelled=lambda: is_overdue.is_set() or context.is_cancelled())
+        arguments = dict(given) | dict.fromkeys(self._context_names, own)
+        # Python cannot stop a function, so it gets a thread that the session can leave behind.
+        work = (self._call, arguments, outcome, is_overdue)
+        threading.Thread(target=copy_context().run, args=work, name=self.name, daemon=True).start()
+        if not wait([outcome], seconds).done:
+            is_overdue.set()
+            raise ToolTimedOut(
+                f"{self.name} passed its time limit of {seconds:g} s. "
+                "It may have taken effect, or still do so; check before repeating it."
+            )
         try:
-            value = self._function(**dict(given), **dict.fromkeys(self._context_names, context))
-            value = asyncio.run(value) if inspect.iscoroutine(value) else value
+            value = outcome.result()
         except ToolError as error:
             raise ToolError(capped(error.message)) from error
-        except (Exception, SystemExit) as error:
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
             logger.exception("The tool %s raised.", self.name)
             raise ToolError(capped(f"{self.name} raised {type(error).__name__}: {error}")) from error
         data = to_jsonable_python(value, fallback=str, bytes_mode="base64")
         output = data if isinstance(data, dict) else {"result": data}
         return ToolResult(output if context.wants_whole else capped_object(output))
+
+    def _call(self, arguments: dict[str, Any], outcome: Future[Any], is_overdue: threading.Event) -> None:
+        try:
+            value = self._function(**arguments)
+            outcome.set_result(
+                asyncio.run(_until(is_overdue, value)) if inspect.iscoroutine(value) else value
+            )
+        except BaseException as error:
+            outcome.set_exception(error)
+        finally:
+            connections.close_all()
+
+
+async def _until(is_overdue: threading.Event, work: Coroutine[Any, Any, Any]) -> Any:
+    task = asyncio.create_task(work)
+    while not (task.done() or is_overdue.is_set()):
+        await asyncio.wait([task], timeout=CHECK_SECONDS)
+    task.cancel()
+    return await task
 
 
 def installed() -> dict[str, EntryPoint]:

@@ -103,7 +103,9 @@ def _reopened(run: StageRun, *, keeps_children: bool) -> StageRun:
 
 
 def _stage_started(state: SessionState, event: StageStarted) -> Changes:
+    call_id = event.calls[0].call_id if event.kind == "tool" and event.calls else None
     return {
+        "first_call_id": state.first_call_id if call_id and state.repeats_last_call else call_id,
         "stage": event.stage,
         "is_unrouted": False,
         "run": StageRun(event, tuple(map(Call.of, event.calls)), agent=Agent(tasks=state.tasks)),

@@ -143,6 +143,8 @@ class SessionState:
     # The latest call that ran in the unfinished stage, and whether a resume is about to make it again.
     last_started: ToolStarted | None = None
     repeats_last_call: bool = False
+    # In a `tool` stage, the id that its call had at first. A retry or a resume gives it a new one.
+    first_call_id: str | None = None
     changed_files: ChangedFiles = field(default_factory=ChangedFiles)
     visits: Mapping[str, int] = field(default_factory=dict)
     outputs: JsonObject = field(default_factory=dict)
