@@ -46,6 +46,7 @@ def variables() -> tuple[str, ...]:
             *(channel.url_env for channel in CHANNELS.current().values()),
             *(webhook.secret_env for webhook in WEBHOOKS.current().values()),
             *(server.token_env for server in servers),
+            *(name for each in (*PROVIDERS.current().values(), *servers) for name in each.header_variables),
             *(variable for server in servers for variable in server.pass_env),
         ]
         names = tuple(dict.fromkeys(filter(None, named)))

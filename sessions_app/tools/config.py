@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, HttpUrl, 
 from events_app.common.config.sections import ConfigSection
 from events_app.common.config.toml import Table
 from events_app.common.durations import Duration
+from events_app.common.network import NetworkSettings
 from events_app.payloads.calls import Tier
 
 
@@ -69,7 +70,7 @@ class McpToolSettings(Table):
     idempotent: bool | None = None
 
 
-class McpServer(Table):
+class McpServer(NetworkSettings):
     command: Command | None = None
     url: HttpUrl | None = None
     env: dict[VariableName, Word] = {}
@@ -88,6 +89,8 @@ class McpServer(Table):
             raise ValueError("`env` and `pass_env` go with `command`; with `url`, use `token_env`")
         if self.command and self.token_env:
             raise ValueError("`token_env` goes with `url`; with `command`, use `pass_env`")
+        if self.command and (self.ca_file or self.proxy or self.headers):
+            raise ValueError("`ca_file`, `proxy` and `headers` go with `url`; with `command`, use `env`")
         return self
 
 

@@ -9,6 +9,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from events_app.common.errors import CorrexError
+from events_app.common.network import async_client, root_cause
 from events_app.common.values import JsonObject
 from sessions_app import background
 from sessions_app.tools.base import ToolCancelled, ToolError, ToolTimedOut, ToolUnavailable
@@ -18,6 +20,7 @@ from sessions_app.tools.sandbox import processes
 from sessions_app.tools.sandbox.processes import Deadline
 
 if TYPE_CHECKING:
+    import httpx2
     from mcp import Client
     from mcp.types import CallToolResult
     from mcp.types import Tool as Listed
@@ -39,6 +42,8 @@ class Connection:
         self._client: concurrent.futures.Future[Client] = concurrent.futures.Future()
         self._errors = Capture(1000)
         self._users, self._retired = 0, False
+        # The status of the latest request, if it was refused. The library's errors leave it out.
+        self._refusal = ""
         self._life = background.submit(self._live())
 
     def wait_until_ready(self, is_cancelled: Callable[[], bool]) -> None:
@@ -74,7 +79,8 @@ class Connection:
             raise
         except Exception as error:
             if isinstance(error, MCPError) and error.code != CONNECTION_CLOSED:
-                raise ToolError(f"The MCP server {self.name} refused: {capped(str(error), 2000)}") from error
+                said = f"{capped(str(error), 2000)}{self._refusal}"
+                raise ToolError(f"The MCP server {self.name} refused: {said}") from error
             self.retire()
             raise ToolUnavailable(f"The MCP server {self.name} failed: {self._explain(error)}") from error
         finally:
@@ -112,7 +118,9 @@ class Connection:
         try:
             async with AsyncExitStack() as stack:
                 transport = await (self._over_http if self.config.url else self._over_stdio)(stack)
-                client = await stack.enter_async_context(Client(transport, cache=None))
+                # By the time a result could fail its schema, the call has had its effect.
+                unopened = Client(transport, cache=None, validate_tool_results=False)
+                client = await stack.enter_async_context(unopened)
                 await self.relist(client)
                 self._client.set_result(client)
                 await asyncio.Event().wait()
@@ -132,7 +140,6 @@ class Connection:
         return stdio_client(server, errlog=await stack.enter_async_context(self._error_pipe()))
 
     async def _over_http(self, stack: AsyncExitStack) -> Any:
-        import httpx2
         from mcp.client.streamable_http import streamable_http_client
 
         headers = {}
@@ -140,10 +147,18 @@ class Connection:
             if not (token := os.environ.get(variable, "").strip()):
                 raise ToolUnavailable(f"the variable {variable} is not set")
             headers["Authorization"] = f"Bearer {token}"
-        http = await stack.enter_async_context(
-            httpx2.AsyncClient(headers=headers, timeout=None, trust_env=False)
+        http = async_client(
+            await asyncio.to_thread(self.config.route),
+            headers=self.config.request_headers(headers),
+            timeout=None,
+            event_hooks={"response": [self._note_status]},
         )
+        await stack.enter_async_context(http)
         return streamable_http_client(str(self.config.url), http_client=http, keep_open_on_network_error=True)
+
+    async def _note_status(self, response: "httpx2.Response") -> None:
+        if response.request.method == "POST":
+            self._refusal = "" if response.is_success else f" (HTTP {response.status_code})"
 
     @asynccontextmanager
     async def _error_pipe(self) -> AsyncIterator[Any]:
@@ -161,9 +176,10 @@ class Connection:
     def _explain(self, error: BaseException) -> str:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
-        return (
-            f"{capped(str(error) or type(error).__name__, 1000).rstrip('.')}. {self._errors.text()}".strip()
-        )
+        is_network_error = self.config.url and error.__cause__ and not isinstance(error, CorrexError)
+        said = root_cause(error) if is_network_error else str(error) or type(error).__name__
+        status = "" if is_network_error else self._refusal
+        return f"{capped(said, 1000).rstrip('.')}{status}. {self._errors.text()}".strip()
 
 
 def connect(name: str, config: McpServer, is_cancelled: Callable[[], bool] = lambda: False) -> Connection:
