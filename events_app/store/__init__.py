@@ -1,7 +1,7 @@
 """The log. Nothing else writes events or artifacts."""
 
 from events_app.store.appending import Append, SequenceTaken, append
-from events_app.store.group_commit import together
+from events_app.store.group_commit import each_together, together
 from events_app.store.reading import (
     TamperedLog,
     last_id,
@@ -19,6 +19,7 @@ __all__ = [
     "SequenceTaken",
     "TamperedLog",
     "append",
+    "each_together",
     "last_id",
     "load",
     "load_event",

@@ -2,10 +2,10 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeVar, overload
 
-from django.db import transaction
+from django.db import InterfaceError, OperationalError, transaction
 
 from events_app.envelope import Event
 from events_app.store.appending import Append, append_all
@@ -59,6 +59,20 @@ def together(work: Work) -> Any:
     if job.error:
         raise job.error
     return job.result
+
+
+def each_together(appends: Sequence[Append]) -> Sequence[list[Event] | BaseException]:
+    """Commit appends that have nothing to do with each other, and give each one's events or its error."""
+    try:
+        return append_all(appends)
+    except (OperationalError, InterfaceError) as error:
+        # The commit may have happened, so none may be tried again.
+        return [error] * len(appends)
+    except BaseException as error:
+        if len(appends) == 1:
+            return [error]
+    half = len(appends) // 2
+    return [*each_together(appends[:half]), *each_together(appends[half:])]
 
 
 def _alone(job: _Job) -> Any:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from uuid import UUID
 
 from django.db import DEFAULT_DB_ALIAS, connection, connections, models
+from django.db.backends.base.base import BaseDatabaseWrapper
 
 Item = TypeVar("Item")
 Fetch = Callable[[str, Sequence[Any]], list[tuple[Any, ...]]]
@@ -94,6 +95,14 @@ def release_connection() -> None:
     """Before a wait, give this thread's PostgreSQL connection back to the pool."""
     if connection.vendor != "sqlite":
         connection.close()
+
+
+def unpooled_connection() -> BaseDatabaseWrapper:
+    """A connection of the caller's own, which threads may use one after another. It opens when first used."""
+    database = connection.copy()
+    database.settings_dict["OPTIONS"].pop("pool", None)
+    database.inc_thread_sharing()
+    return database
 
 
 def as_uuid(stored: UUID | str) -> UUID:

@@ -11,7 +11,9 @@ from approvals_app.history.errors import JudgeAgain
 from events_app.common.errors import Conflict, CorrexError
 from events_app.payloads.sessions import SessionSuspended
 from events_app.store import SequenceTaken
+from sessions_app import pauses
 from sessions_app.hosted import cancellation, family, model_calls, state_cache, tool_calls
+from sessions_app.hosted.cancellation import Watch
 from sessions_app.hosted.rules import steps
 from sessions_app.hosted.rules.decide import decide
 from sessions_app.hosted.writer import DATABASE_TROUBLE, Writer
@@ -28,11 +30,16 @@ class UnknownEventType(Conflict):
 
 
 def advance(session_id: UUID, *, should_stop: Callable[[], bool] = lambda: False) -> None:
+    """Do what `advancing` does, all on this thread."""
+    pauses.finish(advancing(session_id, should_stop))
+
+
+async def advancing(session_id: UUID, should_stop: Callable[[], bool]) -> None:
     """Run the session until it ends or must wait. The caller makes sure that only one of these runs for it.
 
     If this raises, the session still has work to do and the log holds all that happened.
     """
-    with cancellation.watching(session_id) as is_cancelled:
+    with cancellation.watching(session_id) as watch:
         writer = Writer(state_cache.recall(session_id))
         if writer.state.origin.kind != "hosted" or writer.state.has_ended:
             return
@@ -40,17 +47,17 @@ def advance(session_id: UUID, *, should_stop: Callable[[], bool] = lambda: False
         is_over = is_paused = False
         while not is_over:
             try:
-                is_over = _run(writer, workflow, is_cancelled, should_stop, is_paused=is_paused)
+                is_over = await _run(writer, workflow, watch, should_stop, is_paused=is_paused)
             except (Paused, NoLongerPaused, JudgeAgain) as refusal:
                 # The log refused the commit, and `_run` has kept any result that was in it.
                 is_paused = isinstance(refusal, Paused)
         state_cache.remember(writer.committed)
 
 
-def _run(
+async def _run(
     writer: Writer,
     workflow: Workflow,
-    is_cancelled: Callable[[], bool],
+    watch: Watch,
     should_stop: Callable[[], bool],
     *,
     is_paused: bool,
@@ -62,40 +69,42 @@ def _run(
                 raise UnknownEventType(
                     f"Session {writer.session_id} holds a newer release's {unknown} event."
                 )
+            watch.deadline = writer.state.deadline
             step = decide(writer.state, workflow, datetime.now(UTC))
             if is_paused and isinstance(step, _CALLING):
                 writer.record(SessionSuspended(waiting_for="pause", until=writer.state.deadline))
                 break
-            if _perform(step, writer, workflow, is_cancelled):
+            if await _perform(step, writer, workflow, watch):
                 break
-        writer.commit()
+        await writer.commit()
     except SequenceTaken:
         seen, intents = writer.committed.sequence, writer.committed.state.intents
-        was_late = writer.recover()
+        was_late = await writer.recover()
         if writer.committed.sequence == seen:
             # The log is shorter than this process remembers: the database was restored.
             raise
         # Either means that the session ended, or that a successor took over while this loop was frozen.
         return was_late or writer.state.intents > intents
     except (CorrexError, *DATABASE_TROUBLE):
-        writer.recover()
+        await writer.recover()
         raise
     except Exception as error:
         logger.exception("Session %s failed on a fault in Correx", writer.session_id)
-        writer.recover()
+        await writer.recover()
         if not writer.state.has_ended:
             family.end(writer, steps.fail("internal_error", f"{type(error).__name__}: {error}"))
+            await writer.commit()
     return True
 
 
-def _perform(step: steps.Step, writer: Writer, workflow: Workflow, is_cancelled: Callable[[], bool]) -> bool:
+async def _perform(step: steps.Step, writer: Writer, workflow: Workflow, watch: Watch) -> bool:
     """Whether the session now waits."""
     following: steps.Step | None = None
     match step:
         case steps.Record():
             writer.record(*step.payloads)
             if step.commit:
-                writer.commit()
+                await writer.commit()
         case steps.Wait():
             suspended = SessionSuspended(waiting_for=step.waiting_for, until=_soonest(step, writer))
             if writer.state.suspended != suspended:
@@ -106,18 +115,18 @@ def _perform(step: steps.Step, writer: Writer, workflow: Workflow, is_cancelled:
         case steps.AskPeople():
             tool_calls.ask(writer, step)
         case steps.GateCall():
-            tool_calls.gate_and_run(writer, workflow, step, _or_overdue(is_cancelled, writer))
+            await tool_calls.gate_and_run(writer, workflow, step, watch)
         case steps.TakeTurn():
-            following = model_calls.take_turn(writer, workflow, _or_overdue(is_cancelled, writer))
+            following = await model_calls.take_turn(writer, workflow, watch)
         case steps.AnswerQuestion():
-            model_calls.answer_question(writer, workflow, _or_overdue(is_cancelled, writer))
+            await model_calls.answer_question(writer, workflow, watch)
         case steps.AbandonModelCall():
             model_calls.abandon(writer)
         case steps.StartChildren():
             following = family.start_children(writer, workflow, step)
         case _:
             assert_never(step)
-    return following is not None and _perform(following, writer, workflow, is_cancelled)
+    return following is not None and await _perform(following, writer, workflow, watch)
 
 
 def _soonest(wait: steps.Wait, writer: Writer) -> datetime | None:
@@ -125,8 +134,3 @@ def _soonest(wait: steps.Wait, writer: Writer) -> datetime | None:
         # They share the session's deadline, and wake it as they end.
         return None
     return min(filter(None, (wait.until, writer.state.deadline)), default=None)
-
-
-def _or_overdue(is_cancelled: Callable[[], bool], writer: Writer) -> Callable[[], bool]:
-    deadline = writer.state.deadline
-    return is_cancelled if deadline is None else lambda: is_cancelled() or datetime.now(UTC) >= deadline

@@ -68,6 +68,7 @@ def start_children(writer: Writer, workflow: Workflow, step: StartChildren) -> E
 
 
 def end(writer: Writer, step: End) -> None:
+    """Record the ending. It is committed here only if relatives must learn of it in the same transaction."""
     before = writer.state
     withdrawals = [
         ApprovalResolved(approval_id=request.approval_id, status="withdrawn")
@@ -78,7 +79,6 @@ def end(writer: Writer, step: End) -> None:
     ancestry = before.origin.ancestry
     running = before.run.live_children if before.run else []
     if not (ancestry or running):
-        writer.commit()
         return
     with writer.committing() as cause:
         for child in running:

@@ -1,7 +1,7 @@
 """Making one attempt at a model call, and recording it."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from datetime import UTC, datetime
 
@@ -17,8 +17,9 @@ from events_app.payloads.inference import (
     Usage,
 )
 from events_app.payloads.sessions import Failure
-from events_app.store import sql
+from sessions_app import pauses
 from sessions_app.hosted import spending
+from sessions_app.hosted.cancellation import Interrupted, Watch
 from sessions_app.hosted.context import tokens, truncation
 from sessions_app.hosted.context.pack import Packed, pack
 from sessions_app.hosted.rules import attempts, budgets, turns
@@ -39,7 +40,7 @@ _ONE_ATTEMPT = Retry(attempts=1)
 _BILLED_FAILURES = ("reply_truncated", "reply_invalid", "cancelled", "interrupted")
 
 
-def take_turn(writer: Writer, workflow: Workflow, is_cancelled: Callable[[], bool]) -> Wait | End | None:
+async def take_turn(writer: Writer, workflow: Workflow, watch: Watch) -> Wait | End | None:
     state = writer.state
     stage = workflow.stages[state.current.started.stage]
     assert isinstance(stage, AgentStage)
@@ -54,7 +55,7 @@ def take_turn(writer: Writer, workflow: Workflow, is_cancelled: Callable[[], boo
     if not isinstance(chosen, str):
         return chosen
     provider = chain[chosen]
-    served = served_context(provider.name)
+    served = await pauses.blocking(served_context, provider.name)
     why_small = truncation.smaller_context(served) if served and served < provider.context_tokens else ""
     prepared = turns.prepare(state, turns.window_of(provider, served), specs, why_small=why_small)
     if isinstance(prepared, End):
@@ -62,13 +63,13 @@ def take_turn(writer: Writer, workflow: Workflow, is_cancelled: Callable[[], boo
     if isinstance(prepared, ContextCompacted):
         writer.record(prepared)
         return None
-    if refusal := _commit_intent(writer, provider, prepared, state.current.agent.failed_attempts):
+    if refusal := await _commit_intent(writer, provider, prepared, state.current.agent.failed_attempts):
         return End(refusal)
-    _call(writer, provider, prepared, stage.retry, is_cancelled)
+    await _call(writer, provider, prepared, stage.retry, watch)
     return None
 
 
-def answer_question(writer: Writer, workflow: Workflow, is_cancelled: Callable[[], bool]) -> None:
+async def answer_question(writer: Writer, workflow: Workflow, watch: Watch) -> None:
     """Each provider gets one attempt, and no failure here touches the session."""
     # The request shows the tickets. One that is due must come first, or the request could not be rebuilt.
     writer.record()
@@ -84,11 +85,12 @@ def answer_question(writer: Writer, workflow: Workflow, is_cancelled: Callable[[
     if provider is None:
         writer.record(MessageAnswered(text=state.answer_failures[-1].message, answered=False))
         return
-    packed = pack(state, "answer", turns.window_of(provider, served_context(provider.name)))
-    if refusal := _commit_intent(writer, provider, packed, state.answer_failures):
+    served = await pauses.blocking(served_context, provider.name)
+    packed = pack(state, "answer", turns.window_of(provider, served))
+    if refusal := await _commit_intent(writer, provider, packed, state.answer_failures):
         writer.record(MessageAnswered(text=refusal.message, answered=False))
         return
-    _call(writer, provider, packed, _ONE_ATTEMPT, is_cancelled)
+    await _call(writer, provider, packed, _ONE_ATTEMPT, watch)
 
 
 def abandon(writer: Writer) -> None:
@@ -102,7 +104,7 @@ def abandon(writer: Writer) -> None:
     writer.record(_failed(writer.state, provider, "interrupted", message, _ONE_ATTEMPT))
 
 
-def _commit_intent(
+async def _commit_intent(
     writer: Writer, provider: Provider, packed: Packed, failed_before: Sequence[InferenceFailed]
 ) -> Failure | None:
     """Commit the start of the call, or return the failure if a budget forbids it."""
@@ -119,7 +121,7 @@ def _commit_intent(
     metered = [budget for budget in state.budgets if budget.tokens or budget.cost or budget.turns]
     if not metered:
         writer.record(started)
-        writer.commit()
+        await writer.commit()
         return None
     if any(budget.cost for budget in metered) and provider.cost_of(Usage(input_tokens=1)) is None:
         return Failure.of(
@@ -136,19 +138,20 @@ def _commit_intent(
     return None
 
 
-def _call(
-    writer: Writer, provider: Provider, packed: Packed, retry: Retry, is_cancelled: Callable[[], bool]
-) -> None:
+async def _call(writer: Writer, provider: Provider, packed: Packed, retry: Retry, watch: Watch) -> None:
     state, began = writer.state, time.monotonic()
-    sql.release_connection()
     showing = deltas.writer(writer.session_id, after=writer.committed.last_event_id or 0)
     try:
         with nullcontext(lambda text: None) if packed.purpose == "summary" else showing as on_text:
-            reply = provider.complete(packed.request, on_text=on_text, is_cancelled=is_cancelled)
+            reply = await watch.on_loop(provider.reply(packed.request, on_text=on_text))
+    except Interrupted:
+        failed = _failed(state, provider, "cancelled", "The call was cancelled.", retry)
     except ProviderError as error:
         failed = _failed(state, provider, error.reason, str(error), retry, error.retry_after, error.usage)
     else:
-        if (unusable := _unusable(state, provider, packed, reply, retry)) is None:
+        # Ollama tells a model's context only once a call has loaded the model.
+        served = await pauses.blocking(served_context, provider.name)
+        if (unusable := _unusable(state, provider, packed, reply, retry, served)) is None:
             writer.record_result(_completed(state, provider, packed, reply, _milliseconds_since(began)))
             return
         failed = unusable
@@ -156,12 +159,10 @@ def _call(
 
 
 def _unusable(
-    state: SessionState, provider: Provider, packed: Packed, reply: Reply, retry: Retry
+    state: SessionState, provider: Provider, packed: Packed, reply: Reply, retry: Retry, served: int | None
 ) -> InferenceFailed | None:
     """The failure, if a whole reply answers only part of the request, or says nothing."""
     usage = _usage(packed, reply)
-    # Ollama tells a model's context only once a call has loaded the model.
-    served = served_context(provider.name)
     cut = truncation.by_size(packed, reply.usage, served) if served else None
     counted = state.run.agent.counted if state.run else {}
     if cut := cut or truncation.by_usage(packed, reply.usage, counted.get((provider.name, provider.model))):

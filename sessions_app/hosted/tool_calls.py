@@ -10,8 +10,9 @@ from events_app.common.values import JsonObject
 from events_app.payloads.approvals import ApprovalRequested, Origin
 from events_app.payloads.calls import Assessment, ProposedCall
 from events_app.payloads.tools import ToolAssessed, ToolFailed, ToolRefused, ToolStarted
-from events_app.store import sql
+from sessions_app import pauses
 from sessions_app.hosted import earlier_runs
+from sessions_app.hosted.cancellation import Watch
 from sessions_app.hosted.rules import repeats
 from sessions_app.hosted.rules.calls import judge
 from sessions_app.hosted.rules.state import Call, SessionState
@@ -24,11 +25,9 @@ from workflows_app import versions
 from workflows_app.hosted.definition import AgentStage, ToolStage, Workflow
 
 
-def gate_and_run(
-    writer: Writer, workflow: Workflow, step: GateCall, is_cancelled: Callable[[], bool]
-) -> None:
+async def gate_and_run(writer: Writer, workflow: Workflow, step: GateCall, watch: Watch) -> None:
     call = step.call
-    context = _context(writer.session_id, writer.state, workflow, is_cancelled)
+    context = _context(writer.session_id, writer.state, workflow, watch.is_over)
     context = replace(context, call_id=f"{writer.session_id}:{writer.state.first_call_id or call.id}")
     try:
         proposed, assessment = _assess(call, context)
@@ -40,9 +39,8 @@ def gate_and_run(
     assessed = ToolAssessed(call_id=call.id, tool=call.tool, assessment=assessment)
     match judge(call, proposed, assessment, datetime.now(UTC)):
         case ToolStarted() as started:
-            if _commit_intent(writer, assessed, started):
-                sql.release_connection()
-                writer.record_result(executor.execute(call.id, proposed, context))
+            if await _commit_intent(writer, assessed, started):
+                writer.record_result(await pauses.blocking(executor.execute, call.id, proposed, context))
         case ToolRefused() as refused:
             writer.record(assessed, refused)
         case AskPeople() as asking:
@@ -88,10 +86,10 @@ def _earlier_run(writer: Writer, call: Call) -> repeats.EarlierRun | None:
     return earlier_runs.latest([writer.session_id], call.tool, lambda ran: ran.call_id == last.call_id)
 
 
-def _commit_intent(writer: Writer, assessed: ToolAssessed, started: ToolStarted) -> bool:
+async def _commit_intent(writer: Writer, assessed: ToolAssessed, started: ToolStarted) -> bool:
     if started.grant_id is None:
         writer.record(assessed, started)
-        writer.commit()
+        await writer.commit()
         return True
     # A grant lives in another stream, so this session's fence does not notice its revocation.
     with writer.committing():

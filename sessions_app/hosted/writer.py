@@ -1,5 +1,6 @@
 """The loop's hold on one session's stream."""
 
+import asyncio
 import logging
 import time
 from collections.abc import Iterator, Sequence
@@ -15,6 +16,7 @@ from events_app.encoding import Encoded, encode
 from events_app.payloads import Payload
 from events_app.payloads.sessions import Failure, FailureTicketOpened, SessionFailed
 from events_app.replay import Replay
+from sessions_app import pauses
 from sessions_app.hosted.rules.evolve import evolve
 from sessions_app.hosted.rules.state import SessionState
 
@@ -57,9 +59,10 @@ class Writer:
         self._result = _Result(self.state.open_intent, tuple(map(encode, payloads)))
         self._add(self._result.events)
 
-    def commit(self) -> None:
+    async def commit(self) -> None:
         if self._pending:
-            self.committed = self._append(self.committed)
+            events = await pauses.commit(self._wanted(self.committed))
+            self.committed = self.committed.after(events, giving=self.state)
             self._pending, self._result = [], None
 
     @contextmanager
@@ -67,6 +70,7 @@ class Writer:
         """Commit what is recorded before and inside the block. What the block reads stays true until then.
 
         It yields the id of the last event before the block, as the cause of what the block appends.
+        The block holds the log's lock, so it must not `await`.
         """
         with store.writing():
             appended, self._pending = self._append(self.committed), []
@@ -74,7 +78,7 @@ class Writer:
             appended, self._pending = self._append(appended), []
         self.committed, self._result = appended, None
 
-    def recover(self) -> bool:
+    async def recover(self) -> bool:
         """Drop the decisions that were not committed, catch up with the log, and commit a result in hand.
 
         Gives whether that result came late.
@@ -88,7 +92,7 @@ class Writer:
                     raise
                 logger.warning("The database is away; session %s keeps its result for now", self.session_id)
                 connection.close()
-                time.sleep(1)
+                await pauses.on_loop(asyncio.sleep(1))
             else:
                 self.state, self._pending, self._result = self.committed.state, [], None
                 return was_late
@@ -96,8 +100,10 @@ class Writer:
     def _append(self, last: Replay[SessionState]) -> Replay[SessionState]:
         if not self._pending:
             return last
-        wanted = store.Append(self.session_id, self._pending, SYSTEM, last.sequence, last.last_event_id)
-        return last.after(store.together(wanted), giving=self.state)
+        return last.after(store.together(self._wanted(last)), giving=self.state)
+
+    def _wanted(self, last: Replay[SessionState]) -> store.Append:
+        return store.Append(self.session_id, self._pending, SYSTEM, last.sequence, last.last_event_id)
 
     def _add(self, events: Sequence[Encoded]) -> None:
         for event in events:

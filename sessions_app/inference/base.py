@@ -7,6 +7,7 @@ from typing import Literal
 
 from events_app.common.values import JsonObject
 from events_app.payloads.inference import Reasoning, Usage
+from sessions_app import background
 
 Reason = Literal[
     "provider_unreachable",
@@ -83,10 +84,19 @@ class Provider(ABC):
     max_output_tokens: int
 
     @abstractmethod
+    async def reply(self, request: ModelRequest, *, on_text: Callable[[str], None]) -> Reply:
+        """Make one attempt on the background loop, and raise `ProviderError` unless a whole reply arrives."""
+
     def complete(
         self, request: ModelRequest, *, on_text: Callable[[str], None], is_cancelled: Callable[[], bool]
     ) -> Reply:
-        """Make one attempt, and raise `ProviderError` unless a whole reply arrives."""
+        """Wait on this thread for `reply`."""
+
+        def check() -> None:
+            if is_cancelled():
+                raise ProviderError("cancelled", "The call was cancelled.")
+
+        return background.run(self.reply(request, on_text=on_text), check)
 
     @abstractmethod
     def cost_of(self, usage: Usage) -> float | None:

@@ -1,11 +1,10 @@
 """One attempt at a streamed reply, whatever the dialect."""
 
+import asyncio
 import json
-import queue
 import re
-import time
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import httpx2
@@ -14,16 +13,12 @@ from pydantic import ValidationError
 from events_app.common.durations import format_duration
 from events_app.common.network import root_cause
 from events_app.payloads.inference import Usage
-from sessions_app import background
 from sessions_app.inference import errors, prices
 from sessions_app.inference.base import ModelRequest, Provider, ProviderError, Reply
 from sessions_app.inference.config import ProviderConfig
 from sessions_app.inference.partial_reply import Draft
 from sessions_app.inference.think_tags import LiveAnswer
 
-CANCEL_CHECK_SECONDS = 0.1
-
-_END = object()
 # These serve Anthropic's API too, but want their reasoning back whatever has changed before it.
 _NEVER_BIND = re.compile("deepseek|kimi", re.IGNORECASE)
 
@@ -74,31 +69,33 @@ class StreamingProvider(Provider):
     def cost_of(self, usage: Usage) -> float | None:
         return prices.cost_of(usage, self.config)
 
-    def complete(
-        self, request: ModelRequest, *, on_text: Callable[[str], None], is_cancelled: Callable[[], bool]
-    ) -> Reply:
+    async def reply(self, request: ModelRequest, *, on_text: Callable[[str], None]) -> Reply:
         draft, server = self.new_draft(request), (self.config.base_url, self.model)
         draft.starts_thinking = server in _start_thinking
         live = LiveAnswer(starts_inside=draft.starts_thinking)
-        events: queue.SimpleQueue[object] = queue.SimpleQueue()
-        reading = background.submit(self._read(request, Attempt(events.put, self.refusal)))
-        reading.add_done_callback(lambda _: events.put(_END))
+        malformed: list[ProviderError] = []
+
+        def emit(event: object) -> None:
+            try:
+                text = _take(draft, event)
+            except ProviderError as error:
+                malformed.append(error)
+                raise
+            if text:
+                draft.pieces.append(text)
+                if shown := live.take(text):
+                    on_text(shown)
+
         try:
-            for event in self._until_the_end(events, is_cancelled):
-                if text := _take(draft, event):
-                    draft.pieces.append(text)
-                    if shown := live.take(text):
-                        on_text(shown)
-            # Once the model has said that it is done, only the usage can be lost.
-            if (error := reading.result()) and not draft.finish_reason:
+            error = await self._read(request, Attempt(emit, self.refusal))
+            # Once the model has said that it is done, a broken connection loses only the usage.
+            if error and (malformed or not draft.finish_reason):
                 raise error
             reply = draft.finish()
         except ProviderError as error:
             # Counts from before the end leave out what was written since, so they would be too low.
             error.usage = draft.usage if draft.finish_reason else None
             raise
-        finally:
-            reading.cancel()
         (_start_thinking.add if draft.starts_thinking else _start_thinking.discard)(server)
         if rest := live.rest_of(reply.text):
             on_text(rest)
@@ -112,33 +109,15 @@ class StreamingProvider(Provider):
             return not _NEVER_BIND.search(self.model)
         return "claude" in self.model.lower()
 
-    def _until_the_end(
-        self, events: queue.SimpleQueue[object], is_cancelled: Callable[[], bool]
-    ) -> Iterator[object]:
-        next_check = time.monotonic() + CANCEL_CHECK_SECONDS
-        deadline = time.monotonic() + self.config.max_duration.total_seconds()
-        while True:
-            if (now := time.monotonic()) >= next_check:
-                if is_cancelled():
-                    raise ProviderError("cancelled", "The call was cancelled.")
-                if now >= deadline:
-                    longest = format_duration(self.config.max_duration)
-                    raise ProviderError(
-                        "provider_unreachable", f"The reply took over {longest} (max_duration)."
-                    )
-                next_check = now + CANCEL_CHECK_SECONDS
-            try:
-                event = events.get(timeout=next_check - now)
-            except queue.Empty:
-                continue
-            if event is _END:
-                return
-            yield event
-
     async def _read(self, request: ModelRequest, attempt: Attempt) -> ProviderError | None:
+        limit = asyncio.timeout(self.config.max_duration.total_seconds())
         try:
-            await self.read(request, attempt)
+            async with limit:
+                await self.read(request, attempt)
         except Exception as error:
+            if limit.expired():
+                longest = format_duration(self.config.max_duration)
+                return ProviderError("provider_unreachable", f"The reply took over {longest} (max_duration).")
             if explained := self._explain(error, has_begun=attempt.has_begun):
                 return explained
             raise

@@ -18,7 +18,7 @@ def start(*, only: UUID | None = None, concurrency: int | None = None) -> Runner
     if not is_cluster():
         from sessions_app.runners.embedded import EmbeddedRunner
 
-        return EmbeddedRunner(only=only, concurrency=concurrency)
+        return EmbeddedRunner(only=only)
     from sessions_app.runners.cluster.runner import ClusterRunner, StandbyRunner
 
     return StandbyRunner() if only else ClusterRunner(concurrency=concurrency)

@@ -1,6 +1,8 @@
-"""The runner for SQLite: threads in this process, and file locks between processes."""
+"""The runner for SQLite: a scheduler in this process, and file locks between processes."""
 
 import fcntl
+import logging
+import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,9 +17,10 @@ from sessions_app.hosted.rules.status import WAKING
 from sessions_app.runners import job
 from sessions_app.runners.base import Statistics
 from sessions_app.runners.periodic import SHARED, Chores
-from sessions_app.runners.pool import Pool
+from sessions_app.runners.scheduler import Scheduler
 
-THREADS = 64
+logger = logging.getLogger(__name__)
+
 POLL_SECONDS = 0.25
 
 
@@ -27,13 +30,15 @@ class EmbeddedRunner:
     A runner for `only` one family of sessions advances them while no server does.
     """
 
-    def __init__(self, *, only: UUID | None = None, concurrency: int | None = None) -> None:
+    def __init__(self, *, only: UUID | None = None) -> None:
         self._only = only
         self._leadership = _leadership()
         self._may_advance = False
         self._session_locks = (settings.CORREX_DATA_DIR / "sessions.lock").open("a")
         self._paused_until: dict[UUID, float] = {}
-        self._pool = Pool(self._advance, concurrency or THREADS)
+        self._scheduler, self._lock, self._is_stopping = Scheduler(), threading.Lock(), False
+        # For each session that is being advanced, whether it was woken meanwhile and must run once more.
+        self._again: dict[UUID, bool] = {}
         self._unsubscribe = listeners.subscribe(self._on_commit)
         self._chores = Chores((self._find_work, POLL_SECONDS), *SHARED)
 
@@ -42,7 +47,10 @@ class EmbeddedRunner:
 
     def stop(self) -> None:
         self._unsubscribe()
-        is_quiet = self._pool.stop(settings.CORREX_STOP_SECONDS)
+        with self._lock:
+            self._is_stopping = True
+        logger.info("Finishing the steps under way.")
+        is_quiet = self._scheduler.wait_until_empty(settings.CORREX_STOP_SECONDS)
         self._chores.stop()
         # A step that is still running keeps its locks until the process ends.
         if is_quiet:
@@ -63,15 +71,32 @@ class EmbeddedRunner:
             }
             for session_id in job.due().filter(root_id=self._only) if self._only else job.due():
                 if session_id not in paused:
-                    self._pool.submit(session_id, even_if_running=False)
+                    self._submit(session_id, even_if_running=False)
 
     def _on_commit(self, events: Sequence[Event]) -> None:
         if self._may_advance:
             for event in events:
                 if isinstance(event.payload, WAKING) and self._only in (None, event.row.correlation_id):
-                    self._pool.submit(event.session_id, even_if_running=True)
+                    self._submit(event.session_id, even_if_running=True)
 
-    def _advance(self, session_id: UUID) -> None:
+    def _submit(self, session_id: UUID, *, even_if_running: bool) -> None:
+        with self._lock:
+            if session_id in self._again:
+                self._again[session_id] |= even_if_running
+            elif not self._is_stopping:
+                self._again[session_id] = False
+                self._scheduler.start(self._advance_while_woken(session_id))
+
+    async def _advance_while_woken(self, session_id: UUID) -> None:
+        try:
+            await self._advance(session_id)
+        finally:
+            with self._lock:
+                was_woken = self._again.pop(session_id)
+        if was_woken:
+            self._submit(session_id, even_if_running=False)
+
+    async def _advance(self, session_id: UUID) -> None:
         # One byte of the file for each session, so that a server and `correx run` never both advance it.
         offset = session_id.int % (2**61 - 1)
         try:
@@ -79,7 +104,7 @@ class EmbeddedRunner:
         except OSError:
             return
         try:
-            if pause := job.run(session_id, lambda: self._pool.is_stopping or not self._may_advance):
+            if pause := await job.run(session_id, lambda: self._is_stopping or not self._may_advance):
                 self._paused_until[session_id] = time.monotonic() + pause
         finally:
             fcntl.lockf(self._session_locks, fcntl.LOCK_UN, 1, offset)

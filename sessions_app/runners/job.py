@@ -10,7 +10,7 @@ from django.db.models import QuerySet
 
 from events_app.common.errors import CorrexError
 from events_app.store import sql
-from sessions_app.hosted.advance import advance
+from sessions_app.hosted.advance import advancing
 from sessions_app.hosted.writer import DATABASE_TROUBLE
 from sessions_app.models import Session
 
@@ -26,11 +26,11 @@ def due() -> QuerySet[Session, UUID]:
     return waiting_longest.values_list("id", flat=True)
 
 
-def run(session_id: UUID, should_stop: Callable[[], bool]) -> float | None:
+async def run(session_id: UUID, should_stop: Callable[[], bool]) -> float | None:
     """Advance a session if it has work. If that fails, gives the seconds to wait before trying again."""
     try:
         if sql.prepared("SELECT 1 FROM sessions WHERE id = %s AND wake_at IS NOT NULL", [session_id]):
-            advance(session_id, should_stop=should_stop)
+            await advancing(session_id, should_stop)
     except DATABASE_TROUBLE as error:
         logger.warning("Session %s waits for the database: %s", session_id, error)
         connection.close()
@@ -38,10 +38,10 @@ def run(session_id: UUID, should_stop: Callable[[], bool]) -> float | None:
     except CorrexError as error:
         logger.error("Session %s cannot be advanced: %s", session_id, error)
         return PAUSE_AFTER_REFUSAL
+    except GeneratorExit:
+        raise
     except BaseException:
-        # Such as a panic in a library, or an async tool's cancellation. The thread must outlive it.
+        # Such as a panic in a library, or an async tool's cancellation. The runner must outlive it.
         logger.exception("Session %s cannot be advanced", session_id)
         return PAUSE_AFTER_REFUSAL
-    finally:
-        sql.release_connection()
     return None

@@ -8,22 +8,23 @@ from contextlib import suppress
 from uuid import UUID
 
 from django.conf import settings
-from django.db import connection
 
 from sessions_app.hosted.writer import DATABASE_TROUBLE
 from sessions_app.runners import job
 from sessions_app.runners.cluster import jobs, worker
 from sessions_app.runners.periodic import SHARED, Chores
+from sessions_app.runners.scheduler import Scheduler
 
 logger = logging.getLogger(__name__)
 
-CONCURRENCY = 32
+CONCURRENCY = 10_000
 POLL_SECONDS = 0.25
 
 
 class ClusterRunner:
     def __init__(self, *, concurrency: int | None = None) -> None:
         self._is_stopping = False
+        self._scheduler = Scheduler()
         working = worker.work(self._advance, concurrency or CONCURRENCY, lambda: self._is_stopping)
         self._thread = threading.Thread(target=asyncio.run, args=[working], name="correx-worker", daemon=True)
         self._thread.start()
@@ -36,21 +37,21 @@ class ClusterRunner:
         self._is_stopping = True
         logger.info("Finishing the steps under way.")
         self._thread.join(settings.CORREX_STOP_SECONDS)
+        self._scheduler.wait_until_empty(0)
         self._chores.stop()
 
     async def _advance(self, session_id: UUID) -> None:
+        """The job lasts as long as this does, whichever threads step the session, and it is the claim."""
         finished: Future[None] = Future()
-        # Not the loop's executor, which is small and would keep a stopping process alive.
-        threading.Thread(target=self._run, args=(session_id, finished), daemon=True).start()
+        self._scheduler.start(self._run(session_id, finished))
         await asyncio.wrap_future(finished)
 
-    def _run(self, session_id: UUID, finished: Future[None]) -> None:
+    async def _run(self, session_id: UUID, finished: Future[None]) -> None:
         try:
-            if pause := job.run(session_id, lambda: self._is_stopping):
+            if pause := await job.run(session_id, lambda: self._is_stopping):
                 with suppress(*DATABASE_TROUBLE):
                     jobs.enqueue(session_id, after_seconds=pause)
         finally:
-            connection.close()
             finished.set_result(None)
 
 

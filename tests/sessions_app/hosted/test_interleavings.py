@@ -14,6 +14,7 @@ from events_app import store
 from events_app.common.actors import SYSTEM
 from events_app.common.errors import Conflict
 from events_app.payloads.approvals import ApprovalResolved
+from sessions_app import pauses
 from sessions_app.hosted import family, state_cache
 from sessions_app.hosted.advance import advance
 from sessions_app.hosted.context.rebuild import request_of
@@ -112,6 +113,7 @@ def time_runs_out(session):
         step = decide(writer.state, workflow, datetime.now(UTC) + timedelta(days=1))
         if isinstance(step, End):
             family.end(writer, step)
+            pauses.finish(writer.commit())
 
 
 class World:

@@ -5,6 +5,7 @@ from events_app.common.actors import SYSTEM
 from events_app.common.errors import Conflict
 from events_app.encoding import Encoded
 from events_app.payloads import Payload
+from sessions_app import pauses
 from sessions_app.hosted.advance import UnknownEventType, advance
 from sessions_app.runners import job
 from tests.support.homes import tampering
@@ -244,7 +245,7 @@ def test_an_event_from_a_newer_release_stops_only_its_own_session(home):
 
     with pytest.raises(UnknownEventType):
         advance(stuck.id)
-    assert job.run(other.id, lambda: False) is None
+    assert pauses.finish(job.run(other.id, lambda: False)) is None
 
     assert (stuck.row.status, other.row.status) == ("queued", "completed")
     assert stuck.cancel().row.status == "cancelled"

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 
+from sessions_app import pauses
 from sessions_app.runners import job
 from tests.sessions_app.runners.effects import NO_SANDBOX, POLICY, effects, stage
 from tests.support.accounts import signed_in
@@ -78,7 +79,7 @@ def test_no_error_in_a_session_ends_the_thread_that_runs_it(home):
 
     save_workflow(home, '[stages.only]\nkind = "set"')
 
-    assert job.run(start().id, should_stop=cancelled) == job.PAUSE_AFTER_REFUSAL
+    assert pauses.finish(job.run(start().id, should_stop=cancelled)) == job.PAUSE_AFTER_REFUSAL
 
 
 def test_a_second_signal_does_not_wait_for_the_step(home):
