@@ -1,6 +1,7 @@
 """What every helper that starts a real service needs."""
 
 import os
+import shutil
 import socket
 import time
 
@@ -26,3 +27,9 @@ def wait_until(condition, timeout=45):
 def missing(reason):
     """Skip for want of a real part. In CI, where all are installed, fail."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def npm_program(name):
+    """A program from the `node_modules/.bin` that CORREX_NPM_BIN names."""
+    found = shutil.which(name, path=os.environ.get("CORREX_NPM_BIN", ""))
+    return found or missing(f"CORREX_NPM_BIN does not name a folder that holds {name}")

@@ -8,7 +8,7 @@ import pytest
 
 from sessions_app.tools.builtin import lsp
 from tests.support.model import call, say
-from tests.support.services import missing
+from tests.support.services import missing, npm_program
 from tests.support.sessions import save_workflow, start
 
 
@@ -104,3 +104,34 @@ def test_messages_are_read_however_they_are_chunked_and_damage_is_a_clear_failur
         except lsp.ServerFailed:
             assert is_damaged
         assert is_damaged or received == sent
+
+
+def test_the_real_typescript_server_is_heard_to_its_last_word(sandboxed):
+    program = npm_program("typescript-language-server")
+    visible = [str(Path(program).parents[1]), str(Path(shutil.which("node")).resolve().parents[1])]
+    tools = f"[tools]\nread_only = {json.dumps(visible)}"
+    sandboxed.configure(serving([program, "--stdio"], f'timeout = "3m"\n{tools}').replace(".py", ".ts"))
+    sandboxed.write("a.ts", 'const n: number = "text";\n')
+
+    result = sandboxed.result("diagnostics", path="a.ts")
+
+    assert "2322" in [found["code"] for found in result["diagnostics"]], result
+
+
+@pytest.mark.parametrize(
+    ("script", "total", "skipped"),
+    [("cat first; sleep 0.3; cat last", 1, ""), ("cat first; exit 1", 0, "exited")],
+)
+def test_a_first_clean_report_is_not_taken_for_the_answer(bench, script, total, skipped):
+    def report(*found):
+        params = {"uri": bench.write("a.py", "").as_uri(), "diagnostics": found}
+        return framed({"method": "textDocument/publishDiagnostics", "params": params})
+
+    bench.write("first", framed({"id": "initialize", "result": {}}) + report())
+    bench.write("last", report({"range": {"start": {"line": 0, "character": 0}}, "message": "Wrong"}))
+    bench.configure(serving(["sh", "-c", script], '[tools]\nsandbox = "off"'))
+
+    result = bench.result("diagnostics", path="a.py")
+
+    assert result["total"] == total
+    assert skipped in (result["skipped"] or "")
