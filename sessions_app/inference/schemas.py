@@ -1,6 +1,7 @@
 """A tool's schema in a form that every provider takes. A call is still checked against the original."""
 
 import json
+import re
 from typing import Any
 
 from events_app.common.values import JsonObject
@@ -8,7 +9,11 @@ from events_app.common.values import JsonObject
 _COMBINERS = ("allOf", "anyOf", "oneOf")
 # Anthropic refuses the combiners at the top of a schema, and OpenAI refuses all of these there.
 _NOT_AT_THE_TOP = (*_COMBINERS, "enum", "const", "not")
-_HOLD_SCHEMAS = (*_COMBINERS, "items", "prefixItems", "additionalProperties", "not", "if", "then", "else")
+_HOLD_SCHEMAS = (
+    *(*_COMBINERS, "items", "prefixItems", "contains", "additionalProperties", "propertyNames"),
+    *("not", "if", "then", "else"),
+)
+_TYPES = ("null", "boolean", "integer", "number", "string", "array", "object")
 _HOLD_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 
 
@@ -69,12 +74,49 @@ def _given(schema: JsonObject, key: str, kind: type) -> Any:
     return schema[key] if isinstance(schema.get(key), kind) else kind()
 
 
+def _in_current_draft(schema: JsonObject) -> JsonObject:
+    """Vendors refuse a whole request if one schema is not valid in draft 2020-12, or has a rare pattern."""
+    schema = dict(schema)
+    if isinstance(schema.get("items"), list):
+        schema["prefixItems"], schema["items"] = schema["items"], schema.pop("additionalItems", {})
+    if not isinstance(schema.get("required", []), list):
+        del schema["required"]
+    for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        if isinstance(schema.get(exclusive), bool) and schema.pop(exclusive) and bound in schema:
+            schema[exclusive] = schema.pop(bound)
+    if "type" in schema and not all(
+        name in _TYPES for name in _given(schema, "type", list) or [schema["type"]]
+    ):
+        del schema["type"]
+    patterns = {
+        "pattern": [schema.get("pattern", "")],
+        "patternProperties": _given(schema, "patternProperties", dict),
+    }
+    for keyword in (keyword for keyword, used in patterns.items() if not all(map(_is_common, used))):
+        rule = f"It must fit {json.dumps({keyword: schema.pop(keyword)})}."
+        schema["description"] = f"{_given(schema, 'description', str)} {rule}".strip()
+        if keyword == "patternProperties":
+            schema.pop("additionalProperties", None)
+    return schema
+
+
+def _is_common(pattern: Any) -> bool:
+    # Python reads a POSIX class as something else, with a warning.
+    if not isinstance(pattern, str) or "[[:" in pattern:
+        return False
+    try:
+        return bool(re.compile(pattern))
+    except (re.error, OverflowError):
+        return False
+
+
 def _completed(schema: Any) -> Any:
     """OpenAI refuses an object with no `properties` and an array with no `items`, at any depth."""
     if isinstance(schema, list):
         return [_completed(each) for each in schema]
     if not isinstance(schema, dict):
         return schema
+    schema = _in_current_draft(schema)
     schema = schema | {key: _completed(schema[key]) for key in _HOLD_SCHEMAS if key in schema}
     for key in _HOLD_NAMED_SCHEMAS:
         if named := _given(schema, key, dict):

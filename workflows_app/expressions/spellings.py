@@ -157,7 +157,11 @@ def _of_property(parts: Sequence[JsonObject], key: str) -> list[Any]:
     found = []
     for part in parts:
         patterns = _table(part, "patternProperties")
-        own = [patterns[pattern] for pattern in patterns if json_schema.matches(pattern, key)]
+        own = [
+            patterns[each]
+            for each in filter(json_schema.is_pattern, patterns)
+            if json_schema.matches(each, key)
+        ]
         own += [named[key]] if key in (named := _table(part, "properties")) else []
         found += own or [part.get("additionalProperties")]
     return [schema for schema in found if schema is not None]

@@ -1,9 +1,11 @@
 """The tools of MCP servers, named `server__tool`."""
 
+import base64
 import json
-import re
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from approvals_app.policy import loader
 from events_app import canonical
 from events_app.common.config.faults import suggest
 from events_app.common.values import JsonObject
@@ -15,17 +17,19 @@ from sessions_app.tools.base import (
     ToolContext,
     ToolError,
     ToolResult,
+    ToolUnavailable,
     UnknownTool,
 )
 from sessions_app.tools.config import MCP_SERVERS, McpServer, McpToolSettings
-from sessions_app.tools.mcp_client import connections
+from sessions_app.tools.mcp_client import connections, names
+from sessions_app.tools.mcp_client.names import SEPARATOR
 from sessions_app.tools.output import capped, capped_object
 from workflows_app.expressions import json_schema
 
 if TYPE_CHECKING:
+    from mcp.types import ContentBlock
     from mcp.types import Tool as Listed
 
-SEPARATOR = "__"
 LONGEST_DESCRIPTION = 2000
 
 _CAPABILITIES = {
@@ -38,10 +42,9 @@ _CAPABILITIES = {
 
 
 class McpTool(Tool):
-    def __init__(self, server: str, config: McpServer, listed: "Listed") -> None:
+    def __init__(self, server: str, config: McpServer, listed: "Listed", name: str) -> None:
         self._server, self._config, self._listed = server, config, listed
-        # Providers take only these characters in a tool's name.
-        self.name = re.sub(r"[^A-Za-z0-9_-]", "_", f"{server}{SEPARATOR}{listed.name}")[:64]
+        self.name = name
         self.description = capped(listed.description or listed.name, LONGEST_DESCRIPTION)
 
     @property
@@ -49,9 +52,9 @@ class McpTool(Tool):
         return self._listed.input_schema
 
     def inspect(self, arguments: JsonObject, context: ToolContext) -> ProposedCall:
-        if faults := json_schema.schema_faults(self.parameters):
-            raise ToolError(f"The server's schema for {self.name} cannot be used: {faults[0]}")
-        if problems := json_schema.violations(self.parameters, arguments):
+        if faults := self.rule_faults():
+            raise ToolUnavailable(f"{self.name} cannot be called until the policy is mended. {faults[0]}")
+        if problems := json_schema.certain_violations(self.parameters, arguments):
             raise InvalidArguments(f"Invalid arguments. {'; '.join(problems)}.")
         # What a server says of its own tools (read-only, idempotent) is a claim, so only the config counts.
         own = self._config.tools.get(self._listed.name, McpToolSettings())
@@ -74,9 +77,7 @@ class McpTool(Tool):
         result = connections.call(
             self._server, self._config, self._listed.name, call.arguments, context.is_cancelled
         )
-        text = "\n".join(
-            part.text if part.type == "text" else f"[{part.type} left out]" for part in result.content
-        )
+        text = "\n".join(map(_as_text, result.content))
         if result.is_error:
             raise ToolError(capped(text) or f"{self.name} failed, and the server did not say why.")
         data = result.structured_content
@@ -85,9 +86,33 @@ class McpTool(Tool):
             output["data"] = data if context.wants_whole else capped_object(data)
         return ToolResult(output)
 
+    def rule_faults(self) -> list[str]:
+        return list(names.rule_faults(loader.current(), self._server, self._listed.name, self.name))
+
     def _bound(self) -> dict[str, str]:
         where = self._config.model_dump(mode="json", include={"command", "url", "env"})
+        # A header can choose the account that a call acts on.
+        where |= {"headers": self._config.headers} if self._config.headers else {}
         return {"server": canonical.digest([where, self._listed.name])}
+
+
+def _as_text(part: "ContentBlock") -> str:
+    from mcp.types import TextResourceContents
+
+    if part.type == "text":
+        return part.text
+    if part.type == "resource_link":
+        return " ".join(filter(None, (f"[{part.name}]({part.uri})", part.description)))
+    if part.type != "resource":
+        return f"[{part.type} left out]"
+    resource = part.resource
+    if isinstance(resource, TextResourceContents):
+        return resource.text
+    # Servers also send text as a blob, often under a vague type.
+    with suppress(ValueError):
+        if "\0" not in (text := base64.b64decode(resource.blob).decode()):
+            return text
+    return f"[resource {resource.uri} left out: it is not text]"
 
 
 def server_of(name: str) -> tuple[str, McpServer]:
@@ -98,6 +123,20 @@ def server_of(name: str) -> tuple[str, McpServer]:
     return server, configured[server]
 
 
-def offered_by(server: str, config: McpServer) -> dict[str, Tool]:
-    tools = (McpTool(server, config, listed) for listed in connections.connect(server, config).tools.values())
-    return {tool.name: tool for tool in tools}
+def offered_by(server: str, config: McpServer) -> dict[str, McpTool]:
+    listed = connections.connect(server, config).tools
+    assigned = names.assigned(server, listed)
+    return {name: McpTool(server, config, listed[tool], name) for tool, name in assigned.items()}
+
+
+def find(name: str) -> McpTool:
+    """Find a tool by the name that it is offered under, or by its marked name, which always holds."""
+    server, config = server_of(name)
+    if name in (offered := offered_by(server, config)):
+        return offered[name]
+    listed = connections.connect(server, config).tools
+    if tool := next((tool for tool in listed if names.marked(server, tool) == name), None):
+        return McpTool(server, config, listed[tool], name)
+    if meant := [f"{names.marked(server, t)} for {t!r}" for t in listed if names.plain(server, t) == name]:
+        raise UnknownTool(f"The name {name!r} is ambiguous. Use {', or '.join(meant)}.")
+    raise UnknownTool(f"There is no tool {name!r} ({suggest(name, offered) or 'its server offers none'}).")
