@@ -13,7 +13,7 @@ from events_app.common.errors import CorrexError
 from sessions_app import secrets, workspaces
 from sessions_app.tools import plugins, registry
 from sessions_app.tools.config import LANGUAGE_SERVERS, MCP_SERVERS, TOOLS
-from sessions_app.tools.mcp_client import connections
+from sessions_app.tools.mcp_client import connections, tools
 from sessions_app.tools.sandbox import bubblewrap, cgroups, limits, views
 
 
@@ -98,12 +98,17 @@ def check_mcp_servers() -> Iterator[Finding]:
     for name, config in MCP_SERVERS.current().items():
         try:
             connection = connections.connect(name, config)
+            faults = [
+                fault for tool in tools.offered_by(name, config).values() for fault in tool.rule_faults()
+            ]
         except CorrexError as error:
             yield Finding(f"mcp server {name}", False, error.message)
             continue
         connection.retire()
         if unknown := sorted(config.tools.keys() - connection.tools.keys()):
             yield Finding(f"mcp server {name}", False, f"it has no tool {', '.join(unknown)}")
+        elif faults:
+            yield Finding(f"mcp server {name}", False, " ".join(faults))
         else:
             yield Finding(f"mcp server {name}", True, f"{len(connection.tools)} tools")
 
