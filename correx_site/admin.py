@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 from typing import Any
+from uuid import uuid4
 
 from django import forms
 from django.contrib import admin
@@ -14,10 +15,10 @@ from django.template.response import TemplateResponse
 
 from correx_site.accounts import services
 from correx_site.models import Account, Token
-from events_app import store
+from events_app import canonical, store
 from events_app.common.actors import Role
 from events_app.common.durations import parse_duration
-from events_app.common.errors import CorrexError
+from events_app.common.errors import Conflict, CorrexError
 from events_app.common.web.principals import GROUP_PREFIX, groups_of, principal_of, roles_of
 
 admin.site.unregister([User, Group])
@@ -41,6 +42,10 @@ class _ServiceAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         """The services have saved everything."""
 
 
+def _access_digest(user: User) -> str:
+    return canonical.digest([user.is_active, sorted(roles_of(user)), sorted(groups_of(user))])
+
+
 class AccountForm(forms.ModelForm):  # type: ignore[type-arg]
     roles = forms.MultipleChoiceField(
         choices=[(role.value, role.value) for role in Role],
@@ -56,10 +61,15 @@ class AccountForm(forms.ModelForm):  # type: ignore[type-arg]
         widget=forms.PasswordInput(attrs={"autocomplete": "new-password"}),
         help_text="Leave it empty for no change. A user with no password can use only tokens.",
     )
+    access_shown = forms.CharField(required=False, widget=forms.HiddenInput)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        for field in self.fields.values():
+            # Or going back to the form would put its old values beside a new `access_shown`.
+            field.widget.attrs.setdefault("autocomplete", "off")
         if self.instance.pk:
+            self.initial["access_shown"] = _access_digest(self.instance)
             self.initial["roles"] = [role.value for role in roles_of(self.instance)]
             self.initial["member_of"] = ", ".join(sorted(groups_of(self.instance)))
 
@@ -112,7 +122,8 @@ class AccountAdmin(_ServiceAdmin):
             return ("username", "roles", "member_of", "new_password")
         may_change = self.has_change_permission(request)
         editable = ("roles", "member_of", "new_password") if may_change else ("role_names", "group_names")
-        return ("username", *editable, "is_active", "last_login", "date_joined")
+        hidden = ("access_shown",) if may_change else ()
+        return ("username", *editable, "is_active", "last_login", "date_joined", *hidden)
 
     def get_readonly_fields(self, request: HttpRequest, obj: Account | None = None) -> Any:
         return (*self.readonly_fields, "username") if obj else self.readonly_fields
@@ -133,6 +144,10 @@ class AccountAdmin(_ServiceAdmin):
             services.set_groups(principal, name, form.cleaned_data["member_of"])
             return
         with store.writing():
+            if form.cleaned_data["access_shown"] not in ("", _access_digest(services.find_user(name))):
+                raise Conflict(
+                    f"{name} was changed after you opened this form, so nothing was saved. Open it again."
+                )
             services.set_roles(principal, name, roles)
             services.set_groups(principal, name, form.cleaned_data["member_of"])
             services.set_enabled(principal, name, enabled=obj.is_active)
@@ -144,6 +159,13 @@ class TokenForm(forms.ModelForm):  # type: ignore[type-arg]
     user = forms.ModelChoiceField(User.objects.filter(is_active=True).order_by("username"))
     can_approve = forms.BooleanField(required=False, help_text="Never give such a token to an agent.")
     expires = forms.CharField(required=False, help_text="Such as 30d or 12h. Leave it empty for never.")
+    only_roles = forms.MultipleChoiceField(
+        choices=[(role.value, role.value) for role in Role],
+        required=False,
+        widget=forms.CheckboxSelectMultiple,
+        help_text="Choose none for all the roles that its user has.",
+    )
+    token_id = forms.UUIDField(required=False, initial=uuid4, widget=forms.HiddenInput)
 
     def clean_expires(self) -> timedelta | None:
         try:
@@ -155,7 +177,7 @@ class TokenForm(forms.ModelForm):  # type: ignore[type-arg]
 @admin.register(Token)
 class TokenAdmin(_ServiceAdmin):
     form = TokenForm
-    list_display = ("id", "user", "starts", "can_approve", "created", "expiry", "status")
+    list_display = ("id", "user", "starts", "role_names", "can_approve", "created", "expiry", "status")
     list_select_related = ("user",)
     list_filter = ("can_approve",)
     search_fields = ("user__username", "token_key")
@@ -163,7 +185,9 @@ class TokenAdmin(_ServiceAdmin):
     actions = ("revoke",)
 
     def get_fields(self, request: HttpRequest, obj: Token | None = None) -> Any:
-        return (*self.list_display, "revoked_at") if obj else ("user", "can_approve", "expires")
+        if obj is None:
+            return ("user", "only_roles", "can_approve", "expires", "token_id")
+        return (*self.list_display, "revoked_at")
 
     def get_readonly_fields(self, request: HttpRequest, obj: Token | None = None) -> Any:
         return self.get_fields(request, obj) if obj else ()
@@ -174,6 +198,10 @@ class TokenAdmin(_ServiceAdmin):
     @admin.display(description="starts with")
     def starts(self, token: Token) -> str:
         return str(token.token_key)
+
+    @admin.display(description="roles")
+    def role_names(self, token: Token) -> str:
+        return ", ".join(token.limited_to) or "all"
 
     @admin.action(description="Revoke the selected tokens", permissions=["add"])
     def revoke(self, request: HttpRequest, queryset: QuerySet[Token]) -> None:
@@ -188,6 +216,8 @@ class TokenAdmin(_ServiceAdmin):
             obj.user.username,
             can_approve=obj.can_approve,
             lifetime=form.cleaned_data["expires"],
+            roles=list(map(Role, form.cleaned_data["only_roles"])),
+            token_id=form.cleaned_data["token_id"],
         )
         obj.pk, obj.id = token.pk, token.id
 

@@ -15,7 +15,14 @@ from correx_site.models import Token
 from events_app import store
 from events_app.common.actors import Principal, Role, check_group_name
 from events_app.common.errors import BadInput, Conflict, Forbidden, NotFound
-from events_app.common.web.principals import GROUP_PREFIX, groups_of, principal_for, roles_of, user_id
+from events_app.common.web.principals import (
+    GROUP_PREFIX,
+    groups_of,
+    principal_for,
+    roles_of,
+    user_id,
+    why_no_access,
+)
 from events_app.envelope import SYSTEM_STREAM
 from events_app.payloads import Payload, accounts
 
@@ -60,6 +67,8 @@ def set_roles(principal: Principal, name: str, roles: Collection[Role]) -> None:
         name, previous = user.username, _names(roles_of(user))
         if previous != _names(roles):
             _assign(user, roles, groups_of(user))
+            if Role.ADMIN in previous:
+                _require_an_admin_left(principal)
             changed = accounts.UserRolesChanged(
                 user_id=user_id(name), username=name, roles=_names(roles), previous=previous
             )
@@ -94,6 +103,8 @@ def set_enabled(principal: Principal, name: str, *, enabled: bool) -> None:
         user = find_user(name)
         if user.is_active != enabled:
             User.objects.filter(pk=user.pk).update(is_active=enabled)
+            if not enabled and Role.ADMIN in roles_of(user):
+                _require_an_admin_left(principal)
             change = accounts.UserEnabled if enabled else accounts.UserDisabled
             _record(principal, change(user_id=user_id(user.username), username=user.username))
 
@@ -186,6 +197,19 @@ def _hashed(password: str | None) -> str:
 def _require_self_or_admin(principal: Principal, name: str) -> None:
     if (principal.via, principal.actor.id) != ("browser", str(user_id(name))):
         principal.require(Role.ADMIN)
+
+
+def _require_an_admin_left(principal: Principal) -> None:
+    """The command line is always a way back in, and the sign-on provider has the last word on its people."""
+    if principal.actor.kind != "user":
+        return
+    for admin in User.objects.filter(groups__name=Role.ADMIN):
+        can_sign_in = admin.has_usable_password() or hasattr(admin, "identity")
+        if (can_sign_in or admin.username == principal.actor.name) and not why_no_access(admin):
+            return
+    raise Conflict(
+        "That would leave no admin who can sign in, so nothing was saved. Make another admin first."
+    )
 
 
 def _assign(user: User, roles: Collection[Role], groups: Collection[str]) -> None:

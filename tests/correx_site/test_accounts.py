@@ -209,3 +209,56 @@ def test_the_admin_shows_a_bad_form_again(home):
     assert "too short" in admin.post(f"{USERS}add/", {"username": "a", "new_password": "x"}).text
     assert "with a unit" in admin.post(f"{TOKENS}add/", {"expires": "30"}).text
     assert len(changes()) == 1
+
+
+def as_shown(page):
+    form = page.context["adminform"].form
+    return {field.name: field.value() for field in form if field.value() not in (None, False)}
+
+
+@pytest.mark.parametrize(
+    "meanwhile",
+    [
+        lambda: services.set_enabled(local_principal(), "approver-1", enabled=False),
+        lambda: accounts.user("approver-1", "operator"),
+        lambda: accounts.join("approver-1"),
+    ],
+)
+def test_a_user_form_that_was_opened_before_a_change_saves_nothing(home, meanwhile):
+    admin, user = accounts.signed_in("admin", "admin"), accounts.user("approver-1", "approver", "operator")
+    accounts.join("approver-1", "finance")
+    path = f"{USERS}{user.pk}/change/"
+    stale = as_shown(admin.get(path))
+    meanwhile()
+    before = changes()
+
+    refused = admin.post(path, stale | {"new_password": PASSWORD})
+
+    assert (refused.status_code, changes()) == (409, before)
+    assert "changed after you opened this form" in refused.text
+    assert admin.post(path, as_shown(admin.get(path)) | {"new_password": PASSWORD}).status_code == 302
+    assert changes(after=len(before)) == [("user.password_changed", "admin")]
+
+
+def test_sending_the_token_form_again_makes_no_second_token(home):
+    admin = accounts.signed_in("admin", "admin")
+    form = as_shown(admin.get(f"{TOKENS}add/")) | {"user": accounts.user("admin").pk, "only_roles": "auditor"}
+
+    first, again = (admin.post(f"{TOKENS}add/", form) for _ in range(2))
+
+    assert ("crx_" in first.text, "crx_" in again.text, again.status_code) == (True, False, 409)
+    assert Token.objects.get().limited_to == [Role.AUDITOR]
+
+
+@pytest.mark.parametrize("change", [{"roles": "admin"}, {"roles": "auditor", "is_active": "on"}])
+def test_the_last_admin_who_can_sign_in_cannot_lock_herself_out(any_home, change):
+    admin, path = accounts.signed_in("admin", "admin"), f"{USERS}{accounts.user('admin').pk}/change/"
+    accounts.user("tokens-only", "admin")
+    before = changes()
+
+    refused = admin.post(path, change)
+
+    assert (refused.status_code, changes()) == (409, before)
+    assert admin.get(USERS).status_code == 200
+    services.set_password(local_principal(), "tokens-only", PASSWORD)
+    assert admin.post(path, change).status_code == 302
