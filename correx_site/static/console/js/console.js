@@ -2,6 +2,7 @@
 
 import "./keys.js";
 import "./live.js";
+import "./presses.js";
 
 const A_YEAR = 365 * 86400;
 const DOUBLE_CLICK_MS = 2000;
