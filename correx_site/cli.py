@@ -64,7 +64,7 @@ def _run(arguments: list[str]) -> None:
         if arguments[0] == "migrate" or (arguments[0] == "check" and "--deploy" in arguments):
             from events_app import installation
 
-            installation.prepare(lambda line: print(line, file=sys.stderr))
+            installation.prepare(lambda line: print(line, file=sys.stderr), create=arguments[0] == "migrate")
         execute_from_command_line(["correx", *arguments])
 
 

@@ -13,7 +13,7 @@ from filelock import FileLock
 from events_app import keys
 from events_app.common.errors import CorrexError
 from events_app.models import KeyFingerprint
-from events_app.store import moved_marker
+from events_app.store import moved_marker, restore_marker
 from events_app.store.transactions import APPEND_LOCK
 from events_app.store.triggers import install_triggers
 
@@ -25,13 +25,17 @@ class SetupFailed(CorrexError):
     status = 503
 
 
-def prepare(say: Callable[[str], None]) -> None:
+def prepare(say: Callable[[str], None], *, create: bool = True, restoring: bool = False) -> None:
     """Safe to call on every start, and from several processes at once."""
-    try:
+    if not create:
+        require_existing()
+    with _explained():
         _make_folder(settings.CORREX_CONFIG_DIR, say)
         _make_folder(settings.CORREX_DATA_DIR, say)
         with one_process_at_a_time():
             moved_marker.refuse_if_retired()
+            if not restoring:
+                restore_marker.refuse_if_present()
             _migrate(say)
             if not KeyFingerprint.objects.exists():
                 if keys.create_key():
@@ -39,6 +43,29 @@ def prepare(say: Callable[[str], None]) -> None:
                 install_triggers(using=connection.alias)
                 KeyFingerprint.objects.create(fingerprint=keys.fingerprint())
         check_key()
+
+
+def require_existing() -> None:
+    """Refuse unless there is an installation that can be used. This makes and changes nothing."""
+    name = connection.settings_dict["NAME"]
+    with _explained():
+        # Connecting to SQLite would make the file.
+        if connection.vendor != "sqlite" or Path(name).exists():
+            moved_marker.refuse_if_retired()
+            restore_marker.refuse_if_present()
+            tables = connection.introspection.table_names()
+            if KeyFingerprint._meta.db_table in tables and KeyFingerprint.objects.exists():
+                return
+    raise SetupFailed(
+        f"There is no Correx installation in the database {name}. Set CORREX_DATA_DIR and DATABASE_URL "
+        "as they are for the server, or make an installation with `correx serve`."
+    )
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise SetupFailed(f"Cannot use {error.filename}: {error.strerror}.") from error
     except DatabaseError as error:

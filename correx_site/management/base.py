@@ -1,6 +1,7 @@
 """What `serve` and `worker` share."""
 
 import signal
+from typing import Any
 
 from correx_site import logs
 from events_app.management.base import CorrexCommand
@@ -10,6 +11,9 @@ STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 class LongRunningCommand(CorrexCommand):
+    def creates_installation(self, options: dict[str, Any]) -> bool:
+        return True
+
     def say(self, line: str) -> None:
         logs.announce(line)
 

@@ -1,7 +1,9 @@
 """What `serve` gives a new installation. Nothing that exists is ever replaced."""
 
+import os
 import secrets
 import shutil
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -43,6 +45,17 @@ def create_admin() -> str | None:
         password = secrets.token_hex(10)
         services.add_user(local_principal(), "admin", [Role.ADMIN], password)
     return password
+
+
+def hand_over(password: str) -> str:
+    """The line that gives a person the first password. systemd's journal is kept, and others read it."""
+    output = os.fstat(sys.stdout.fileno())
+    if os.environ.get("JOURNAL_STREAM") != f"{output.st_dev}:{output.st_ino}":
+        return f"Made the user admin. Its password, shown only this once: {password}"
+    file = Path(settings.CORREX_DATA_DIR, "first-password")
+    file.touch(mode=0o600)
+    file.write_text(f"{password}\n")
+    return f"Made the user admin. Its password is in {file}: delete that once you have signed in."
 
 
 def _copy_examples(destination: Path) -> None:

@@ -25,6 +25,10 @@ class CorrexCommand(BaseCommand):
     def needs_database(self, options: dict[str, Any]) -> bool:
         return True
 
+    def creates_installation(self, options: dict[str, Any]) -> bool:
+        """Few commands do. Pointed at the wrong place, the others would report on an empty one."""
+        return False
+
     def say(self, line: str) -> None:
         """Tell the person, on standard error, so that standard output holds only the result."""
         print(line, file=sys.stderr)
@@ -32,7 +36,7 @@ class CorrexCommand(BaseCommand):
     def execute(self, *args: Any, **options: Any) -> Any:
         try:
             if self.needs_database(options):
-                installation.prepare(self.say)
+                installation.prepare(self.say, create=self.creates_installation(options))
             return super().execute(*args, **options)
         except CorrexError as error:
             raise CommandError(error.message) from error

@@ -1,16 +1,20 @@
 """The commands of docs/backup.md, on real servers."""
 
+import os
+import signal
 import stat
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
 import pytest
 from django.contrib.auth.models import User
-from django.core.management import call_command
+from django.core.management import CommandError, call_command
 from django.db import IntegrityError, connection
 from filelock import FileLock
 
+from approvals_app.models import Approval, Grant
 from correx_site.operations import backups, move_database
 from events_app import installation, store
 from events_app.audit import export, verify_database
@@ -19,7 +23,8 @@ from events_app.common.errors import CorrexError
 from tests.events_app.audit.history import WRITE, append_unknown, make_history
 from tests.support import accounts
 from tests.support.homes import Home
-from tests.support.server import Server, run_correx
+from tests.support.server import CORREX, Server, child_environment, run_correx
+from tests.support.services import wait_until
 from tests.support.sessions import save_workflow, start
 
 
@@ -73,7 +78,7 @@ def test_a_running_correx_is_backed_up_and_goes_on_elsewhere(any_home, tmp_path,
         with pytest.raises(IntegrityError, match="append-only"), connection.cursor() as cursor:
             cursor.execute("DELETE FROM events")
         with pytest.raises(backups.BackupFailed, match=r"exists|has tables"):
-            backups.restore(backup, print)
+            backups.begin_restore(backup, print)
 
 
 def test_a_restore_can_cancel_what_would_otherwise_run_again(home, tmp_path, request):
@@ -91,6 +96,94 @@ def test_a_restore_can_cancel_what_would_otherwise_run_again(home, tmp_path, req
         assert not approved.events("tool.started")
 
 
+def test_a_restore_that_stopped_serves_nothing_until_it_is_run_again(any_home, tmp_path, request):
+    save_workflow(any_home, WRITE)
+    approved, other = (
+        start().run().decide(grant={"scope": "workflow", "duration": "1d"}),
+        elsewhere(any_home, request),
+    )
+    asked = accounts.api("ci", "operator").post("/approvals", json={"message": "Pay?"}).json()
+    for name in ("backup", "later"):
+        backups.back_up(tmp_path / name, print)
+
+    def interrupt_at(word):
+        def say(line):
+            if word in line:
+                raise KeyboardInterrupt
+
+        return say
+
+    with other.in_use():
+        with pytest.raises(KeyboardInterrupt):
+            backups.begin_restore(tmp_path / "backup", interrupt_at("Restoring"))
+        backups.begin_restore(tmp_path / "backup", print)
+        # As if it had been killed while it copied the config.
+        (other.config_dir / "workflows" / "job.toml").write_text("")
+        for command in (["serve"], ["user", "add", "a", "--role", "admin"], ["backup", tmp_path / "no"]):
+            with pytest.raises(CommandError, match="did not finish"):
+                call_command(*command)
+        with pytest.raises(CommandError, match="another backup"):
+            call_command("restore", tmp_path / "later", "--unfinished=cancel")
+
+        assert "1 unfinished session" in call_command("restore", tmp_path / "backup", "--unfinished=cancel")
+
+        installation.prepare(print)
+        assert "[stages" in (other.config_dir / "workflows" / "job.toml").read_text()
+        assert approved.run().row.status == "cancelled"
+        assert not approved.events("tool.started")
+        assert Approval.objects.get(id=asked["id"]).status == "withdrawn"
+        assert Grant.objects.get().revoked_at
+        assert verify_database.verify().passed
+
+
+@pytest.mark.parametrize("has_key", [False, True])
+def test_a_command_that_reads_an_installation_never_makes_one(any_home, tmp_path, request, has_key):
+    other = elsewhere(any_home, request)
+    if has_key:
+        other.data_dir.mkdir()
+        (other.data_dir / "secret").write_text((any_home.data_dir / "secret").read_text())
+    before = list(other.root.rglob("*"))
+    readers = ["verify", "export", "attest", "rebuild", "user list", "token list", "user disable admin"]
+
+    with other.in_use():
+        for command in (*readers, f"backup {tmp_path / 'backup'}", f"replay {'0' * 32}"):
+            with pytest.raises(CommandError, match="There is no Correx installation"):
+                call_command(*command.split())
+        with pytest.raises(CommandError, match="Needs attention: database"):
+            call_command("doctor")
+        assert not other.database_url or connection.introspection.table_names() == []
+
+    assert list(other.root.rglob("*")) == before
+    assert not (tmp_path / "backup").exists()
+
+
+def test_a_backup_leaves_the_schema_as_it_is(home, tmp_path):
+    with connection.cursor() as cursor:
+        cursor.execute("DELETE FROM django_migrations WHERE app = 'correx_site' AND name > '0002'")
+
+    assert "Backed up" in succeeds(home, "backup", tmp_path / "backup")
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
+def test_an_interrupted_backup_leaves_no_key_and_the_next_clears_up(postgres_home, tmp_path, stop):
+    folder, dump = tmp_path / "backups", tmp_path / "pg_dump"
+    dump.write_text(f"#!/bin/sh\ntouch {tmp_path}/dumping\nwhile kill -0 $PPID; do sleep 0.1; done\n")
+    dump.chmod(0o700)
+    slow = child_environment(postgres_home) | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+
+    with subprocess.Popen([*CORREX, "backup", folder / "monday"], env=slow) as backup:
+        wait_until((tmp_path / "dumping").exists)
+        backups.back_up(folder / "meanwhile", print)
+        assert len(list(folder.iterdir())) == 2
+        backup.send_signal(stop)
+
+    assert backup.returncode
+    assert list(folder.rglob("secret")) == [folder / "meanwhile" / "secret"]
+    assert len(list(folder.iterdir())) == (2 if stop == signal.SIGKILL else 1)
+    backups.back_up(folder / "tuesday", print)
+    assert sorted(path.name for path in folder.iterdir()) == ["meanwhile", "tuesday"]
+
+
 def test_backup_and_restore_overwrite_nothing_and_name_the_cause(home, tmp_path, request):
     backup, other = tmp_path / "backup", elsewhere(home, request)
     backups.back_up(backup, print)
@@ -104,16 +197,16 @@ def test_backup_and_restore_overwrite_nothing_and_name_the_cause(home, tmp_path,
 
     with other.in_use():
         with pytest.raises(backups.BackupFailed, match="not a whole folder"):
-            backups.restore(tmp_path, print)
+            backups.begin_restore(tmp_path, print)
         assert not other.data_dir.exists()
         other.data_dir.mkdir()
         (other.data_dir / "secret").write_text("ab" * 32)
         with pytest.raises(backups.BackupFailed, match="another installation's key"):
-            backups.restore(backup, print)
+            backups.begin_restore(backup, print)
         assert [path.name for path in other.data_dir.iterdir()] == ["secret"]
         (backup / "correx.sqlite3").write_bytes(b"")
         with pytest.raises(backups.BackupFailed, match="not a whole folder"):
-            backups.restore(backup, print)
+            backups.begin_restore(backup, print)
 
 
 def test_postgresql_is_restored_and_backed_up_by_an_ordinary_role_with_a_password(
@@ -134,7 +227,7 @@ def test_postgresql_is_restored_and_backed_up_by_an_ordinary_role_with_a_passwor
     url = postgres.url(name).replace("correx@", f"guarded:{quote(password, safe='')}@")
 
     with Home(tmp_path / "guarded", url).in_use():
-        backups.restore(tmp_path / "first", print)
+        call_command("restore", tmp_path / "first", "--unfinished=resume")
         assert "OK: 1 event" in str(verify_database.verify())
         backups.back_up(tmp_path / "second", print)
     with (

@@ -62,13 +62,13 @@ def test_a_token_is_alone_on_standard_output_and_works(home):
 
     client = Client(headers={"Authorization": f"Bearer {secret}"})
     assert client.get("/schema").status_code == 200
-    assert correx("user", "list")[0].split()[4:] == ["operator", "approver,operator", "active", "no"]
+    assert correx("user", "list")[0].split()[5:] == ["operator", "approver,operator", "active", "no", "-"]
     listing, _ = correx("token", "list")
     assert secret not in listing
     assert correx("token", "revoke", listing.splitlines()[1].split()[0]) == ("", None)
     assert client.get("/schema").status_code == 401
     assert correx("token", "revoke", secret) == ("", None)
-    assert correx("token", "list", "operator")[0].split()[-1] == "revoked"
+    assert correx("token", "list", "operator")[0].split()[-2:] == ["revoked", "all"]
 
 
 @pytest.mark.parametrize(("flags", "status"), [((), 403), (("--can-approve",), 200)])
@@ -236,3 +236,14 @@ def test_doctor_reports_each_part_and_goes_on_after_one_fails(home):
     assert [found[part] for part in ("database", "key", "redis", "files")] == ["ok"] + ["FAILED"] * 3
     assert "sandbox" in found
     assert "Traceback" not in result.stderr
+
+
+def test_the_first_password_stays_out_of_the_journal(home, monkeypatch, capfd):
+    output = os.fstat(sys.stdout.fileno())
+    assert "hunter2" in first_start.hand_over("hunter2")
+    monkeypatch.setenv("JOURNAL_STREAM", f"{output.st_dev}:{output.st_ino}")
+
+    line, file = first_start.hand_over("hunter2"), home.data_dir / "first-password"
+
+    assert ("hunter2" in line, str(file) in line) == (False, True)
+    assert (file.read_text(), file.stat().st_mode & 0o777) == ("hunter2\n", 0o600)

@@ -62,7 +62,9 @@ def test_the_first_workflow_runs_without_asking_under_its_rule(home):
 def test_the_command_examples_run(home):
     output = run_script(home, "".join(blocks("commands", "sh")))
 
-    assert re.search(r"approver-1 +approver +active +yes\nrelease-bot +auditor,operator +active +no", output)
+    assert re.search(
+        r"approver-1 +approver +active +yes +finance,legal\nrelease-bot +auditor,operator +active +no", output
+    )
 
 
 def test_the_api_example_completes_a_session(server):

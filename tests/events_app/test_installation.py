@@ -81,9 +81,8 @@ def test_several_processes_set_up_an_empty_installation_at_once(tmp_path, reques
     empty = Home(tmp_path, postgres and postgres.url(postgres.create_database()))
 
     with ThreadPoolExecutor(3) as pool:
-        runs = list(pool.map(lambda _: run_correx(empty, "attest", "--public-key"), range(3)))
+        runs = list(pool.map(lambda name: run_correx(empty, "user", "add", name, "--role", "admin"), "abc"))
 
     said = "".join(run.stderr for run in runs)
     assert [run.returncode for run in runs] == [0, 0, 0], said
-    assert len({run.stdout for run in runs}) == 1
     assert (said.count("Made the key"), said.count("Setting up the database schema")) == (1, 1)

@@ -29,7 +29,7 @@ class Command(CorrexCommand):
 
     def _findings(self) -> Iterator[Finding]:
         try:
-            installation.prepare(self.say)
+            installation.prepare(self.say, create=False)
         except installation.SetupFailed as error:
             yield Finding("database", False, error.message)
         except keys.KeyUnusable as error:

@@ -10,6 +10,9 @@ from workflows_app.guided import registry
 class Command(CorrexCommand):
     help = "Serve guided workflows over MCP on standard input and output. It needs no running server."
 
+    def creates_installation(self, options: dict[str, Any]) -> bool:
+        return True
+
     def handle(self, *args: Any, **options: Any) -> None:
         from sessions_app.mcp import stdio
 

@@ -2,15 +2,13 @@ from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
-from django.core.management import call_command
+from django.core.management.base import CommandError
 
-from correx_site.operations import backups
-from events_app import installation
+from correx_site.operations import backups, restoring
+from events_app.audit import verify_database
+from events_app.audit.progress import on_standard_error
 from events_app.audit.reports import counted
-from events_app.common.actors import local_principal
 from events_app.management.base import CorrexCommand
-from sessions_app import services
-from sessions_app.models import ACTIVE, Session
 
 
 class Command(CorrexCommand):
@@ -30,12 +28,15 @@ class Command(CorrexCommand):
         return False
 
     def handle(self, *args: Any, **options: Any) -> str:
-        backups.restore(options["folder"], self.say)
-        installation.prepare(self.say)
-        unfinished = list(Session.objects.filter(status__in=ACTIVE).order_by("started_event_id").only("id"))
-        if options["unfinished"] == "cancel":
-            for session in unfinished:
-                services.cancel_session(local_principal(), session.id)
-        call_command("verify")
-        fate = "cancelled" if options["unfinished"] == "cancel" else "to go on when Correx starts"
-        return f"Restored, with {counted(len(unfinished), 'unfinished session')} {fate}."
+        cancel = options["unfinished"] == "cancel"
+        backups.begin_restore(options["folder"], self.say)
+        with on_standard_error("Verifying") as progress:
+            report = verify_database.verify(progress=progress)
+        self.stdout.write(str(report))
+        # Even after a failure, as a damaged log may be all that is left.
+        unfinished = restoring.finish(cancel=cancel, say=self.say)
+        fate = "cancelled" if cancel else "to go on when Correx starts"
+        outcome = f"Restored, with {counted(unfinished, 'unfinished session')} {fate}."
+        if not report.passed:
+            raise CommandError(f"{outcome} Verification failed.")
+        return outcome

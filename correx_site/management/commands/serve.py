@@ -51,7 +51,7 @@ class Command(LongRunningCommand):
                 # Only now, so that a start which fails on the port does not use up the one showing.
                 if password := first_start.create_admin():
                     # On standard output: it is for a person to copy, and no part of the log.
-                    self.stdout.write(f"Made the user admin. Its password, shown only this once: {password}")
+                    self.stdout.write(first_start.hand_over(password))
                     self.stdout.flush()
                 follower.start()
                 if not no_worker:

@@ -38,6 +38,9 @@ class Command(CorrexCommand):
             choices = [role.value for role in Role]
             action.add_argument("--role", action="append", required=True, choices=choices, help=_ROLES)
 
+    def creates_installation(self, options: dict[str, Any]) -> bool:
+        return bool(options["action"] == "add")
+
     def handle(self, *args: Any, action: str, name: str = "", **options: Any) -> None:
         roles = [Role(role) for role in options.get("role", ())]
         match action:

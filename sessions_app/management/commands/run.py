@@ -29,6 +29,9 @@ class Command(CorrexCommand):
             "--json", action="store_true", help="print each event, and then the result, as a line of JSON"
         )
 
+    def creates_installation(self, options: dict[str, Any]) -> bool:
+        return True
+
     def handle(self, *args: Any, **options: Any) -> None:
         from events_app.common.web.parsing import parse_json, validated
         from sessions_app import services
