@@ -47,6 +47,10 @@ def as_posted(fields: Iterable[Field], posted: Mapping[str, Any]) -> list[Field]
     return [replace(field, text=posted.get(field.key, field.text)) for field in fields]
 
 
+def was_edited(fields: Iterable[Field], posted: Mapping[str, Any]) -> bool:
+    return any(_restored(posted.get(field.key, field.text), field.text) != field.text for field in fields)
+
+
 def read(fields: Iterable[Field], posted: Mapping[str, Any]) -> JsonObject:
     """The values of the fields. One that holds JSON and was left empty is left out."""
     values = {}

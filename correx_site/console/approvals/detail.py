@@ -27,7 +27,11 @@ GRANT_DURATIONS = (("1h", "1 hour"), ("8h", "8 hours"), ("1d", "1 day"), ("7d", 
 
 def _decide(request: HttpRequest, principal: Principal, approval_id: UUID) -> str | Context:
     try:
-        if request.POST.get("decision") == "preview":
+        pressed = request.POST.get("decision")
+        # Without a script, Approve can be pressed beside an edit that is folded away.
+        if pressed == "preview" or (
+            pressed == "approve" and _has_typed_edit(request, principal, approval_id)
+        ):
             return _preview_edit(request, principal, approval_id)
         decision = _posted_decision(request)
         if decision.arguments is not None:
@@ -40,6 +44,16 @@ def _decide(request: HttpRequest, principal: Principal, approval_id: UUID) -> st
             "This request changed after you read it, so nothing was decided. Read it again."
         ) from None
     return request.path
+
+
+def _has_typed_edit(request: HttpRequest, principal: Principal, approval_id: UUID) -> bool:
+    """Whether the edit's boxes differ from the call that the page showed, which may itself be a preview."""
+    if "arguments" in request.POST:
+        shown = parse_json(request.POST["arguments"])
+    else:
+        call = selectors.checked_terms(selectors.find(principal, approval_id)).call
+        shown = call and call.arguments
+    return isinstance(shown, dict) and json_forms.was_edited(json_forms.for_arguments(shown), request.POST)
 
 
 def _posted_decision(request: HttpRequest) -> Decision:
@@ -96,6 +110,7 @@ def request_page(request: HttpRequest, principal: Principal, approval_id: UUID) 
 def _forms(request: HttpRequest, approval: ApprovalReply, terms: Terms, principal: Principal) -> Context:
     has_voted = any(vote.actor.is_same_person(principal.actor) for vote in approval.votes)
     arguments = json_forms.for_arguments(terms.call.arguments) if terms.call and approval.editable else []
+    edit = _typed_edit(request, approval.digest)
     wanted = {name: request.GET[name] for name in ("scope", "duration") if name in request.GET}
     grant = validated(GrantRequest, wanted) if wanted and approval.grantable else None
     return {
@@ -105,7 +120,8 @@ def _forms(request: HttpRequest, approval: ApprovalReply, terms: Terms, principa
         "approve_label": rows.approve_label(approval.kind, terms, approval.approved_votes - has_voted),
         "reject_label": rows.reject_label(approval.kind),
         "comment": typed(request, "comment"),
-        "fields": json_forms.as_posted(arguments, _typed_edit(request, approval.digest)),
+        "fields": json_forms.as_posted(arguments, edit),
+        "has_typed_edit": json_forms.was_edited(arguments, edit),
         "durations": GRANT_DURATIONS,
         "grant": grant and selectors.preview_grant(principal, approval.id, grant),
     }
@@ -122,5 +138,6 @@ def _typed_edit(request: HttpRequest, digest: str) -> Mapping[str, Any]:
     if request.POST.get("digest") != digest:
         return {}
     if "arguments" in request.POST and isinstance(sent := parse_json(request.POST["arguments"]), dict):
-        return {field.key: field.text for field in json_forms.for_arguments(sent)}
+        previewed = json_forms.as_posted(json_forms.for_arguments(sent), request.POST)
+        return {field.key: field.text for field in previewed}
     return request.POST

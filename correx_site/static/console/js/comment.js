@@ -13,5 +13,5 @@ addEventListener("input", ({ target }) => {
 });
 
 addEventListener("submit", ({ target, submitter }) => {
-  if (target.id === "decision" && submitter?.name === "decision") sessionStorage.removeItem(KEY);
+  if (target.id === "decision" && ["approve", "reject"].includes(submitter?.value)) sessionStorage.removeItem(KEY);
 });
