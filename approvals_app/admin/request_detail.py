@@ -21,7 +21,6 @@ from events_app.payloads.approvals import (
 from events_app.payloads.calls import Risk, Verdict
 
 MOST_EVENTS = 200
-REFUSALS_SEARCHED = 2000
 
 
 def request_sections(approval: Approval) -> Iterator[Section]:
@@ -134,8 +133,7 @@ def _standing(vote: Event, later: list[Event]) -> str:
 def _refusals(approval: Approval) -> list[tuple[object, ...]]:
     # A refusal can come long after the outcome, so these are found by type and not by place.
     later = StoredEvent.objects.filter(type=DecisionRefused.type_name, id__gt=approval.requested_event_id)
-    searched = later.order_by("id").values_list("id", "payload")[:REFUSALS_SEARCHED]
-    found = [event_id for event_id, payload in searched if str(approval.id) in payload]
+    found = later.filter(payload__contains=str(approval.id)).order_by("id").values_list("id", flat=True)
     return [
         (link("event", event.id, event.at), event.actor, refusal.message)
         for event in map(store.load_event, found[:MOST_EVENTS])

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from django.contrib import admin
-from django.db.models import Q
+from django.db.models import F, Q
 from django.http import HttpRequest, HttpResponseBase
 from django.urls import URLPattern, path
 from django.utils.safestring import SafeString
@@ -29,6 +29,7 @@ from events_app.admin.display import (
 from events_app.admin.filters import ByDate, Filter, by_column, by_question, distinct_values
 from events_app.admin.keyset import Narrowing
 from events_app.admin.summaries import stored_data, summary
+from events_app.admin.text_search import mentions
 from events_app.audit.scan import references_of
 from events_app.common.actors import SYSTEM
 from events_app.common.errors import NotFound
@@ -104,9 +105,8 @@ class EventAdmin(RecordAdmin):
         stream = as_uuid(term)
         if stream and StoredEvent.objects.filter(session_id=stream).exists():
             return Narrowing(indexed=[Q(session_id=stream)], order="sequence")
-        as_stored = canonical.dumps(term)[1:-1]
         return Narrowing(
-            scanned=Q(payload__icontains=as_stored) | Q(type__icontains=term) | Q(actor_name__icontains=term)
+            scanned=mentions(F("payload"), term) | Q(type__icontains=term) | Q(actor_name__icontains=term)
         )
 
     @admin.display(description="Type")

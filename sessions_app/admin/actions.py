@@ -4,17 +4,16 @@ from uuid import UUID
 
 from django.contrib import admin
 from django.db.models import OuterRef, Q, Subquery
-from django.db.models.lookups import IContains
 from django.http import HttpRequest
 from django.utils.safestring import SafeString
 
 from approvals_app.models import Grant, Vote
-from events_app import canonical
 from events_app.admin.base import RecordAdmin, as_uuid, column
 from events_app.admin.display import Section, badge, brief, joined, link, text
 from events_app.admin.filters import ByDate, by_column, by_question
 from events_app.admin.keyset import Narrowing
 from events_app.admin.summaries import summary
+from events_app.admin.text_search import mentions
 from events_app.models import StoredEvent
 from events_app.payloads.calls import RiskLevel
 from sessions_app.actions.models import USUAL, Action, Outcome
@@ -69,7 +68,7 @@ class ActionAdmin(RecordAdmin):
         if not narrowing.scanned:
             return narrowing
         arguments = Subquery(StoredEvent.objects.filter(id=OuterRef("event_id")).values("payload"))
-        return Narrowing(scanned=narrowing.scanned | Q(IContains(arguments, canonical.dumps(term)[1:-1])))
+        return Narrowing(scanned=narrowing.scanned | mentions(arguments, term))
 
     def enrich(self, rows: Sequence[Any]) -> None:
         events = StoredEvent.objects.only("at", "payload").in_bulk([row.event_id for row in rows])

@@ -1,4 +1,5 @@
 import time
+from urllib.parse import quote
 from uuid import uuid4
 
 from django.db import connection
@@ -11,8 +12,9 @@ from events_app.common.actors import SYSTEM, Actor
 from events_app.models import Artifact, StoredEvent
 from events_app.payloads.chat import MessageAnswered, MessagesDelivered
 from events_app.payloads.stages import OutputRefused
-from tests.events_app.admin.reading import EVENTS, get, listed, rows_in
+from tests.events_app.admin.reading import ACTIONS, EVENTS, get, listed, rows_in
 from tests.support import accounts
+from tests.support.sessions import save_workflow, start
 
 
 def every_page(rows, key, *narrowings, size):
@@ -74,3 +76,21 @@ def test_a_list_goes_on_through_its_links_without_losing_a_match(home):
     assert "there may be older matches" in hurried
     assert 'further=1&amp;q=needle">Search further<' in hurried
     assert ">Older<" in patient
+
+
+def test_a_search_finds_text_that_is_stored_as_an_artifact(any_home):
+    texts = ["hay " * 300 + end for end in ('\0 DROP "Größe" C:\\x', "303")]
+    long, _, again = store.append(
+        uuid4(), [MessageAnswered(text=text) for text in (*texts, texts[0])], actor=SYSTEM, after=0
+    )
+    auditor = accounts.signed_in("auditor", "auditor")
+
+    for term in ('drop "Größe"', "c:\\X"):
+        assert listed(auditor, f"{EVENTS}?q={quote(term)}") == [str(again.id), str(long.id)]
+    assert listed(auditor, f"{EVENTS}?q=hay%25drop") == []
+
+    any_home.write("policy.toml", '[[rules]]\ntool = "write_file"\naction = "allow"')
+    arguments = f'{{ path = "a.txt", content = "{"hay " * 300}needle" }}'
+    save_workflow(any_home, f'[stages.only]\nkind = "tool"\ntool = "write_file"\nargs = {arguments}')
+    start().run()
+    assert [len(listed(auditor, f"{ACTIONS}?q={term}")) for term in ("needle", "thimble")] == [1, 0]
