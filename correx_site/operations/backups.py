@@ -181,7 +181,7 @@ def _load(source: Path, marker: Marker) -> None:
         with _replacing(_sqlite_files()[0]) as draft:
             _copy_privately(source, draft)
             with closing(sqlite3.connect(draft)) as copy:
-                # With no journal, an attempt that is killed leaves none to be played into the next one's copy.
+                # With no journal, a killed attempt leaves none to be played into the next copy.
                 copy.execute("PRAGMA journal_mode=OFF")
                 restore_marker.write(copy, marker)
                 copy.execute("PRAGMA journal_mode=WAL")
