@@ -90,7 +90,7 @@ def _parts(message: Message, api: str) -> Iterator[theirs.ModelResponsePart]:
         place = next((n for n, block in enumerate(blocks) if block["type"] == "call"), len(blocks))
         blocks.insert(place, {"type": "text", "length": len(text)})
     for block in [*blocks, *({"type": "call"} for _ in calls)]:
-        marks = {
+        marks: JsonObject = {
             "id": block.get("id"),
             "provider_name": _VENDORS[api],
             "provider_details": block.get("details"),

@@ -41,7 +41,7 @@ def not_enforced() -> dict[str, str]:
     except CorrexError:
         # No command runs while the config has a fault.
         return {}
-    gaps = {}
+    gaps: dict[str, str] = {}
     if not status.active and status.mode == "required":
         return {}
     if not status.active:

@@ -17,7 +17,7 @@ from sessions_app.tools.builtin.search import Search
 from sessions_app.tools.builtin.shell import Shell
 from sessions_app.tools.builtin.write import CopyFile, EditFile, WriteFile
 from sessions_app.tools.mcp_client import tools
-from sessions_app.tools.mcp_client.tools import SEPARATOR
+from sessions_app.tools.mcp_client.names import SEPARATOR
 from sessions_app.tools.typed import TypedTool
 
 LONGEST_NAME = 100

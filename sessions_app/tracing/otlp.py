@@ -25,7 +25,7 @@ class Sender:
     def samples(self, parent: Parent) -> bool:
         caller = trace.NonRecordingSpan(_context(parent, parent.span_id or trace.INVALID_SPAN_ID))
         result = self._sampler.should_sample(trace.set_span_in_context(caller), parent.trace_id, "session")
-        return result.decision.is_sampled()
+        return result.decision.name == "RECORD_AND_SAMPLE"
 
     def send(self, spans: Sequence[tuple[Parent, Span]]) -> None:
         batch = [self._readable(parent, span) for parent, span in spans]

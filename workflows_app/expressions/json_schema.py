@@ -89,8 +89,9 @@ def schema_faults(schema: JsonObject) -> list[str]:
         return ["$schema: must be a string"]
     formats = FormatChecker(())
     formats.checks("regex")(is_pattern)
+    dialect: Any = validator_for(schema, default=Draft202012Validator)
     try:
-        validator_for(schema, default=Draft202012Validator).check_schema(schema, format_checker=formats)
+        dialect.check_schema(schema, format_checker=formats)
     except SchemaError as error:
         return [_describe(error.context[0] if error.context else error)]
     return [f"$ref: {target!r} is not in this schema, and nothing is fetched" for target in _dangling(schema)]

@@ -94,7 +94,7 @@ def _of_terms(title: str, key: UUID, terms: approvals.Terms, around: Around) -> 
         body.append(Block("code" if call.preview_format == "text" else call.preview_format, call.preview))
     link = (f"/ui/inbox/{key}", "See the request" if key in around.settled else "Review")
     notes = [f"{terms.risk.level} risk"] if call else []
-    return Card(title, "shield", "warn", call.tool if call else "", notes, body, link)
+    return Card(title, "shield", "warn", call.tool if call else "", notes, body, link=link)
 
 
 def _subject(call: tools.ToolStarted) -> str:

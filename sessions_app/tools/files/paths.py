@@ -6,8 +6,9 @@ import stat
 import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from io import BufferedReader
 from pathlib import Path, PurePosixPath
-from typing import Annotated, BinaryIO
+from typing import Annotated
 
 from pydantic import Field
 
@@ -80,7 +81,7 @@ def open_folder(root: Path, path: str | PurePosixPath, *, create: bool = False) 
         os.close(folder)
 
 
-def open_file(root: Path, path: str) -> BinaryIO:
+def open_file(root: Path, path: str) -> BufferedReader:
     """A resolved, regular file, for reading."""
     place = PurePosixPath(path)
     with open_folder(root, place.parent) as folder:

@@ -247,8 +247,10 @@ class _Runs:
             return None
 
     def close(self) -> None:
-        for held in filter(None, (self._running, self._turn)):
-            held.close()
+        if self._running:
+            self._running.close()
+        if self._turn:
+            self._turn.close()
 
 
 def run(command: Command) -> Outcome:
