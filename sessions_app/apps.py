@@ -22,11 +22,13 @@ class SessionsConfig(AppConfig):
         from sessions_app.tools import doctor as tool_checks
         from sessions_app.tools import registry
         from sessions_app.tools.config import LANGUAGE_SERVERS, MCP_SERVERS, TOOLS
+        from sessions_app.tools.network.credentials import CREDENTIALS
         from sessions_app.tracing.follower import check_tracing
         from sessions_app.workspaces import WORKSPACES
         from workflows_app.hosted import known_tools
 
-        sections.register(PROVIDERS, TOOLS, MCP_SERVERS, LANGUAGE_SERVERS, WORKSPACES, secrets.SECRETS)
+        sections.register(PROVIDERS, TOOLS, MCP_SERVERS, LANGUAGE_SERVERS, WORKSPACES)
+        sections.register(CREDENTIALS, secrets.SECRETS)
         projections.register(project_session, project_actions, project_guided_session)
         doctor.register(check_providers, layer.check_redis, check_tracing, *tool_checks.CHECKS)
 

@@ -1,6 +1,7 @@
 """The values that are masked in everything that is stored, streamed or sent to a model."""
 
 import os
+import re
 from typing import Annotated
 
 from pydantic import AfterValidator
@@ -9,13 +10,15 @@ from approvals_app.notifications.targets import CHANNELS, WEBHOOKS
 from events_app.common.config.faults import FaultyFile
 from events_app.common.config.sections import ConfigSection
 from events_app.common.config.toml import Table
+from events_app.common.masking import SHORTEST
 from sessions_app.inference.config import PROVIDERS
 from sessions_app.tools.config import MCP_SERVERS, VariableName
+from sessions_app.tools.network.credentials import CREDENTIALS
 
-# Masking a shorter value would garble ordinary text, and the gaps would give the value away.
-SHORTEST = 8
 # Each line of a key file, if it is this long, is masked by itself: `grep` and `cat -n` part them.
 SHORTEST_LINE = 24
+
+_SCHEMED = re.compile(r"(?:basic|bearer|token|api-?key) +(\S+)", re.IGNORECASE).fullmatch
 
 
 def _maskable(variable: str) -> str:
@@ -46,6 +49,7 @@ def variables() -> tuple[str, ...]:
             *(channel.url_env for channel in CHANNELS.current().values()),
             *(webhook.secret_env for webhook in WEBHOOKS.current().values()),
             *(server.token_env for server in servers),
+            *(credential.variable for credential in CREDENTIALS.current().values()),
             *(name for each in (*PROVIDERS.current().values(), *servers) for name in each.header_variables),
             *(variable for server in servers for variable in server.pass_env),
         ]
@@ -67,7 +71,11 @@ def current() -> dict[str, str]:
         for number, line in enumerate(map(str.strip, value.split("\n")), start=1)
         if len(line) >= SHORTEST_LINE
     }
-    return {name: value for name, value in (values | lines).items() if len(value) >= SHORTEST}
+    # A header's value may be a scheme and a token, and a server may repeat the token alone.
+    tokens = {
+        f"{variable}:token": found[1] for variable, value in values.items() if (found := _SCHEMED(value))
+    }
+    return {name: value for name, value in (values | lines | tokens).items() if len(value) >= SHORTEST}
 
 
 def _value(variable: str) -> str:

@@ -7,6 +7,9 @@ from typing import Any
 
 Secrets = Mapping[str, str]
 
+# Masking a shorter value would garble ordinary text, and the gaps would give the value away.
+SHORTEST = 8
+
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 _find_secrets: Callable[[], Secrets] = dict
 

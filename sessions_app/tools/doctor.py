@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
-from events_app.common import room
+from events_app.common import masking, room
 from events_app.common.doctor import Finding
 from events_app.common.errors import CorrexError
 from sessions_app import secrets, workspaces
 from sessions_app.tools import plugins, registry
 from sessions_app.tools.config import LANGUAGE_SERVERS, MCP_SERVERS, TOOLS
 from sessions_app.tools.mcp_client import connections, tools
+from sessions_app.tools.network import credentials
 from sessions_app.tools.sandbox import bubblewrap, cgroups, limits, views
 
 
@@ -139,6 +140,16 @@ def check_ranking() -> Iterator[Finding]:
         )
 
 
+def check_credentials() -> Iterator[Finding]:
+    for name, credential in credentials.CREDENTIALS.current().items():
+        try:
+            credential.as_header()
+        except CorrexError as error:
+            yield Finding(f"credential {name}", False, error.message)
+        else:
+            yield Finding(f"credential {name}", True, f"for {', '.join(credential.hosts)}")
+
+
 def check_secrets() -> Iterator[Finding]:
     masked, required = secrets.current(), secrets.SECRETS.current().env
     for variable in secrets.variables():
@@ -146,7 +157,7 @@ def check_secrets() -> Iterator[Finding]:
             yield Finding(f"secret {variable}", True, "masked")
         elif os.environ.get(variable):
             yield Finding(
-                f"secret {variable}", True, f"not masked: shorter than {secrets.SHORTEST} characters"
+                f"secret {variable}", True, f"not masked: shorter than {masking.SHORTEST} characters"
             )
         elif variable in required:
             yield Finding(f"secret {variable}", False, "not set, so there is nothing to mask")
@@ -160,5 +171,6 @@ CHECKS = (
     check_language_servers,
     check_installed_tools,
     check_ranking,
+    check_credentials,
     check_secrets,
 )

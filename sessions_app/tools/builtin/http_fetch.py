@@ -17,9 +17,9 @@ from events_app.payloads.calls import Capability, Intent, ProposedCall, Tier
 from events_app.payloads.workspaces import HostAllowed
 from sessions_app import background
 from sessions_app.tools.base import InvalidArguments, ToolContext, ToolError, ToolResult
-from sessions_app.tools.builtin import egress
 from sessions_app.tools.config import TOOLS
 from sessions_app.tools.files import disk
+from sessions_app.tools.network import egress
 from sessions_app.tools.output import masked, spelled_out
 from sessions_app.tools.sandbox.processes import Deadline
 from sessions_app.tools.typed import Arguments, TypedTool

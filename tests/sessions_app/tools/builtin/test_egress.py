@@ -10,7 +10,7 @@ import pytest
 
 from events_app.payloads.workspaces import HostAllowed
 from sessions_app.tools.builtin import http_fetch
-from sessions_app.tools.builtin.egress import AllowList, entry_for, is_public
+from sessions_app.tools.network.egress import AllowList, entry_for, is_public
 from tests.support.sessions import save_workflow, start
 
 

@@ -1,5 +1,6 @@
 """Which hosts and addresses a session may reach. These rules contact nothing."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
@@ -12,6 +13,7 @@ _GLOBAL_UNICAST = IPv6Network("2000::/3")
 _NAT64 = IPv6Network("64:ff9b::/96")
 # Older Pythons count most of this block as global.
 _PROTOCOL_ASSIGNMENTS = IPv4Network("192.0.0.0/24")
+_NAME = re.compile(r"[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*")
 
 
 @dataclass(frozen=True)
@@ -21,11 +23,17 @@ class AllowList:
     hosts: Collection[str]
     private_networks: Collection[Network] = ()
 
-    def lists(self, host: str, port: int) -> bool:
-        return any(
-            _same(host, name) or (name.startswith("*.") and not literal(host) and host.endswith(name[1:]))
-            for name in self._names(port)
-        )
+    def lists(self, host: str, port: int | None) -> bool:
+        """With no port, this is whether every port of the host is listed."""
+        return not self.ports_of(host).isdisjoint((None, port))
+
+    def ports_of(self, host: str) -> set[int | None]:
+        """The ports with which a host is listed. None stands for all of them."""
+        return {
+            port
+            for name, port in map(split, self.hosts)
+            if _same(host, name) or (name.startswith("*.") and not literal(host) and host.endswith(name[1:]))
+        }
 
     def may_connect(self, address: Address, port: int) -> bool:
         """A listed name never opens a private address: whoever runs its DNS could point it anywhere."""
@@ -38,14 +46,35 @@ class AllowList:
         )
 
     def _names(self, port: int) -> list[str]:
-        return [name for name, only_port in map(_entry, self.hosts) if only_port in (None, port)]
+        return [name for name, only_port in map(split, self.hosts) if only_port in (None, port)]
 
 
 def entry_for(host: str, port: int) -> str:
     """What an approval adds to the list. A bare address or `localhost` would open all its private ports."""
     if port in (80, 443) and not literal(host) and host != "localhost":
         return host
+    return joined(host, port)
+
+
+def joined(host: str, port: int | None) -> str:
+    if port is None:
+        return host
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def is_host(text: str) -> bool:
+    """Whether it is one name or address, in lower case and in ASCII."""
+    return len(text) < 254 and "%" not in text and bool(literal(text) or _NAME.fullmatch(text))
+
+
+def checked_entry(text: str) -> str:
+    """An entry as someone wrote it, in its one spelling. Raises `ValueError` if it is not an entry."""
+    name, port = split(text := text.strip())
+    if re.search(r"[/\\@?#\s]", text) or port == 0 or not is_host(name.removeprefix("*.")):
+        raise ValueError(
+            'expected a host, such as "example.com" or "example.com:8443", with no scheme or path'
+        )
+    return joined(name, port)
 
 
 def literal(host: str) -> Address | None:
@@ -75,9 +104,10 @@ def _same(host: str, name: str) -> bool:
     return (literal(host) or host) == (literal(name) or name)
 
 
-def _entry(text: str) -> tuple[str, int | None]:
+def split(text: str) -> tuple[str, int | None]:
+    """An entry's host and port. The host is empty if the entry cannot be read."""
     if literal(text):
-        return text, None
+        return text.lower(), None
     try:
         parts = urlsplit(f"//{text}")
         return (parts.hostname or "").rstrip(".").encode("idna").decode(), parts.port

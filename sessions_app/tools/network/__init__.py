@@ -1,0 +1,1 @@
+"""Reaching other hosts: which ones, by what way, and with which credential."""
