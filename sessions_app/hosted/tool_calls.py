@@ -10,7 +10,6 @@ from events_app.common.values import JsonObject
 from events_app.payloads.approvals import ApprovalRequested, Origin
 from events_app.payloads.calls import Assessment, ProposedCall
 from events_app.payloads.tools import ToolAssessed, ToolFailed, ToolRefused, ToolStarted
-from sessions_app import pauses
 from sessions_app.hosted import earlier_runs
 from sessions_app.hosted.cancellation import Watch
 from sessions_app.hosted.rules import repeats
@@ -40,7 +39,7 @@ async def gate_and_run(writer: Writer, workflow: Workflow, step: GateCall, watch
     match judge(call, proposed, assessment, datetime.now(UTC)):
         case ToolStarted() as started:
             if await _commit_intent(writer, assessed, started):
-                writer.record_result(await pauses.blocking(executor.execute, call.id, proposed, context))
+                writer.record_result(await executor.executing(call.id, proposed, context))
         case ToolRefused() as refused:
             writer.record(assessed, refused)
         case AskPeople() as asking:

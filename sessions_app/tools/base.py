@@ -13,6 +13,7 @@ from events_app.payloads import Payload
 from events_app.payloads.calls import ProposedCall
 from events_app.payloads.tools import ChangedPath
 from events_app.payloads.workspaces import Workspace
+from sessions_app import pauses
 
 
 class ToolError(CorrexError):
@@ -107,3 +108,7 @@ class Tool(ABC):
     @abstractmethod
     def run(self, call: ProposedCall, context: ToolContext) -> ToolResult:
         """Do exactly what `inspect` described."""
+
+    async def running(self, call: ProposedCall, context: ToolContext) -> ToolResult:
+        """`run`, for a session's loop. A tool that mostly waits overrides this, so as to hold no thread."""
+        return await pauses.blocking(self.run, call, context)

@@ -12,7 +12,7 @@ from events_app.common.values import JsonObject
 from events_app.payloads import Payload
 from events_app.payloads.calls import ProposedCall, Tier
 from events_app.payloads.tools import Receipt, ToolCompleted, ToolFailed
-from sessions_app import workspaces
+from sessions_app import pauses, workspaces
 from sessions_app.tools import registry
 from sessions_app.tools.base import ToolCancelled, ToolContext, ToolError, ToolUnavailable
 from sessions_app.tools.builtin import diagnostics
@@ -39,6 +39,11 @@ def inspect(tool: str, arguments: JsonObject, context: ToolContext) -> ProposedC
 
 
 def execute(call_id: str, call: ProposedCall, context: ToolContext) -> list[Payload]:
+    """Do what `executing` does, and wait for it on this thread."""
+    return pauses.finish(executing(call_id, call, context))
+
+
+async def executing(call_id: str, call: ProposedCall, context: ToolContext) -> list[Payload]:
     """Run a call that the gate let through. Gives the tool's own events, then the call's one outcome."""
     began = time.monotonic()
     try:
@@ -48,9 +53,9 @@ def execute(call_id: str, call: ProposedCall, context: ToolContext) -> list[Payl
             if call.tier is not Tier.T0:
                 workspaces.require_usable(context.workspace)
             tool = registry.get(call.tool)
-            result = tool.run(call, context)
+            result = await tool.running(call, context)
             if context.diagnose_edits and isinstance(tool, FileWriter):
-                result = diagnostics.added_to(result, call.intent.writes[0], context)
+                result = await pauses.blocking(diagnostics.added_to, result, call.intent.writes[0], context)
             output = masking.clean(exact_only(result.output) if context.wants_whole else result.output)
             receipt = Receipt(
                 duration_ms=_milliseconds_since(began),

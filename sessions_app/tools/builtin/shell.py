@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 
 from events_app.common.values import JsonObject
 from events_app.payloads.calls import Capability, ProposedCall, Tier
+from sessions_app import pauses
 from sessions_app.tools.base import Outdated, ToolContext, ToolResult
 from sessions_app.tools.config import TOOLS
 from sessions_app.tools.output import LARGEST_VALUE
@@ -78,8 +79,11 @@ class Shell(TypedTool[ShellArguments]):
         }
 
     def perform(self, given: ShellArguments, call: ProposedCall, context: ToolContext) -> ToolResult:
-        command = self.command_for(given, call, context)
-        return self.result_of(command, commands.run(command))
+        return pauses.finish(self.running(call, context))
+
+    async def running(self, call: ProposedCall, context: ToolContext) -> ToolResult:
+        command = self.command_for(self._parse(call.arguments), call, context)
+        return self.result_of(command, await pauses.on_loop(commands.run(command)))
 
     def command_for(
         self, given: ShellArguments, call: ProposedCall, context: ToolContext

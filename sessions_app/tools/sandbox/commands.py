@@ -11,10 +11,9 @@ import os
 import re
 import selectors
 import signal
-import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
-from contextlib import ExitStack, closing, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from contextvars import copy_context
 from dataclasses import dataclass, replace
 from functools import partial
@@ -31,6 +30,9 @@ MOST_RUNS = 20
 _SECONDS_BETWEEN_TRIES = 0.02
 
 Result = TypeVar("Result")
+
+# These last as long as the process, and so outlive the commands that they start.
+_threads = ThreadPoolExecutor(16, "correx-command")
 
 # An overlay cannot rename a folder that was there before, nor change a file of another user or group.
 _OVERLAY_TROUBLE = re.compile(r"cross-device link|EXDEV|too large for (defined )?data type|EOVERFLOW", re.I)
@@ -67,7 +69,7 @@ class RunAgain(Exception):
 
 
 class Running:
-    """Making one starts the command. `wait`, or `advance` until it is true, then `finish` or `close`."""
+    """Making one starts the command. `wait` for it, then `finish` or `close` it."""
 
     def __init__(self, command: Command) -> None:
         self._command = command
@@ -97,7 +99,7 @@ class Running:
         # An epoll descriptor can be read whenever one of those that it watches can.
         loop.add_reader(self._selector.fileno(), due.set)
         try:
-            while not self.advance():
+            while not self._advance():
                 due.clear()
                 timer = loop.call_later(POLL_SECONDS, due.set)
                 await due.wait()
@@ -105,7 +107,7 @@ class Running:
         finally:
             loop.remove_reader(self._selector.fileno())
 
-    def advance(self, wait: float = 0) -> bool:
+    def _advance(self) -> bool:
         """Take the output that is ready, and check the limits. Gives whether the command is over."""
         try:
             self._command.deadline.check("The command")
@@ -114,7 +116,7 @@ class Running:
             self._stopped = error
             return True
         has_exited, has_output = self._process.poll() is not None, False
-        for key, _ in self._selector.select(0 if has_exited else wait):
+        for key, _ in self._selector.select(0):
             if key.data and (chunk := os.read(key.fd, 65536)):
                 key.data.feed(chunk)
                 has_output = True
@@ -253,37 +255,25 @@ class _Runs:
             self._turn.close()
 
 
-def run(command: Command) -> Outcome:
-    """Run a command to its end on this thread."""
-    with closing(_Runs(command)) as runs:
-        while True:
-            while not (running := runs.start()):
-                time.sleep(_SECONDS_BETWEEN_TRIES)
-            while not running.advance(POLL_SECONDS):
-                pass
-            if outcome := runs.finish(running):
-                return outcome
-
-
-async def run_on_loop(command: Command, threads: Executor) -> Outcome:
-    """Run a command to its end, using `threads` only to start and finish it. They must outlive it.
+async def run(command: Command) -> Outcome:
+    """Run a command to its end, on the background loop. It takes a thread only to start and to finish.
 
     To stop it, have its deadline's `is_cancelled` say so. That is asked on the loop, so it must not block.
     """
     runs = _Runs(command)
     try:
         while True:
-            while not (running := await _off_loop(threads, runs.start)):
+            while not (running := await _off_loop(runs.start)):
                 await asyncio.sleep(_SECONDS_BETWEEN_TRIES)
             await running.wait()
-            if outcome := await _off_loop(threads, partial(runs.finish, running)):
+            if outcome := await _off_loop(partial(runs.finish, running)):
                 return outcome
     finally:
-        await _off_loop(threads, runs.close)
+        await _off_loop(runs.close)
 
 
-async def _off_loop(threads: Executor, work: Callable[[], Result]) -> Result:
-    done = asyncio.get_running_loop().run_in_executor(threads, copy_context().run, work)
+async def _off_loop(work: Callable[[], Result]) -> Result:
+    done = asyncio.get_running_loop().run_in_executor(_threads, copy_context().run, work)
     try:
         return await asyncio.shield(done)
     finally:
