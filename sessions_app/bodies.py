@@ -1,6 +1,6 @@
 """What callers send to start and steer a session, over REST or a socket."""
 
-from typing import Annotated
+from typing import Annotated, Any
 from uuid import UUID
 
 from pydantic import AliasChoices, Field, StringConstraints
@@ -26,3 +26,10 @@ class StartRequest(Body):
 class MessageRequest(Body):
     text: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=LONGEST_MESSAGE)]
     route: Route | None = Field(None, description="By default a question is answered, and the rest steers.")
+
+
+class SignalRequest(Body):
+    data: Any = Field(None, description="Any JSON. It becomes the `data` of the stage that takes the signal.")
+    id: str | None = Field(
+        None, min_length=1, max_length=200, description="An id of the caller's making. A repeat counts once."
+    )

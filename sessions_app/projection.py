@@ -70,7 +70,7 @@ def _changes(events: Sequence[Event], *, is_hosted: bool, has_ended: bool) -> Co
     changes: Columns = {}
     for event in events:
         payload = event.payload
-        if isinstance(payload, StageStarted):
+        if isinstance(payload, StageStarted | SessionFailed) and payload.stage:
             changes["stage"] = column_text(payload.stage)
         if isinstance(payload, REOPENING):
             changes, has_ended = changes | _LIVE, False

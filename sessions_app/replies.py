@@ -32,7 +32,9 @@ class SessionSummary(Value):
     workflow_hash: str = Field(description="The version that the session is pinned to.")
     status: Status
     stage: str | None
-    waiting_for: str | None = Field(description="`approval`, `children` or `retry`.")
+    waiting_for: str | None = Field(
+        description="`approval`, `children`, `retry`, `signal`, `timer` or `pause`."
+    )
     workspace_path: str
     starter: Actor
     parent_id: UUID | None

@@ -8,6 +8,7 @@ urlpatterns = [
     path("sessions/<id:session_id>/events", sessions.SessionEvents.as_view()),
     path("sessions/<id:session_id>/messages", sessions.SessionMessages.as_view()),
     path("sessions/<id:session_id>/resume", sessions.SessionResume.as_view()),
+    path("sessions/<id:session_id>/signals/<str:name>", sessions.SessionSignal.as_view()),
     path("providers", reports.Providers.as_view()),
     path("failures", reports.Failures.as_view()),
     path("artifacts/<str:sha256>", reports.OneArtifact.as_view()),

@@ -10,6 +10,7 @@ from events_app.payloads import (  # noqa: F401
     inference,
     notifications,
     sessions,
+    signals,
     stages,
     tools,
     workflows,

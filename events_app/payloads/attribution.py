@@ -28,6 +28,7 @@ _REASONS = {
         "template_failed",
         "max_visits",
         "max_depth",
+        "workflow_failed",
         "child_invalid",
         "invalid_arguments",
         "unknown_tool",

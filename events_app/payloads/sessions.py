@@ -8,7 +8,7 @@ from events_app.payloads.attribution import Attribution, attribute
 from events_app.payloads.base import Payload
 from events_app.payloads.workspaces import Workspace
 
-WaitingFor = Literal["approval", "children", "retry", "pause"]
+WaitingFor = Literal["approval", "children", "retry", "pause", "signal", "timer"]
 
 
 class Ancestor(Value):
@@ -80,6 +80,8 @@ class SessionFailed(Payload, name="session.failed"):
     """The session stopped on a failure. It can be resumed."""
 
     failure: Failure
+    # The stage that failed, which may not have begun.
+    stage: str | None = None
 
 
 class SessionCancelled(Payload, name="session.cancelled"):
@@ -115,3 +117,5 @@ class ChildFinished(Payload, name="child.finished"):
     status: Literal["completed", "failed", "cancelled"]
     outputs: JsonObject = {}
     failure: Failure | None = None
+    # Whether the child failed on a budget that it shares with its parent, and not on its own.
+    spent_shared_budget: bool = False

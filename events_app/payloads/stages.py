@@ -3,6 +3,7 @@ from datetime import datetime
 from events_app.common.values import JsonObject, Value
 from events_app.payloads.base import Payload
 from events_app.payloads.calls import RequestedCall
+from events_app.payloads.sessions import Failure
 
 
 class Condition(Value):
@@ -24,12 +25,15 @@ class StageStarted(Payload, name="stage.started"):
     kind: str
     visit: int = 1
     system: str = ""
-    # An agent's prompt, or an approval's message.
+    # An agent's prompt, or the message of an `approval` or `fail` stage.
     prompt: str = ""
     # A `tool` stage's call, or those that prepare an agent's context.
     calls: tuple[RequestedCall, ...] = ()
     # The inputs of each child of a `workflow` stage.
     children: tuple[JsonObject, ...] = ()
+    # What a `wait` stage waits for, and when it stops waiting.
+    signal: str | None = None
+    until: datetime | None = None
 
 
 class StageCompleted(Payload, name="stage.completed"):
@@ -38,6 +42,8 @@ class StageCompleted(Payload, name="stage.completed"):
     stage: str
     output: JsonObject
     transition: Transition | None
+    # The failure that sent it down its `on_error` route.
+    failure: Failure | None = None
 
 
 class StageRetryScheduled(Payload, name="stage.retry_scheduled"):

@@ -9,8 +9,8 @@ from events_app import selectors as log
 from events_app.common.web.api import ApiView, documented, paginate, parse_body, parse_query
 from events_app.common.web.parsing import Body
 from events_app.payloads.chat import MessageReceived
-from sessions_app import selectors, services
-from sessions_app.bodies import MessageRequest, StartRequest
+from sessions_app import selectors, services, signals
+from sessions_app.bodies import MessageRequest, SignalRequest, StartRequest
 from sessions_app.guided.arguments import INDEX_PATTERN
 from sessions_app.guided.models import GuidedSession
 from sessions_app.models import Status
@@ -98,6 +98,17 @@ class SessionMessages(ApiView):
         return Response(
             services.send_message(self.principal, session_id, parse_body(request, MessageRequest))
         )
+
+
+class SessionSignal(ApiView):
+    @documented(body=SignalRequest, replies={200: signals.SignalReply}, errors=[404, 409])
+    def post(self, request: Request, session_id: UUID, name: str) -> Response:
+        """Send a signal, which releases one `wait` stage. Needs the operator role.
+
+        One that comes early is kept. It never decides a request.
+        """
+        body = parse_body(request, SignalRequest)
+        return Response(signals.send_signal(self.principal, session_id, name, body))
 
 
 class SessionResume(ApiView):

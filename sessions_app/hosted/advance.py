@@ -14,7 +14,7 @@ from events_app.store import SequenceTaken
 from sessions_app import pauses
 from sessions_app.hosted import cancellation, family, model_calls, state_cache, tool_calls
 from sessions_app.hosted.cancellation import Watch
-from sessions_app.hosted.rules import steps
+from sessions_app.hosted.rules import failures, steps
 from sessions_app.hosted.rules.decide import decide
 from sessions_app.hosted.writer import DATABASE_TROUBLE, Writer
 from workflows_app import versions
@@ -126,7 +126,9 @@ async def _perform(step: steps.Step, writer: Writer, workflow: Workflow, watch: 
             following = family.start_children(writer, workflow, step)
         case _:
             assert_never(step)
-    return following is not None and await _perform(following, writer, workflow, watch)
+    if following is None:
+        return False
+    return await _perform(failures.routed(writer.state, workflow, following), writer, workflow, watch)
 
 
 def _soonest(wait: steps.Wait, writer: Writer) -> datetime | None:

@@ -16,7 +16,8 @@ from events_app.payloads.sessions import (
     SessionFailed,
     SessionStarted,
 )
-from sessions_app.hosted.rules.budgets import Spent, open_budget
+from sessions_app.hosted import spending
+from sessions_app.hosted.rules.budgets import Spent, exhausted, open_budget
 from sessions_app.hosted.rules.steps import End, StartChildren, fail
 from sessions_app.hosted.state_cache import root_of
 from sessions_app.hosted.writer import Writer
@@ -74,7 +75,7 @@ def end(writer: Writer, step: End) -> None:
         ApprovalResolved(approval_id=request.approval_id, status="withdrawn")
         for request in before.pending_requests
     ]
-    ending = SessionFailed(failure=step.failure) if step.failure else SessionCompleted()
+    ending = SessionFailed(failure=step.failure, stage=step.stage) if step.failure else SessionCompleted()
     writer.record(*step.first, *withdrawals, ending)
     ancestry = before.origin.ancestry
     running = before.run.live_children if before.run else []
@@ -89,8 +90,21 @@ def end(writer: Writer, step: End) -> None:
                 status="failed" if step.failure else "completed",
                 outputs={} if step.failure else writer.state.outputs,
                 failure=step.failure,
+                spent_shared_budget=_spent_shared_budget(writer, step),
             )
             tell_parent(ancestry[-1].session_id, finished, caused_by=cause)
+
+
+def _spent_shared_budget(writer: Writer, step: End) -> bool:
+    if step.failure is None or step.failure.reason != "budget_exhausted":
+        return False
+    root_id, now = root_of(writer.session_id, writer.state), datetime.now(UTC)
+    return any(
+        (budget.deadline is not None and now >= budget.deadline)
+        or exhausted(budget, spending.spent_by(budget.owner, root_id=root_id), is_new_turn=True)
+        for budget in writer.state.budgets
+        if budget.owner != writer.session_id
+    )
 
 
 def cancel(session_id: UUID, actor: Actor) -> None:

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from workflows_app.hosted.definition import ApprovalStage, Stage, Workflow
+from workflows_app.hosted.definition import Stage, Workflow, detours
+
+_DETOUR_LABELS = {"on_reject": "rejected", "on_expire": "expired", "on_error": "error"}
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,5 @@ def of(workflow: Workflow) -> Graph:
 def _edges(name: str, stage: Stage) -> Iterator[Edge]:
     for route in stage.next:
         yield Edge(name, route.to, route.when or ("otherwise" if len(stage.next) > 1 else ""))
-    if isinstance(stage, ApprovalStage):
-        if stage.on_reject is not None:
-            yield Edge(name, stage.on_reject, "rejected")
-        if stage.on_expire is not None:
-            yield Edge(name, stage.on_expire, "expired")
+    for key, to in detours(stage).items():
+        yield Edge(name, to, _DETOUR_LABELS[key])

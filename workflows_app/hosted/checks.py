@@ -16,11 +16,14 @@ from workflows_app.expressions.jinja import TemplateFailed, compile_template, is
 from workflows_app.hosted.definition import (
     AgentStage,
     ApprovalStage,
+    FailStage,
     SetStage,
     Stage,
     ToolStage,
+    WaitStage,
     Workflow,
     WorkflowStage,
+    detours,
 )
 
 MAX_STAGES = 500
@@ -30,6 +33,8 @@ SESSION_KEYS = ("id", "branch", "base", "worktree", "changes")
 Problem = tuple[str, str, str]
 
 WORKFLOW_ID = re.compile(r"\w[\w.-]{0,99}")
+# Of a signal or a trigger, which goes into an address as it is.
+PLAIN_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
 _STAGE_ID = re.compile(r"(?!(?:in|true|false|null)$)[A-Za-z_][A-Za-z0-9_]{0,99}")
 # `{{.Name}}` is left alone: it is how docker, kubectl and gh are told what to print.
 _PLACEHOLDER = re.compile(r"\{\{(?![-\s]*+(?:json |range )?\.)|\{%[-+\s]*+(?:if|for|set|raw)\b")
@@ -76,9 +81,7 @@ def _routes(workflow: Workflow) -> Iterator[Problem]:
             targets.append((f"stages.{name}.next" + ("" if is_plain else f".{at}.to"), route.to))
             if at and stage.next[at - 1].when is None:
                 yield f"stages.{name}.next.{at}", "is never tried", "put the route with no `when` last"
-        if isinstance(stage, ApprovalStage):
-            ways_out = {"on_reject": stage.on_reject, "on_expire": stage.on_expire}
-            targets += [(f"stages.{name}.{key}", to) for key, to in ways_out.items() if to is not None]
+        targets += [(f"stages.{name}.{key}", to) for key, to in detours(stage).items()]
     unknown = [(field, to) for field, to in targets if to not in workflow.stages]
     for field, to in unknown:
         yield field, f"unknown stage {to!r:.100}", suggest(to, workflow.stages)
@@ -120,6 +123,15 @@ def _stage(workflow: Workflow, stage: Stage) -> Iterator[Problem]:
             yield from _templates(workflow, "inputs", stage.inputs, "item", "index")
         case WorkflowStage():
             yield from _templates(workflow, "inputs", stage.inputs)
+            if "on_child_error" in stage.model_fields_set:
+                yield "on_child_error", "applies only with `for_each`", "use `on_error`"
+        case WaitStage():
+            yield from _wait(stage)
+        case FailStage():
+            yield from _templates(workflow, "message", stage.message)
+            for key in ("next", "on_error"):
+                if getattr(stage, key):
+                    yield key, "is never taken, since a `fail` stage ends the session", "remove it"
         case _:
             assert_never(stage)
     for at, route in enumerate(stage.next):
@@ -127,8 +139,20 @@ def _stage(workflow: Workflow, stage: Stage) -> Iterator[Problem]:
             yield from _expression(workflow, f"next.{at}.when", route.when)
 
 
+def _wait(stage: WaitStage) -> Iterator[Problem]:
+    if stage.signal is None and stage.duration is None:
+        yield "duration", "is required, unless there is a `signal`", ""
+    elif stage.signal is None:
+        for key in sorted({"timeout", "on_expire"} & stage.model_fields_set):
+            yield key, "applies only with a `signal`", "after a `duration` the stage goes to its `next`"
+    elif stage.duration is not None:
+        yield "duration", "cannot go with a `signal`", "use `timeout` and `on_expire`"
+    elif not PLAIN_NAME.fullmatch(stage.signal):
+        yield "signal", "is not a usable name", "use up to 100 ASCII letters, digits, '-', '_' and '.'"
+
+
 def _command(given: Any) -> Iterator[Problem]:
-    yield from _not_json("args.command", given)
+    yield from not_json("args.command", given)
     for field, value in leaves(given, "args.command"):
         if isinstance(value, str) and _PLACEHOLDER.search(value):
             yield field, "is never templated, and holds a placeholder", "use `argv`, whose elements are"
@@ -146,7 +170,7 @@ def _expression(workflow: Workflow, field: str, source: str, *extra: str) -> Ite
 
 
 def _templates(workflow: Workflow, field: str, data: Any, *extra: str) -> Iterator[Problem]:
-    yield from _not_json(field, data)
+    yield from not_json(field, data)
     for place, text in leaves(data, field):
         if isinstance(text, str) and is_template(text):
             try:
@@ -188,7 +212,7 @@ def _input(field: str, schema: JsonObject) -> Iterator[Problem]:
 
 
 def _schema(field: str, schema: JsonObject) -> Iterator[Problem]:
-    if problems := list(_not_json(field, schema)):
+    if problems := list(not_json(field, schema)):
         yield from problems
         return
     for fault in json_schema.schema_faults(schema):
@@ -199,7 +223,7 @@ def _schema(field: str, schema: JsonObject) -> Iterator[Problem]:
             yield f"{field}.{key}", "unknown key", suggest(key, json_schema.keywords())
 
 
-def _not_json(field: str, data: Any) -> Iterator[Problem]:
+def not_json(field: str, data: Any) -> Iterator[Problem]:
     for place, value in leaves(data, field):
         if isinstance(value, date | time) or (isinstance(value, float) and not math.isfinite(value)):
             yield place, f"JSON cannot hold {value}", "put it in quotes"

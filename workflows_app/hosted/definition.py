@@ -51,6 +51,7 @@ class BaseStage(Table):
     title: str = ""
     next: Annotated[tuple[Route, ...], BeforeValidator(_routes)] = ()
     max_visits: Count = 100
+    on_error: str | None = None
 
 
 class AgentStage(BaseStage):
@@ -102,11 +103,34 @@ class WorkflowStage(BaseStage):
     inputs: JsonObject = {}
     for_each: str | None = None
     concurrency: Count = 4
+    on_child_error: Literal["fail", "continue"] = "fail"
+
+
+class WaitStage(BaseStage):
+    """It has either a `duration` or a `signal`. `timeout` and `on_expire` go with a signal."""
+
+    kind: Literal["wait"]
+    duration: Duration | None = None
+    signal: str | None = None
+    timeout: Duration = timedelta(hours=24)
+    on_expire: str | None = None
+
+
+class FailStage(BaseStage):
+    kind: Literal["fail"]
+    message: str
 
 
 Stage = Annotated[
-    AgentStage | ToolStage | ApprovalStage | SetStage | WorkflowStage, Field(discriminator="kind")
+    AgentStage | ToolStage | ApprovalStage | SetStage | WorkflowStage | WaitStage | FailStage,
+    Field(discriminator="kind"),
 ]
+
+
+def detours(stage: Stage) -> dict[str, str]:
+    """The routes that a stage has beside `next`, by their keys."""
+    named = {key: getattr(stage, key, None) for key in ("on_reject", "on_expire", "on_error")}
+    return {key: to for key, to in named.items() if to is not None}
 
 
 class Workflow(Table):

@@ -30,7 +30,9 @@ def decide(state: SessionState, stage: AgentStage, now: datetime) -> Step:
     agent = run.agent
     if open_calls := run.open_calls:
         unusable = _unusable(open_calls, agent.offered) if agent.remark is not None else None
-        return record(unusable) if unusable else calls.decide(state, now)
+        if unusable:
+            return record(unusable)
+        return calls.decide(state, now, catches_failure=stage.on_error is not None)
     if state.steering and agent.turns < stage.max_turns:
         return record(MessagesDelivered(count=len(state.steering)))
     if agent.answer is not None:

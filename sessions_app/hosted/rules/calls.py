@@ -18,12 +18,11 @@ MOST_AUTOMATIC_ATTEMPTS = 5
 _UNKNOWN_OUTCOME_OPTIONS = (
     Option(id="rerun", label="Run it again"),
     Option(id="done", label="Treat it as done"),
-    Option(id="fail", label="Fail the session"),
 )
 _UNKNOWN_OUTCOME_TIMEOUT = timedelta(hours=24)
 
 
-def decide(state: SessionState, now: datetime) -> Step:
+def decide(state: SessionState, now: datetime, *, catches_failure: bool = False) -> Step:
     """The next step for a batch in which some call has no outcome yet."""
     head, *behind = open_calls = state.current.open_calls
     for call in open_calls:
@@ -32,7 +31,8 @@ def decide(state: SessionState, now: datetime) -> Step:
     if head.is_interrupted and not _may_run_again(head):
         if head.request and head.request.kind == "unknown_outcome":
             return Wait("approval")
-        return _ask_about_unknown_outcome(head, state.origin.workspace.path, now)
+        failing = Option(id="fail", label="Treat it as failed" if catches_failure else "Fail the session")
+        return _ask_about_unknown_outcome(head, state.origin.workspace.path, failing, now)
     if head.request and head.request.resolution is None:
         return Wait("approval")
     if head.not_before and now < head.not_before:
@@ -79,7 +79,7 @@ def _may_run_again(call: Call) -> bool:
     return call.started.idempotent and call.started.attempt < MOST_AUTOMATIC_ATTEMPTS
 
 
-def _ask_about_unknown_outcome(call: Call, workspace: str, now: datetime) -> AskPeople:
+def _ask_about_unknown_outcome(call: Call, workspace: str, failing: Option, now: datetime) -> AskPeople:
     assert call.started is not None
     assert call.assessment is not None
     message = f"Interrupted, and may or may not have taken effect: {call.started.summary or call.tool}"
@@ -87,8 +87,9 @@ def _ask_about_unknown_outcome(call: Call, workspace: str, now: datetime) -> Ask
         call.started.model_dump() | {"summary": message, "workspace": workspace}
     )
     # With the call's own digest and quorum, "run it again" is as strong an approval as the first one.
+    options = (*_UNKNOWN_OUTCOME_OPTIONS, failing)
     terms = ruling.terms_for_call(ran, call.assessment, now).model_copy(
-        update={"options": _UNKNOWN_OUTCOME_OPTIONS, "expires_at": now + _UNKNOWN_OUTCOME_TIMEOUT}
+        update={"options": options, "expires_at": now + _UNKNOWN_OUTCOME_TIMEOUT}
     )
     return AskPeople("unknown_outcome", terms, call.id)
 

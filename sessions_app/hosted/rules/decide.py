@@ -11,7 +11,7 @@ from events_app.payloads.approvals import Option
 from events_app.payloads.sessions import Failure
 from events_app.payloads.stages import StageRetryScheduled
 from events_app.payloads.tools import ToolInterrupted
-from sessions_app.hosted.rules import agents, calls, children, stages
+from sessions_app.hosted.rules import agents, calls, children, failures, stages, waits
 from sessions_app.hosted.rules.attempts import backoff
 from sessions_app.hosted.rules.state import SessionState
 from sessions_app.hosted.rules.steps import (
@@ -31,8 +31,10 @@ from workflows_app.hosted import transitions
 from workflows_app.hosted.definition import (
     AgentStage,
     ApprovalStage,
+    FailStage,
     SetStage,
     ToolStage,
+    WaitStage,
     Workflow,
     WorkflowStage,
 )
@@ -51,6 +53,10 @@ _RETRIED_TOOL_FAILURES = (
 
 def decide(state: SessionState, workflow: Workflow, now: datetime) -> Step:
     """The loop never decides in the middle of its own effect, so an open intent means that a worker died."""
+    return failures.routed(state, workflow, _next_step(state, workflow, now))
+
+
+def _next_step(state: SessionState, workflow: Workflow, now: datetime) -> Step:
     if state.model_call:
         return AbandonModelCall()
     if running := next((call for call in (state.run.calls if state.run else ()) if call.is_running), None):
@@ -62,7 +68,7 @@ def decide(state: SessionState, workflow: Workflow, now: datetime) -> Step:
         return fail("budget_exhausted", "The time budget ran out.")
     if state.questions:
         return AnswerQuestion()
-    name = state.run.started.stage if state.run else state.next_stage or workflow.start
+    name = state.stage_at_hand or workflow.start
     try:
         return _in_stage(state, workflow, name, now)
     except (ExpressionFailed, TemplateFailed) as error:
@@ -72,7 +78,7 @@ def decide(state: SessionState, workflow: Workflow, now: datetime) -> Step:
 def _in_stage(state: SessionState, workflow: Workflow, name: str, now: datetime) -> Step:
     stage = workflow.stages[name]
     if state.run is None:
-        return stages.start(state, workflow, name)
+        return stages.start(state, workflow, name, now)
     match stage:
         case SetStage():
             values = {key: evaluate(source, state.scope) for key, source in stage.values.items()}
@@ -85,6 +91,10 @@ def _in_stage(state: SessionState, workflow: Workflow, name: str, now: datetime)
             return agents.decide(state, stage, now)
         case WorkflowStage():
             return children.decide(state, stage)
+        case WaitStage():
+            return waits.decide(state, stage, now)
+        case FailStage():
+            return fail("workflow_failed", state.current.started.prompt)
         case _:
             assert_never(stage)
 
@@ -93,14 +103,14 @@ def _in_tool_stage(state: SessionState, stage: ToolStage, now: datetime) -> Step
     run = state.current
     [call] = run.calls
     if call.outcome is None:
-        return calls.decide(state, now)
+        return calls.decide(state, now, catches_failure=stage.on_error is not None)
     outcome = call.outcome
     if not isinstance(outcome, Failure) and _is_unhandled_exit(state, stage, outcome):
         outcome = _failure_of_command(run.started.stage, outcome)
     if not isinstance(outcome, Failure):
         return stages.complete(state, stage, outcome)
     if outcome.reason not in _RETRIED_TOOL_FAILURES or run.retries + 1 >= stage.retry.attempts:
-        return End(outcome)
+        return End(outcome, output={} if isinstance(call.outcome, Failure) else call.outcome)
     again = call.requested.model_copy(update={"call_id": stages.call_id(state), "arguments": call.arguments})
     at = now + backoff(stage.retry, run.retries + 1)
     return record(StageRetryScheduled(stage=run.started.stage, call=again, at=at))
@@ -140,4 +150,4 @@ def _in_approval_stage(state: SessionState, stage: ApprovalStage, now: datetime)
         return stages.complete(state, stage, output)
     if detour := {"rejected": stage.on_reject, "expired": stage.on_expire}.get(resolution.status):
         return stages.divert(state, output, detour)
-    return fail(resolution.status, ruling.refusal_message(resolution))
+    return End(Failure.of(resolution.status, ruling.refusal_message(resolution)), output=output)

@@ -25,6 +25,7 @@ from events_app.payloads.sessions import (
     SessionStarted,
     SessionSuspended,
 )
+from events_app.payloads.signals import SignalDelivered, SignalReceived
 from events_app.payloads.stages import OutputRefused, StageCompleted, StageRetryScheduled, StageStarted
 from events_app.payloads.tools import (
     ToolAssessed,
@@ -151,6 +152,15 @@ def _message_received(state: SessionState, event: MessageReceived) -> Changes:
     return {"steering": (*state.steering, event)}
 
 
+def _signal_delivered(state: SessionState, event: SignalDelivered) -> Changes:
+    oldest = [signal.name for signal in state.signals].index(event.name)
+    return {"signals": state.signals[:oldest] + state.signals[oldest + 1 :]}
+
+
+def _session_failed(state: SessionState, event: SessionFailed) -> Changes:
+    return _ended(event.failure.classified()) | {"stage": event.stage or state.stage}
+
+
 def _ticket_opened(state: SessionState, event: FailureTicketOpened) -> Changes:
     return {"setback": None, "tickets": (*state.tickets, event.failure.classified())[-MOST_TICKETS:]}
 
@@ -162,7 +172,7 @@ def _ended(failure: Failure | None) -> Changes:
 _CHANGES: dict[type[Payload], Callable[[SessionState, Any], Changes]] = {
     SessionStarted: _session_started,
     SessionSuspended: lambda state, event: {"suspended": event},
-    SessionFailed: lambda state, event: _ended(event.failure.classified()),
+    SessionFailed: _session_failed,
     SessionCancelled: lambda state, event: _ended(None),
     SessionResumed: _session_resumed,
     FailureTicketOpened: _ticket_opened,
@@ -174,6 +184,8 @@ _CHANGES: dict[type[Payload], Callable[[SessionState, Any], Changes]] = {
     TasksUpdated: lambda state, event: {"tasks": event.tasks},
     HostAllowed: lambda state, event: {"hosts": state.hosts | {event.host}},
     MessageReceived: _message_received,
+    SignalReceived: lambda state, event: {"signals": (*state.signals, event)},
+    SignalDelivered: _signal_delivered,
     MessageAnswered: lambda state, event: {"questions": state.questions[1:], "answer_failures": ()},
     MessagesDelivered: evolve_agent.messages_delivered,
     InferenceStarted: evolve_agent.inference_started,

@@ -1,11 +1,13 @@
 """Entering and leaving a stage."""
 
+from datetime import datetime
 from typing import assert_never
 
 from events_app import canonical
 from events_app.common.values import JsonObject
 from events_app.payloads import Payload
 from events_app.payloads.calls import RequestedCall
+from events_app.payloads.sessions import Failure
 from events_app.payloads.stages import StageCompleted, StageStarted, Transition
 from sessions_app.hosted.rules.state import SessionState
 from sessions_app.hosted.rules.steps import End, Record, Step, fail, record
@@ -15,9 +17,11 @@ from workflows_app.hosted import transitions
 from workflows_app.hosted.definition import (
     AgentStage,
     ApprovalStage,
+    FailStage,
     SetStage,
     Stage,
     ToolStage,
+    WaitStage,
     Workflow,
     WorkflowStage,
 )
@@ -34,7 +38,7 @@ def call_id(state: SessionState, position: int = 0) -> str:
     return f"call_{state.calls_requested + position + 1}"
 
 
-def start(state: SessionState, workflow: Workflow, name: str) -> Step:
+def start(state: SessionState, workflow: Workflow, name: str, now: datetime) -> Step:
     stage, visit = workflow.stages[name], state.visits.get(name, 0) + 1
     if visit > stage.max_visits:
         return fail("max_visits", f"Stage {name} was to be entered more than {stage.max_visits} times.")
@@ -44,7 +48,7 @@ def start(state: SessionState, workflow: Workflow, name: str) -> Step:
         case ToolStage():
             arguments = render_arguments(stage.tool, stage.args, scope)
             rendered["calls"] = (RequestedCall(call_id=call_id(state), tool=stage.tool, arguments=arguments),)
-        case ApprovalStage():
+        case ApprovalStage() | FailStage():
             rendered["prompt"] = _prose(stage.message, workflow, scope)
         case AgentStage():
             rendered = {
@@ -57,6 +61,8 @@ def start(state: SessionState, workflow: Workflow, name: str) -> Step:
             if len(state.origin.ancestry) >= DEEPEST_CHILD:
                 return fail("max_depth", f"Stage {name} would nest sessions more than {DEEPEST_CHILD} deep.")
             rendered["children"] = _inputs_of_children(stage, scope)
+        case WaitStage():
+            rendered = {"signal": stage.signal, "until": now + (stage.duration or stage.timeout)}
         case SetStage():
             pass
         case _:
@@ -70,13 +76,13 @@ def complete(state: SessionState, stage: Stage, output: JsonObject, *first: Payl
         transition = transitions.choose(stage.next, state.scope | {"stages": state.outputs | {name: output}})
     except (ExpressionFailed, transitions.NoTransition) as error:
         completed = StageCompleted(stage=name, output=output, transition=None)
-        return fail(error.code, f"Stage {name}: {error}", *first, completed)
+        return End(Failure.of(error.code, f"Stage {name}: {error}"), (*first, completed), output)
     payloads = (*first, StageCompleted(stage=name, output=output, transition=transition))
     if transition.to is None:
         return End(first=payloads)
     # Any other stage has committed on its way, so only a run of these could go on unrecorded.
     is_empty = isinstance(stage, WorkflowStage) and not state.current.children
-    return Record(payloads, commit=isinstance(stage, SetStage) or is_empty)
+    return Record(payloads, commit=isinstance(stage, SetStage | WaitStage) or is_empty)
 
 
 def divert(state: SessionState, output: JsonObject, to: str) -> Step:

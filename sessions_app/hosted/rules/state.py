@@ -12,6 +12,7 @@ from events_app.payloads.calls import Assessment, RequestedCall
 from events_app.payloads.chat import MessageReceived
 from events_app.payloads.inference import InferenceFailed, InferenceStarted, Task
 from events_app.payloads.sessions import Budget, ChildFinished, Failure, SessionStarted, SessionSuspended
+from events_app.payloads.signals import SignalReceived
 from events_app.payloads.stages import StageStarted
 from events_app.payloads.tools import ToolStarted
 from sessions_app.hosted.context.journal import Journal, Thought
@@ -158,6 +159,8 @@ class SessionState:
     model_call: InferenceStarted | None = None
     steering: tuple[MessageReceived, ...] = ()
     questions: tuple[MessageReceived, ...] = ()
+    # Those that no `wait` stage has taken yet, oldest first.
+    signals: tuple[SignalReceived, ...] = ()
     # The providers that failed to answer the oldest question.
     answer_failures: tuple[InferenceFailed, ...] = ()
     # A failure that becomes a ticket if the session goes on.
@@ -176,6 +179,11 @@ class SessionState:
     def current(self) -> StageRun:
         assert self.run is not None
         return self.run
+
+    @property
+    def stage_at_hand(self) -> str | None:
+        """The stage that is running or is to be entered next. None stands for the workflow's first."""
+        return self.run.started.stage if self.run else self.next_stage
 
     @property
     def has_ended(self) -> bool:

@@ -13,11 +13,12 @@ from events_app.payloads.sessions import (
     SessionStarted,
     SessionSuspended,
 )
+from events_app.payloads.signals import SignalReceived
 from events_app.payloads.stages import StageStarted
 from events_app.payloads.tools import ToolStarted
 
 # What others append for a session's loop to react to.
-WAKING = (SessionStarted, SessionResumed, ApprovalResolved, MessageReceived, ChildFinished)
+WAKING = (SessionStarted, SessionResumed, ApprovalResolved, MessageReceived, SignalReceived, ChildFinished)
 
 # Nothing else changes the status of a session that has ended.
 REOPENING = (SessionResumed,)

@@ -1,9 +1,10 @@
 """What `decide` can ask the loop to do."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from uuid import UUID
 
+from events_app.common.values import JsonObject
 from events_app.payloads import Payload
 from events_app.payloads.approvals import ApprovalKind, Terms
 from events_app.payloads.sessions import Failure, WaitingFor
@@ -66,6 +67,9 @@ class End:
 
     failure: Failure | None = None
     first: tuple[Payload, ...] = ()
+    # What the stage has to show for itself, should `on_error` catch the failure.
+    output: JsonObject = field(default_factory=dict)
+    stage: str | None = None
 
 
 Step = (
