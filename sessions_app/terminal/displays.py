@@ -7,7 +7,7 @@ from uuid import UUID
 
 from events_app.common.values import JsonObject
 from events_app.envelope import Event
-from events_app.payloads import approvals, chat, inference, sessions, stages, tools
+from events_app.payloads import approvals, chat, inference, sessions, signals, stages, tools
 from sessions_app.live.deltas import Delta
 from sessions_app.replies import SessionReply
 from sessions_app.terminal.screen import Screen
@@ -122,6 +122,13 @@ class StoryDisplay:
                 self._say(event, f"Session {event.session_id}", "dim")
             case stages.StageStarted(stage=stage, kind=kind, visit=visit):
                 self._say(event, f"Stage {stage} ({kind}{f', visit {visit}' * (visit > 1)})", "bold cyan")
+            case sessions.SessionSuspended(waiting_for="signal" | "timer" as awaited, until=until) if until:
+                what = " for a signal" * (awaited == "signal")
+                self._say(event, f"  Waiting{what} until {until.astimezone():%Y-%m-%d %H:%M:%S}.", "dim")
+            case signals.SignalReceived(name=name):
+                self._say(event, f"  {event.actor.name} sent the signal {name}.", "dim")
+            case stages.StageCompleted(failure=sessions.Failure() as failure):
+                self._say(event, f"  The stage failed: {failure.reason}. {_short(failure.message)}", "yellow")
             case stages.StageCompleted(output=output) if is_root:
                 self._last_output = output
             case tools.ToolStarted(tool=tool, arguments=arguments):

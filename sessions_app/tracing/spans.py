@@ -83,7 +83,7 @@ class SessionSpans:
                 about = {"correx.stage.kind": payload.kind, "correx.stage.visit": payload.visit}
                 return self._begin("stage", event, f"stage {payload.stage}", about)
             case stages.StageCompleted():
-                return self._end("stage", event)
+                return self._end("stage", event, error=payload.failure.reason if payload.failure else None)
             case inference.InferenceStarted():
                 about = {
                     "gen_ai.operation.name": "chat",

@@ -5,7 +5,7 @@ from correx_site.console.timeline.blocks import Block
 from correx_site.console.timeline.card import Card
 from correx_site.templatetags.console import dollars, milliseconds, words
 from events_app.envelope import Event
-from events_app.payloads import chat, inference, sessions, stages
+from events_app.payloads import chat, inference, sessions, signals, stages
 from events_app.payloads.sessions import Failure
 
 
@@ -40,6 +40,9 @@ def of_session(event: Event) -> Card | None:
         case chat.MessageReceived(text=text, sender=sender, route=route):
             title = f"{sender} asked" if route == "question" else f"{sender} told the agent"
             return Card(title, "chat", "accent", body=blocks.of_text(text))
+        case signals.SignalReceived(name=name, data=data):
+            body = blocks.of_data({} if data is None else {"data": data})
+            return Card(f"{event.actor.name} sent the signal", "play", "accent", name, body=body)
         case chat.MessageAnswered(text=text, answered=answered):
             return Card("Answer" if answered else "No answer", "model", "accent", body=[Block("prose", text)])
     return None
@@ -52,7 +55,14 @@ def of_stage(event: Event) -> Card | None:
             body = [Block("code", text, label) for label, text in prompts.items() if text]
             title, notes = ("Activity", []) if kind == "activity" else ("Stage", [kind])
             notes += [f"visit {visit}"] * (visit > 1)
+            notes += [f"for the signal {started.signal}"] * bool(started.signal)
+            notes += [f"until {started.until:%Y-%m-%d %H:%M:%S} UTC"] if started.until else []
             return Card(title, "arrow", "stage", stage, notes, body, folded=True)
+        case (
+            stages.StageCompleted(stage=stage, failure=Failure(), transition=stages.Transition(to=to)) as done
+        ):
+            notes, body = [f"goes on at {to}"], blocks.of_data(done.output)
+            return Card("Failed", "alert", "warn", stage, notes, body, folded=True)
         case stages.StageCompleted(stage=stage, output=output, transition=transition):
             conditions = transition.conditions if transition else ()
             notes = [f"{one.when} is {str(one.result).lower()}" for one in conditions]
