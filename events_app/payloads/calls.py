@@ -39,6 +39,18 @@ class Intent(Value):
     hosts: tuple[str, ...] = ()
 
 
+class AgentCall(Value):
+    """What marks a call as governed: an outside agent asks about it. The agent's name is its own claim."""
+
+    agent: str
+    # The tool's other names, the agent's own first. Rules that ask or deny match those too.
+    aliases: tuple[str, ...] = ()
+    # Its arguments under the names that our tool has for them, which a rule's condition sees as well.
+    translated: JsonObject = {}
+    # Where a command runs, relative to the project's root if it is inside.
+    cwd: str = "."
+
+
 class ProposedCall(Value):
     """A validated call, and all that a person or the policy needs to judge it."""
 
@@ -61,6 +73,7 @@ class ProposedCall(Value):
     sandboxed: bool | None = None
     # Why no allow rule can let this call through: there is no sandbox, say.
     must_ask: str = ""
+    governed: AgentCall | None = None
 
 
 class Risk(Value):

@@ -3,7 +3,7 @@ from uuid import UUID
 
 from events_app.common.values import JsonObject, Value
 from events_app.payloads.base import Payload
-from events_app.payloads.calls import Assessment, Capability, Intent, Tier
+from events_app.payloads.calls import AgentCall, Assessment, Capability, Intent, Tier
 
 
 class ChangedPath(Value):
@@ -48,6 +48,7 @@ class ToolStarted(Payload, name="tool.started"):
     allowed_by: Literal["default", "rule", "grant", "approval"]
     approval_id: UUID | None = None
     grant_id: UUID | None = None
+    governed: AgentCall | None = None
 
 
 class ToolCompleted(Payload, name="tool.completed"):
