@@ -1,5 +1,6 @@
 """The `correx` program. `manage.py` runs the same function."""
 
+import difflib
 import errno
 import io
 import os
@@ -13,7 +14,7 @@ from correx_site import VERSION
 from events_app.common.errors import CorrexError
 
 _APPS = ("correx_site", "sessions_app", "approvals_app", "workflows_app", "events_app")
-_FIRST = ("serve", "run", "user", "token", "validate", "doctor")
+_FIRST = ("serve", "run", "session", "approval", "user", "token", "validate", "doctor")
 
 # Django's own versions of these would change accounts, or serve, without the log knowing.
 _REPLACED = {
@@ -21,6 +22,8 @@ _REPLACED = {
     "changepassword": "user password NAME",
     "runserver": "serve",
 }
+# Django's commands that work here. The others would go round the log, or are for making a Django project.
+_OF_DJANGO = ("migrate", "check", "showmigrations", "makemigrations")
 
 
 def main() -> None:
@@ -54,22 +57,33 @@ def _discard_output() -> None:
 
 def _run(arguments: list[str]) -> None:
     django.setup()
-    if arguments in ([], ["help"], ["--help"], ["-h"]):
+    if arguments[:1] in (["help"], ["--help"], ["-h"]):
+        arguments = [arguments[1], "--help"] if arguments[1:] and arguments[1][:1] != "-" else []
+    if not arguments:
         print(_overview())
     elif arguments in (["--version"], ["version"]):
         print(f"correx {VERSION}")
     elif arguments[0] in _REPLACED:
         sys.exit(f"Use `correx {_REPLACED[arguments[0]]}`.")
+    elif arguments[0] not in (*_own_commands(), *_OF_DJANGO):
+        close = difflib.get_close_matches(arguments[0][:100], _own_commands(), n=1, cutoff=0.7)
+        hint = f"Did you mean `correx {close[0]}`?" if close else "`correx help` lists the commands."
+        sys.exit(f"There is no command {arguments[0][:100]!r}. {hint}")
     else:
-        if arguments[0] == "migrate" or (arguments[0] == "check" and "--deploy" in arguments):
+        needs_schema = arguments[0] == "migrate" or (arguments[0] == "check" and "--deploy" in arguments)
+        if needs_schema and not {"--help", "-h"} & {*arguments}:
             from events_app import installation
 
             installation.prepare(lambda line: print(line, file=sys.stderr), create=arguments[0] == "migrate")
         execute_from_command_line(["correx", *arguments])
 
 
+def _own_commands() -> dict[str, str]:
+    return {name: app for name, app in get_commands().items() if app in _APPS}
+
+
 def _overview() -> str:
-    commands = {name: app for name, app in get_commands().items() if app in _APPS}
+    commands = _own_commands()
     names = [name for name in _FIRST if name in commands] + sorted(commands.keys() - set(_FIRST))
     width = max(map(len, names))
     summaries = {

@@ -22,9 +22,9 @@ MAX_WAITING = 10_000
 
 
 class Feed:
-    def __init__(self, principal: Principal, root_id: UUID) -> None:
+    def __init__(self, principal: Principal, root_id: UUID, after: int = 0) -> None:
         self._family = log.events(principal).filter(correlation_id=root_id)
-        self._cursor = selectors.find(principal, root_id).started_event_id - 1
+        self._cursor = max(after, selectors.find(principal, root_id).started_event_id - 1)
         self._deltas: deque[Delta] = deque(maxlen=MAX_WAITING)
         self._news = threading.Event()
         self._subscriptions = ExitStack()

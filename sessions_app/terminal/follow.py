@@ -44,12 +44,13 @@ class Interruption:
 
 
 def follow(
-    principal: Principal, session_id: UUID, display: Display, interruption: Interruption
+    principal: Principal, session_id: UUID, display: Display, interruption: Interruption, *, after: int = 0
 ) -> SessionReply:
+    """Show the events whose id is above `after`, until the session ends."""
     prompter = Prompter(principal, lambda: interruption.signal is not None)
     to_ask: deque[UUID] = deque()
     with ExitStack() as running:
-        feed = running.enter_context(Feed(principal, session_id))
+        feed = running.enter_context(Feed(principal, session_id, after))
         running.callback(runners.start(only=session_id).stop)
         while not _show_news(feed, display, session_id, to_ask):
             if interruption.signal:

@@ -65,22 +65,7 @@ class Prompter:
             f"{request.tool} ({request.tier}, {request.risk.level} risk)" if request.tool else request.stage
         )
         screen.line(f"Approval needed in {request.workflow_id}: {subject}", "bold yellow")
-        screen.quote(request.message)
-        if request.arguments and request.kind != "question":
-            for name, value in request.arguments.items():
-                text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-                # A file's content is easier to judge in its diff.
-                if not (request.preview_format == "diff" and name in ("content", "old", "new")):
-                    screen.quote(f"{name}: {text}")
-        if request.preview_format == "diff":
-            for line in request.preview.splitlines(keepends=True):
-                screen.go_on_quoting(line, _DIFF_STYLES.get(line[0], ""))
-        elif request.preview not in (request.arguments or {}).values():
-            screen.quote(request.preview)
-        for reason in filter(None, (*request.risk.reasons, request.reason)):
-            screen.line(f"  {reason}", "dim")
-        for option in request.options:
-            screen.line(f"  {option.id}: {option.label}")
+        show_request(screen, request)
 
     def _read_line(self, request: ApprovalReply) -> str | None:
         if not self._is_open(request):
@@ -100,6 +85,26 @@ class Prompter:
 
     def _is_open(self, request: ApprovalReply) -> bool:
         return selectors.pending(self._principal).filter(id=request.id, digest=request.digest).exists()
+
+
+def show_request(screen: Screen, request: ApprovalReply) -> None:
+    """Show all that a person needs to judge a request."""
+    screen.quote(request.message)
+    if request.arguments and request.kind != "question":
+        for name, value in request.arguments.items():
+            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            # A file's content is easier to judge in its diff.
+            if not (request.preview_format == "diff" and name in ("content", "old", "new")):
+                screen.quote(f"{name}: {text}")
+    if request.preview_format == "diff":
+        for line in request.preview.splitlines(keepends=True):
+            screen.go_on_quoting(line, _DIFF_STYLES.get(line[0], ""))
+    elif request.preview not in (request.arguments or {}).values():
+        screen.quote(request.preview)
+    for reason in filter(None, (*request.risk.reasons, request.reason)):
+        screen.line(f"  {reason}", "dim")
+    for option in request.options:
+        screen.line(f"  {option.id}: {option.label}")
 
 
 def interpret(line: str, request: ApprovalReply) -> JsonObject | None:
