@@ -32,6 +32,10 @@ class OwnRequest(Forbidden):
     code = "self_approval_refused"
 
 
+class NotAnApprover(Forbidden):
+    code = "not_an_approver"
+
+
 class EditDenied(Forbidden):
     code = "edit_denied"
 

@@ -6,10 +6,12 @@ from uuid import UUID
 from django.db.models import Q
 
 from approvals_app.models import Grant
-from approvals_app.requests.rules import call_key
+from approvals_app.requests import quorums
+from approvals_app.requests.rules import call_key, loss
 from events_app import store
 from events_app.common.actors import Actor
 from events_app.common.errors import NotFound
+from events_app.common.web.principals import current_principal
 from events_app.envelope import Event
 from events_app.payloads.calls import ProposedCall, Verdict
 from events_app.payloads.grants import GrantCreated, GrantRevoked
@@ -31,10 +33,13 @@ def covering(call: ProposedCall, verdict: Verdict, *, workflow_id: str, session_
         in_scope = (
             grant.session_id == session_id if grant.scope == "session" else grant.workflow_id == workflow_id
         )
+        groups = _groups_kept(event.actor, grant)
+        is_by_a_member = all(set(groups) & set(quorum.groups) for quorum in quorums.named(verdict.quorums))
         # A grant of one's own would be approving one's own session.
         if (
             in_scope
             and grant.call_key == key
+            and is_by_a_member
             and (verdict.self_approval or not _started(event.actor, session_id))
         ):
             return grant.grant_id
@@ -47,6 +52,12 @@ def holds(grant_id: UUID) -> bool:
     return found is not None and found[1].grant_id == grant_id
 
 
+def why_ended(giver: Actor, grant: GrantCreated) -> str:
+    """A grant lasts only while its giver could give it again."""
+    reason, kept = loss(giver, current_principal(giver), grant.groups)
+    return "" if kept else reason
+
+
 def _in_force(event_id: int) -> tuple[Event, GrantCreated] | None:
     try:
         event = store.load_event(event_id)
@@ -55,9 +66,17 @@ def _in_force(event_id: int) -> tuple[Event, GrantCreated] | None:
     grant = event.payload
     if not isinstance(grant, GrantCreated) or datetime.now(UTC) >= grant.expires_at:
         return None
-    revoked = GrantRevoked(grant_id=grant.grant_id)
+    if why_ended(event.actor, grant):
+        return None
     revocations = store.read_everything(after=event_id, types=[GrantRevoked.type_name])
-    return None if any(later.payload == revoked for later in revocations) else (event, grant)
+    revoked = (later.payload for later in revocations)
+    if any(isinstance(later, GrantRevoked) and later.grant_id == grant.grant_id for later in revoked):
+        return None
+    return event, grant
+
+
+def _groups_kept(giver: Actor, grant: GrantCreated) -> tuple[str, ...]:
+    return loss(giver, current_principal(giver), grant.groups)[1]
 
 
 def _started(person: Actor, session_id: UUID) -> bool:

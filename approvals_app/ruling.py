@@ -4,8 +4,9 @@ from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 from uuid import UUID
 
+from approvals_app.requests import quorums
 from events_app.payloads.approvals import ApprovalResolved, Terms
-from events_app.payloads.calls import Assessment, ProposedCall
+from events_app.payloads.calls import Assessment, ProposedCall, Verdict
 from events_app.payloads.tools import ToolStarted
 
 # The terms of the latest request about a call, and its outcome unless it is still pending.
@@ -44,8 +45,7 @@ def decide(
     if terms and outcome:
         if outcome.status != "approved":
             return Refuse(outcome.status, refusal_message(outcome))
-        is_enough = terms.required >= verdict.approvals and (verdict.self_approval or not terms.self_approval)
-        if is_enough and terms.digest == assessment.digest:
+        if _is_enough(terms, verdict) and terms.digest == assessment.digest:
             return Run("approval", approval_id=outcome.approval_id)
     if verdict.action == "allow" and verdict.grant_id:
         return Run("grant", grant_id=verdict.grant_id)
@@ -67,6 +67,7 @@ def terms_for_call(
         verdict=verdict,
         digest=assessment.digest,
         required=verdict.approvals,
+        quorums=quorums.timed(verdict.quorums, now),
         self_approval=verdict.self_approval,
         expires_at=min(expires_at, by or expires_at),
     )
@@ -79,3 +80,11 @@ def refusal_message(resolution: ApprovalResolved) -> str:
         return "The request was withdrawn."
     names = ", ".join(actor.name for actor in resolution.decided_by) or "an approver"
     return f"Rejected by {names}" + (f": {resolution.comment}" if resolution.comment else ".")
+
+
+def _is_enough(terms: Terms, verdict: Verdict) -> bool:
+    return (
+        terms.required >= verdict.approvals
+        and (verdict.self_approval or not terms.self_approval)
+        and quorums.covers(terms.quorums, verdict.quorums)
+    )

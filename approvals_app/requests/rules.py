@@ -1,31 +1,44 @@
 """The life of one request, as pure functions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from uuid import UUID
 
 from approvals_app.bodies import Decision, GrantRequest
-from approvals_app.errors import AlreadySettled, CannotApprove, InvalidDecision, OwnRequest, StaleDigest
+from approvals_app.errors import (
+    AlreadySettled,
+    CannotApprove,
+    InvalidDecision,
+    NotAnApprover,
+    OwnRequest,
+    StaleDigest,
+)
+from approvals_app.requests import quorums
 from events_app import canonical
 from events_app.common.actors import Actor, Principal, Role
 from events_app.payloads import Payload
 from events_app.payloads.approvals import (
     ApprovalEdited,
+    ApprovalEscalated,
     ApprovalRequested,
     ApprovalResolved,
     ApprovalVoted,
     Option,
     Terms,
+    VoteLapsed,
 )
 from events_app.payloads.calls import ProposedCall, Risk
 from events_app.payloads.grants import GrantCreated
+from events_app.payloads.quorums import Quorum
 
 
 @dataclass(frozen=True)
 class Ballot:
     person: Actor
     vote: ApprovalVoted
+    # Fixed when it is cast, so neither joining a group nor an escalation gives an old vote more weight.
+    standing: quorums.Standing = ()
 
 
 @dataclass(frozen=True)
@@ -51,6 +64,7 @@ def terms_for_message(
     options: Sequence[Option] = (),
     required: int = 1,
     self_approval: bool = True,
+    quorums: Sequence[Quorum] = (),
 ) -> Terms:
     return Terms(
         message=message,
@@ -58,6 +72,7 @@ def terms_for_message(
         risk=Risk(level="low"),
         digest=canonical.digest([message, [[option.id, option.label] for option in options]]),
         required=required,
+        quorums=tuple(quorums),
         self_approval=self_approval,
         expires_at=expires_at,
     )
@@ -69,7 +84,12 @@ def evolve(request: Request, actor: Actor, payload: Payload) -> Request:
             return replace(request, terms=payload.terms, ballots=())
         case ApprovalVoted() if payload.approval_id == request.id:
             others = [ballot for ballot in request.ballots if not ballot.person.is_same_person(actor)]
-            return replace(request, ballots=(*others, Ballot(actor, payload)))
+            return replace(request, ballots=(*others, _ballot(request, actor, payload)))
+        case ApprovalEscalated() if payload.approval_id == request.id:
+            return replace(request, terms=request.terms.model_copy(update={"quorums": payload.quorums}))
+        case VoteLapsed() if payload.approval_id == request.id:
+            ballots = (_after_lapse(ballot, payload) for ballot in request.ballots)
+            return replace(request, ballots=tuple(filter(None, ballots)))
         case ApprovalResolved() if payload.approval_id == request.id:
             return replace(request, resolution=payload)
     return request
@@ -77,6 +97,38 @@ def evolve(request: Request, actor: Actor, payload: Payload) -> Request:
 
 def expiry(request: Request) -> ApprovalResolved:
     return ApprovalResolved(approval_id=request.id, status="expired")
+
+
+def escalation(request: Request, now: datetime) -> ApprovalEscalated | None:
+    """The event for the escalations that are due, if the request still waits."""
+    before = request.terms.quorums
+    after = quorums.escalated(before, now)
+    if request.resolution or request.is_overdue(now) or after == before:
+        return None
+    passed = [new.escalation for old, new in zip(before, after, strict=True) if new != old]
+    to = sorted({group for one in passed if one for group in one.to})
+    return ApprovalEscalated(approval_id=request.id, to=tuple(to), quorums=after)
+
+
+def lapses(request: Request, as_of_now: Callable[[Actor], Principal | None]) -> list[VoteLapsed]:
+    """The events that take from a pending request's votes what their authors no longer hold."""
+    found = []
+    for ballot in () if request.resolution else request.ballots:
+        held = frozenset[str]().union(*ballot.standing) if quorums.named(request.terms.quorums) else ()
+        reason, kept = loss(ballot.person, as_of_now(ballot.person), held)
+        if reason:
+            found.append(VoteLapsed(approval_id=request.id, voter=ballot.person, reason=reason, kept=kept))
+    return found
+
+
+def loss(person: Actor, now: Principal | None, groups: Collection[str]) -> tuple[str, tuple[str, ...]]:
+    """What someone who decided as a member of `groups` has lost since, if anything, and the groups kept."""
+    if now is None:
+        return f"{person.name} no longer has access.", ()
+    if not now.has(Role.APPROVER):
+        return f"{person.name} no longer has the approver role.", ()
+    left = sorted(set(groups) - now.groups)
+    return f"{person.name} left {' and '.join(left)}." * bool(left), tuple(sorted(now.groups & set(groups)))
 
 
 def require_approver(principal: Principal) -> None:
@@ -92,6 +144,9 @@ def check(request: Request, principal: Principal, decision: Decision, now: datet
         raise AlreadySettled(resolution)
     if decision.digest != request.terms.digest:
         raise StaleDigest
+    if not quorums.admits(request.terms.quorums, principal.groups):
+        names = " or ".join(sorted(quorums.deciders(request.terms.quorums)))
+        raise NotAnApprover(f"Only members of {names} can decide this request.")
     if decision.decision == "approve":
         _check_not_own(request, request.terms, principal.actor)
     _check_answer(request, decision)
@@ -111,10 +166,15 @@ def decide(
     events: list[Payload] = []
     if edited is not None:
         _check_not_own(request, edited, person)
-        events.append(ApprovalEdited(approval_id=request.id, terms=edited))
+        events.append(_edit(request, edited, principal, decision))
         request = evolve(request, person, events[-1])
     if decision.grant and (why_not := why_no_grant(request)):
         raise InvalidDecision(why_not)
+    if decision.grant and (why_not := why_not_theirs_to_grant(request.terms, principal)):
+        raise NotAnApprover(why_not)
+    if not quorums.admits(request.terms.quorums, principal.groups):
+        # Their edit has moved it out of their hands.
+        return events
 
     approves = decision.decision == "approve"
     vote = ApprovalVoted(
@@ -124,13 +184,15 @@ def decide(
         comment=decision.comment or "",
         option=decision.option if approves else None,
         roles=tuple(sorted(principal.roles)),
+        groups=tuple(sorted(principal.groups)),
         via=principal.via,
     )
-    if any(ballot.person.is_same_person(person) and _agree(ballot.vote, vote) for ballot in request.ballots):
+    if any(_repeats(_ballot(request, person, vote), ballot) for ballot in request.ballots):
         return []
     events.append(vote)
     agreeing = [ballot for ballot in evolve(request, person, vote).ballots if _agree(ballot.vote, vote)]
-    if not approves or len(agreeing) >= request.terms.required:
+    terms, standings = request.terms, [ballot.standing for ballot in agreeing]
+    if not approves or quorums.progress(terms.quorums, terms.required, standings) >= terms.required:
         events.append(
             ApprovalResolved(
                 approval_id=request.id,
@@ -151,8 +213,22 @@ def why_no_grant(request: Request) -> str:
     return ""
 
 
+def why_not_theirs_to_grant(terms: Terms, principal: Principal) -> str:
+    """An escalation hands over one request, and not the calls that come after it."""
+    for quorum in quorums.named(terms.quorums):
+        if principal.groups.isdisjoint(quorum.groups):
+            return f"Only members of {' or '.join(quorum.groups)} can give a grant for this call."
+    return ""
+
+
 def grant_on(
-    request: Request, wanted: GrantRequest, *, grant_id: UUID, session_id: UUID, now: datetime
+    request: Request,
+    wanted: GrantRequest,
+    *,
+    grant_id: UUID,
+    session_id: UUID,
+    now: datetime,
+    groups: Collection[str] = (),
 ) -> GrantCreated:
     call = request.terms.call
     if call is None or why_no_grant(request):
@@ -168,12 +244,38 @@ def grant_on(
         summary=call.summary,
         call_key=call_key(call),
         expires_at=now + wanted.duration,
+        groups=tuple(name for quorum in request.terms.quorums for name in quorum.groups if name in groups),
     )
 
 
 def call_key(call: ProposedCall) -> str:
     """What a grant is for. Unlike a digest it leaves out the workspace and what the files hold."""
     return canonical.digest(call.model_dump(include={"tool", "arguments", "intent", "sandboxed"}))
+
+
+def _edit(request: Request, edited: Terms, editor: Principal, decision: Decision) -> ApprovalEdited:
+    carried = quorums.carried_over(edited.quorums, request.terms.quorums)
+    return ApprovalEdited(
+        approval_id=request.id,
+        terms=edited.model_copy(update={"quorums": carried}),
+        comment="" if quorums.admits(carried, editor.groups) else decision.comment or "",
+    )
+
+
+def _ballot(request: Request, person: Actor, vote: ApprovalVoted) -> Ballot:
+    return Ballot(person, vote, quorums.standing(request.terms.quorums, vote.groups))
+
+
+def _after_lapse(ballot: Ballot, lapse: VoteLapsed) -> Ballot | None:
+    if ballot.person != lapse.voter:
+        return ballot
+    return replace(ballot, standing=quorums.narrowed(ballot.standing, lapse.kept)) if lapse.kept else None
+
+
+def _repeats(new: Ballot, old: Ballot) -> bool:
+    return (
+        old.person.is_same_person(new.person) and _agree(old.vote, new.vote) and old.standing == new.standing
+    )
 
 
 def _agree(one: ApprovalVoted, other: ApprovalVoted) -> bool:

@@ -6,6 +6,7 @@ from events_app.common.actors import Actor, Channel, Role
 from events_app.common.values import Value
 from events_app.payloads.base import Payload
 from events_app.payloads.calls import ProposedCall, Risk, Verdict
+from events_app.payloads.quorums import Quorum
 from events_app.payloads.sessions import Ancestor
 
 ApprovalKind = Literal["tool", "stage", "question", "unknown_outcome", "checkpoint", "outside"]
@@ -35,7 +36,9 @@ class Terms(Value):
     risk: Risk = Risk(level="low")
     verdict: Verdict | None = None
     digest: str
+    # People in all. Those whom `quorums` ask for are among them.
     required: int = 1
+    quorums: tuple[Quorum, ...] = ()
     self_approval: bool = True
     expires_at: datetime
 
@@ -61,6 +64,17 @@ class ApprovalEdited(Payload, name="approval.edited"):
 
     approval_id: UUID
     terms: Terms
+    # Of an editor who may not decide the edited call, and so casts no vote to carry it.
+    comment: str = ""
+
+
+class ApprovalEscalated(Payload, name="approval.escalated"):
+    """A request still waited at a rule's deadline, so the groups in `to` may now decide for that rule."""
+
+    approval_id: UUID
+    to: tuple[str, ...]
+    # All of the request's, as they now stand.
+    quorums: tuple[Quorum, ...]
 
 
 class ApprovalVoted(Payload, name="approval.voted"):
@@ -72,7 +86,18 @@ class ApprovalVoted(Payload, name="approval.voted"):
     comment: str = ""
     option: str | None = None
     roles: tuple[Role, ...] = ()
+    groups: tuple[str, ...] = ()
     via: Channel = "browser"
+
+
+class VoteLapsed(Payload, name="approval.vote_lapsed"):
+    """A voter lost their account, their role or a group while the request was pending."""
+
+    approval_id: UUID
+    voter: Actor
+    reason: str
+    # The groups for which the vote still counts. With none, it has ended.
+    kept: tuple[str, ...] = ()
 
 
 class ApprovalResolved(Payload, name="approval.resolved"):

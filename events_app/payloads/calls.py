@@ -5,6 +5,7 @@ from typing import Literal
 from uuid import UUID
 
 from events_app.common.values import JsonObject, Value
+from events_app.payloads.quorums import Quorum
 
 RiskLevel = Literal["low", "medium", "high", "critical"]
 Action = Literal["allow", "ask", "deny"]
@@ -88,6 +89,7 @@ class Verdict(Value):
     policy_hash: str = ""
     grant_id: UUID | None = None
     approvals: int = 1
+    quorums: tuple[Quorum, ...] = ()
     self_approval: bool = True
     timeout_seconds: float = 86400
 

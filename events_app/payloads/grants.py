@@ -23,9 +23,13 @@ class GrantCreated(Payload, name="grant.created"):
     # Stands for the tool, its arguments, what they resolve to, and whether it runs in the sandbox.
     call_key: str
     expires_at: datetime
+    # Those of the giver's groups that the request named. It ends when they have left them all.
+    groups: tuple[str, ...] = ()
 
 
 class GrantRevoked(Payload, name="grant.revoked"):
     """A grant was ended before its time."""
 
     grant_id: UUID
+    # Why Correx ended it. Empty if a person did.
+    reason: str = ""

@@ -73,6 +73,12 @@ def members_of(group: str) -> list[Principal]:
     return [principal_for(user) for user in users.prefetch_related("groups") if not why_no_access(user)]
 
 
+def holders_of(role: Role) -> list[Principal]:
+    """Those with a role, admins included, who have access now."""
+    users = User.objects.filter(groups__name__in=[role, Role.ADMIN]).distinct().order_by("username")
+    return [principal_for(user) for user in users.prefetch_related("groups") if not why_no_access(user)]
+
+
 def principal_of(request: HttpRequest) -> Principal:
     """Whoever an API view authenticated or, on a page, whoever is signed in."""
     principal = getattr(request, "auth", None)

@@ -1,0 +1,35 @@
+"""Whether the people who have accounts now could ever meet a request's quorums."""
+
+from collections.abc import Sequence
+
+from approvals_app.requests import quorums
+from events_app.common.actors import Actor, Principal, Role
+from events_app.common.web.principals import holders_of
+from events_app.payloads.quorums import Quorum
+
+
+def approvers() -> list[Principal]:
+    return holders_of(Role.APPROVER)
+
+
+def shortfall(
+    people: Sequence[Principal], needed: Sequence[Quorum], required: int, *, barred: Actor | None = None
+) -> str:
+    """Say why too few of these approvers could approve, even after every escalation. Empty if enough can."""
+    needed = [
+        quorum.model_copy(update={"groups": quorum.eventual_deciders}) for quorum in quorums.named(needed)
+    ]
+    able = [
+        quorums.standing(needed, person.groups)
+        for person in people
+        if quorums.admits(needed, person.groups) and not (barred and barred.is_same_person(person.actor))
+    ]
+    possible = quorums.progress(needed, required, able)
+    if possible >= required:
+        return ""
+    needs = f"{required} approval{'s' * (required != 1)}"
+    if needed:
+        needs += f" ({quorums.in_words(needed)})"
+    can = f"only {possible} can be given" if possible else "nobody can give one"
+    besides = f" other than {barred.name}" if barred else ""
+    return f"It needs {needs}, and among the users with the approver role{besides} {can}."
