@@ -1,5 +1,6 @@
 """The REST routes for requests, grants and notifications."""
 
+from functools import partial
 from typing import Literal
 from uuid import UUID
 
@@ -95,7 +96,9 @@ class Grants(ApiView):
         """List grants with their uses, newest first."""
         wanted = parse_query(request, GrantFilter).model_dump(exclude_none=True)
         rows = selectors.grants(self.principal, wanted.pop("status", None)).filter(**wanted)
-        return paginate(request, rows, "-created_event_id", selectors.describe_grants)
+        return paginate(
+            request, rows, "-created_event_id", partial(selectors.describe_grants, self.principal)
+        )
 
 
 class OneGrant(ApiView):
@@ -115,7 +118,7 @@ class GrantUses(ApiView):
     @documented(page_of=UseReply, errors=[404])
     def get(self, request: Request, id: UUID) -> Response:
         """List every call that a grant let through, newest first."""
-        uses = selectors.find_grant(self.principal, id).uses.all()
+        uses = selectors.uses(self.principal).filter(grant=selectors.find_grant(self.principal, id))
         return paginate(request, uses, "-event_id", lambda rows: list(map(UseReply.taken_from, rows)))
 
 

@@ -71,6 +71,7 @@ class Approval(models.Model):
     outcome = models.TextField(choices=ActionOutcome, null=True)
     outcome_detail = models.TextField()
     outcome_event_id = models.BigIntegerField(null=True)
+    audience = models.TextField(default="", help_text="Who sees it, besides those whom it names.")
 
     class Meta:
         db_table = "approvals"
@@ -79,7 +80,7 @@ class Approval(models.Model):
                 models.Index(fields=[column, "requested_event_id"], name=f"approvals_by_{column}")
                 for column in (
                     "status", "kind", "session_id", "workflow_id",
-                    "tool", "risk_level", "starter_name", "outcome",
+                    "tool", "risk_level", "starter_name", "outcome", "audience",
                 )
             ),
             models.Index(fields=["stream_id", "call_id"], name="approvals_by_call"),

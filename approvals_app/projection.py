@@ -7,6 +7,7 @@ from typing import Any
 from django.db.models import F
 
 from approvals_app.models import ActionOutcome, Approval, Grant, GrantUse, Kind, PolicyVersion, Status, Vote
+from events_app import audiences
 from events_app.common.actors import Actor
 from events_app.common.masking import column_text
 from events_app.envelope import Event
@@ -125,6 +126,7 @@ def _requested(event: Event, request: ApprovalRequested) -> None:
         edits=0,
         replaces_id=request.replaces,
         requested_at=event.at,
+        audience=audiences.of_request(event.session_id),
         **_person("starter", request.origin.starter),
         **_terms(event, request.terms),
     )

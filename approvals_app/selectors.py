@@ -1,12 +1,12 @@
 """The requests, grants and notifications that a principal may see, and how they are shown."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import UTC, datetime
 from types import SimpleNamespace
 from uuid import UUID
 
-from django.db.models import Count, Prefetch, Q, QuerySet
+from django.db.models import Count, Exists, OuterRef, Prefetch, Q, QuerySet
 
 from approvals_app.bodies import GrantRequest
 from approvals_app.models import Approval, Delivery, Grant, GrantUse, Kind, Status, Vote
@@ -20,7 +20,8 @@ from approvals_app.replies import (
 )
 from approvals_app.requests import rules
 from approvals_app.requests.stream import History
-from events_app import store
+from events_app import audiences, store
+from events_app import selectors as log
 from events_app.common.actors import Actor, Principal
 from events_app.common.web.links import public_url
 from events_app.payloads import Payload
@@ -44,7 +45,10 @@ def link(approval_id: UUID) -> str:
 
 
 def requests(principal: Principal) -> QuerySet[Approval]:
-    return Approval.objects.all()
+    if audiences.sees_everything(principal):
+        return Approval.objects.all()
+    own = Q(audience=audiences.APPROVERS, starter_id=principal.actor.id)
+    return Approval.objects.filter(audiences.visible(principal) | own)
 
 
 def pending(principal: Principal) -> QuerySet[Approval]:
@@ -60,15 +64,31 @@ def grants(principal: Principal, status: str | None = None) -> QuerySet[Grant]:
         "expired": ~active & ~revoked,
         "revoked": revoked,
     }
-    return Grant.objects.filter(wanted[status])
+    rows = Grant.objects.filter(wanted[status])
+    if audiences.sees_everything(principal):
+        return rows
+    # A grant repeats the request that it was given on, so it is for the same people.
+    return rows.filter(Exists(requests(principal).filter(id=OuterRef("approval_id"))))
+
+
+def uses(principal: Principal) -> QuerySet[GrantUse]:
+    hidden = audiences.hidden_streams(principal).filter(id=OuterRef("session_id"))
+    return GrantUse.objects.exclude(Exists(hidden))
 
 
 def deliveries(principal: Principal) -> QuerySet[Delivery]:
-    return Delivery.objects.all()
+    if audiences.sees_everything(principal):
+        return Delivery.objects.all()
+    of_request = Exists(requests(principal).filter(id=OuterRef("approval_id")))
+    return Delivery.objects.filter(of_request | Exists(log.events(principal).filter(id=OuterRef("event_id"))))
 
 
 def find(principal: Principal, approval_id: UUID) -> Approval:
     return one(requests(principal), approval_id, "approval")
+
+
+def visible_among(principal: Principal, approval_ids: Collection[UUID]) -> set[UUID]:
+    return set(requests(principal).filter(id__in=approval_ids).values_list("id", flat=True))
 
 
 def find_grant(principal: Principal, grant_id: UUID) -> Grant:
@@ -111,13 +131,13 @@ def preview_grant(principal: Principal, approval_id: UUID, wanted: GrantRequest)
 
 
 def describe_grant(principal: Principal, grant_id: UUID) -> GrantReply:
-    return describe_grants([find_grant(principal, grant_id)])[0]
+    return describe_grants(principal, [find_grant(principal, grant_id)])[0]
 
 
-def describe_grants(rows: Sequence[Grant]) -> list[GrantReply]:
+def describe_grants(principal: Principal, rows: Sequence[Grant]) -> list[GrantReply]:
     """Describe grants with their latest uses, newest first."""
     payloads = _payloads(row.created_event_id for row in rows)
-    latest = Prefetch("uses", GrantUse.objects.order_by("-event_id")[:USES_SHOWN], to_attr="latest_uses")
+    latest = Prefetch("uses", uses(principal).order_by("-event_id")[:USES_SHOWN], to_attr="latest_uses")
     counted = Grant.objects.filter(id__in=[row.id for row in rows]).annotate(use_count=Count("uses"))
     return [
         GrantReply.taken_from(

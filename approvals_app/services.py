@@ -28,7 +28,7 @@ _unloadable: set[UUID] = set()
 def decide(principal: Principal, approval_id: UUID, decision: Decision) -> None:
     """Cast one person's vote, which may settle the request. Call it outside any transaction: a refusal is
     committed before it is raised."""
-    history = History.of(approval_id)
+    history = History.of(selectors.find(principal, approval_id).id)
     try:
         _check_early(history, principal, decision)
         edited = None
@@ -46,7 +46,7 @@ def decide(principal: Principal, approval_id: UUID, decision: Decision) -> None:
 
 def preview_edit(principal: Principal, approval_id: UUID, decision: Decision) -> Terms:
     """The terms that a decision's arguments would get, without deciding anything."""
-    history = History.of(approval_id)
+    history = History.of(selectors.find(principal, approval_id).id)
     _check_early(history, principal, decision)
     if decision.arguments is None or not rules.is_edit(history.request, decision):
         return history.request.terms

@@ -7,6 +7,9 @@ class EventsConfig(AppConfig):
     verbose_name = "The log"
 
     def ready(self) -> None:
+        from events_app import audiences, projections
         from events_app.store.triggers import install_triggers
 
+        # Before every other app's projections, which copy a stream's audience into their own rows.
+        projections.register(audiences.project_audiences)
         post_migrate.connect(install_triggers, sender=self)

@@ -50,6 +50,31 @@ class Artifact(models.Model):
         return self.sha256
 
 
+class PrivateStream(models.Model):
+    """A projection, with a row for each stream that is not for everyone. See `events_app.audiences`."""
+
+    id = models.UUIDField(primary_key=True)
+    audience = models.TextField()
+
+    class Meta:
+        db_table = "private_streams"
+
+    def __str__(self) -> str:
+        return f"{self.id} for {self.audience}"
+
+
+class JointAudience(models.Model):
+    """A projection, with a row for each combination of teams that some stream is kept to."""
+
+    audience = models.TextField(primary_key=True)
+
+    class Meta:
+        db_table = "joint_audiences"
+
+    def __str__(self) -> str:
+        return self.audience
+
+
 class KeyFingerprint(models.Model):
     """One row, which names the key that seals this database."""
 

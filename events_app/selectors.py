@@ -3,9 +3,9 @@
 from typing import TypeVar
 from uuid import UUID
 
-from django.db.models import Model, QuerySet
+from django.db.models import Exists, Model, OuterRef, QuerySet
 
-from events_app import store
+from events_app import audiences, encoding, store
 from events_app.common.actors import Principal, Role
 from events_app.common.errors import NotFound
 from events_app.envelope import SYSTEM_STREAM, Event
@@ -24,7 +24,10 @@ def one(rows: QuerySet[Row], key: object, noun: str) -> Row:
 
 def events(principal: Principal) -> QuerySet[StoredEvent]:
     rows = StoredEvent.objects.all()
-    return rows if principal.has(Role.AUDITOR) else rows.exclude(session_id=SYSTEM_STREAM)
+    if audiences.sees_everything(principal):
+        return rows
+    hidden = audiences.hidden_streams(principal).filter(id=OuterRef("session_id"))
+    return rows.exclude(session_id=SYSTEM_STREAM).exclude(Exists(hidden))
 
 
 def stream(principal: Principal, stream_id: UUID) -> Stream:
@@ -48,3 +51,11 @@ def last(rows: Stream, count: int) -> list[Event]:
 
 def sequences(principal: Principal, event_ids: list[int]) -> dict[int, int]:
     return dict(events(principal).filter(id__in=event_ids).values_list("id", "sequence"))
+
+
+def refers_to(principal: Principal, address: str, *, since: int) -> bool:
+    """Whether an event that the principal may read holds this artifact. It may read the log from `since`."""
+    mentions = events(principal).filter(id__gte=since, payload__contains=address).order_by("id")
+    # Anyone can type an address into a session, and that is no reference.
+    texts = mentions.values_list("payload", flat=True).iterator(chunk_size=1)
+    return any(address in encoding.references(text) for text in texts)

@@ -1,5 +1,7 @@
 from django.db import models
 
+from events_app import audiences
+
 
 class Status(models.TextChoices):
     QUEUED = "queued"
@@ -42,11 +44,13 @@ class Session(models.Model):
     failure_reason = models.TextField(null=True)
     failure_message = models.TextField(null=True)
     failure_attribution = models.TextField(null=True)
+    audience = models.TextField(default="", help_text="Who sees it, besides auditors. Empty for everyone.")
 
     class Meta:
         db_table = "sessions"
         indexes = [
             models.Index(fields=["status", "started_event_id"], name="sessions_by_status"),
+            models.Index(fields=["audience", "started_event_id"], name="sessions_by_audience"),
             models.Index(fields=["workflow_id", "started_event_id"], name="sessions_by_workflow"),
             models.Index(
                 fields=["wake_at"],
@@ -57,6 +61,10 @@ class Session(models.Model):
 
     def __str__(self) -> str:
         return f"{self.workflow_id} {self.id}"
+
+    @property
+    def teams(self) -> tuple[str, ...]:
+        return audiences.teams_in(self.audience)
 
     @property
     def cost(self) -> float:

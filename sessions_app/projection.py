@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from events_app import audiences
 from events_app.common.masking import column_text
 from events_app.envelope import Event
 from events_app.payloads import Payload
@@ -63,6 +64,7 @@ def _identity(event: Event, started: SessionStarted) -> Columns:
         "parent_id": started.ancestry[-1].session_id if started.ancestry else None,
         "root_id": event.row.correlation_id,
         "started_at": event.at,
+        "audience": audiences.of_stream(event.session_id),
     }
 
 

@@ -37,6 +37,7 @@ class SessionSummary(Value):
     )
     workspace_path: str
     starter: Actor
+    teams: tuple[str, ...] = Field(description="It is kept to those who are in all of these groups.")
     parent_id: UUID | None
     root_id: UUID
     started_at: datetime

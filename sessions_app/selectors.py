@@ -6,9 +6,10 @@ from uuid import UUID
 
 from django.db.models import Count, QuerySet
 
+from events_app import audiences, store
 from events_app import selectors as log
-from events_app import store
 from events_app.common.actors import Actor, Principal, Role
+from events_app.common.errors import NotFound
 from events_app.common.values import JsonObject
 from events_app.envelope import SYSTEM_STREAM
 from events_app.models import Artifact, StoredEvent
@@ -19,17 +20,25 @@ from events_app.payloads.stages import StageCompleted
 from sessions_app.guided.models import GuidedSession
 from sessions_app.models import Session, Status
 from sessions_app.replies import LayerCount, SessionReply, SessionSummary, SessionUsage, Ticket
+from workflows_app import selectors as workflows
 from workflows_app.models import WorkflowVersion
 
 _SHOWN = [kind.type_name for kind in (SessionStarted, StageCompleted, TasksUpdated, FailureTicketOpened)]
 
 
 def sessions(principal: Principal) -> QuerySet[Session]:
-    return Session.objects.order_by("-started_event_id")
+    return Session.objects.filter(audiences.visible(principal)).order_by("-started_event_id")
 
 
 def find(principal: Principal, session_id: UUID) -> Session:
     return log.one(sessions(principal), session_id, "session")
+
+
+def find_to_change(principal: Principal, session_id: UUID) -> Session:
+    """Auditors see every team's sessions, but only its members and admins act on them."""
+    row = find(principal, session_id)
+    audiences.require_member(principal, row.audience, f"Session {session_id}")
+    return row
 
 
 def count_by(rows: QuerySet[Session], column: str) -> dict[str, int]:
@@ -74,12 +83,18 @@ def describe(principal: Principal, session_id: UUID) -> SessionReply:
 
 
 def artifact(principal: Principal, address: str) -> bytes:
-    """What the system stream brought in is for auditors, but for a workflow's text, which any role reads."""
+    """Content is stored once, so it is for whoever may read some event or workflow version that holds it."""
     origin = log.one(Artifact.objects.only("event_id"), address, "artifact").event_id
-    is_system = StoredEvent.objects.filter(id=origin, session_id=SYSTEM_STREAM).exists()
-    if is_system and not WorkflowVersion.objects.filter(event_id=origin).exists():
+    is_version = WorkflowVersion.objects.filter(hash=address).exists()
+    if (
+        audiences.sees_everything(principal)
+        or (is_version and workflows.versions(principal).filter(hash=address).exists())
+        or log.refers_to(principal, address, since=origin)
+    ):
+        return store.read_artifact(address)
+    if not is_version and StoredEvent.objects.filter(id=origin, session_id=SYSTEM_STREAM).exists():
         principal.require(Role.AUDITOR)
-    return store.read_artifact(address)
+    raise NotFound(f"There is no artifact {address}.")
 
 
 def count_failures(principal: Principal, workflow_id: str | None, since: datetime | None) -> list[LayerCount]:

@@ -13,7 +13,7 @@ from events_app.envelope import SYSTEM_STREAM
 from events_app.payloads.chat import MessageReceived
 from events_app.payloads.sessions import Budget, ChildFinished, SessionResumed, SessionStarted
 from events_app.replay import Replay
-from sessions_app import selectors, workspaces
+from sessions_app import selectors, teams, workspaces
 from sessions_app.bodies import MessageRequest, StartRequest
 from sessions_app.hosted import family, spending, state_cache
 from sessions_app.hosted.rules import budgets, chat, resuming
@@ -21,6 +21,7 @@ from sessions_app.hosted.rules.state import SessionState
 from sessions_app.models import ACTIVE, Session, Status
 from sessions_app.tracing.spans import parent_in
 from workflows_app import registry, versions
+from workflows_app import selectors as workflows
 from workflows_app.hosted.definition import WorkflowStage
 from workflows_app.hosted.inputs import complete_inputs
 from workflows_app.hosted.loader import Version
@@ -53,9 +54,11 @@ def start_session(principal: Principal, request: StartRequest, *, traceparent: s
     if request.session_id and _was_started(session_id, digest):
         return Started(session_id, created=False)
     sections.require_valid()
-    version = registry.get(request.workflow_id)
-    inputs = complete_inputs(version.workflow, request.inputs)
+    version = workflows.hosted(principal, request.workflow_id)
     descendants = _reachable_from(version)
+    reachable = [each.workflow for each in (version, *descendants.values())]
+    kept_to = teams.for_session(principal, reachable, request.workspace)
+    inputs = complete_inputs(version.workflow, request.inputs)
     started = SessionStarted(
         workflow_id=version.workflow.id,
         workflow_hash=version.hash,
@@ -64,6 +67,7 @@ def start_session(principal: Principal, request: StartRequest, *, traceparent: s
         workspace=workspaces.prepare(request.workspace or version.workflow.workspace, session_id),
         hosts=version.workflow.hosts,
         starter=principal.actor,
+        teams=kept_to,
         budgets=budgets.open_budget(session_id, version.workflow.budget, datetime.now(UTC), budgets.Spent()),
         request_digest=digest,
         checks_exit_codes=True,
@@ -85,7 +89,7 @@ def cancel_session(principal: Principal, session_id: UUID) -> None:
     """Needs no fold, so it also stops a session that this release cannot advance."""
     principal.require(Role.OPERATOR)
     with store.writing():
-        session = selectors.find(principal, session_id)
+        session = selectors.find_to_change(principal, session_id)
         if session.status == Status.CANCELLED:
             return
         if session.status not in ACTIVE:
@@ -166,7 +170,7 @@ def _reachable_from(root: Version) -> dict[str, Version]:
 
 
 def _find_hosted(principal: Principal, session_id: UUID) -> Session:
-    session = selectors.find(principal, session_id)
+    session = selectors.find_to_change(principal, session_id)
     if session.kind != "hosted":
         raise WrongStatus(f"Session {session_id} is guided: its own agent drives it.")
     return session

@@ -1,6 +1,7 @@
 """The folder that a session works in."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Self
 from uuid import UUID
@@ -8,6 +9,8 @@ from uuid import UUID
 from django.conf import settings
 from pydantic import Field, StrictBool, model_validator
 
+from events_app import audiences
+from events_app.common.actors import GroupName, Principal
 from events_app.common.config.faults import suggest
 from events_app.common.config.sections import ConfigSection
 from events_app.common.config.toml import Table
@@ -24,6 +27,8 @@ class UnknownWorkspace(CorrexError):
 
 class WorkspaceSettings(Table):
     path: AbsolutePath
+    # Only this group starts sessions here, and sees them.
+    team: GroupName | None = None
     # Each session gets a checkout and a branch of its own, made from the revision `base`.
     worktree: StrictBool = False
     base: Annotated[str, Field(pattern=r"^[^-\s\x00][^\s\x00]*$")] = "HEAD"
@@ -39,6 +44,19 @@ class WorkspaceSettings(Table):
 
 
 WORKSPACES = ConfigSection("workspaces", dict[str, WorkspaceSettings])
+
+
+def visible(principal: Principal) -> dict[str, WorkspaceSettings]:
+    return {
+        name: table for name, table in WORKSPACES.current().items() if audiences.sees(principal, table.team)
+    }
+
+
+def find(name: str, among: Mapping[str, WorkspaceSettings]) -> WorkspaceSettings:
+    if name not in among:
+        hint = suggest(name[:100], among) or "add [workspaces.NAME] with a `path` to config.toml"
+        raise UnknownWorkspace(f"There is no workspace {name[:100]!r} ({hint}).")
+    return among[name]
 
 
 def prepare(name: str | None, session_id: UUID) -> Workspace:
@@ -64,11 +82,7 @@ def prepare(name: str | None, session_id: UUID) -> Workspace:
 
 def locate(name: str) -> Path:
     """The real folder of a workspace that the config names."""
-    configured = WORKSPACES.current()
-    if name not in configured:
-        hint = suggest(name[:100], configured) or "add [workspaces.NAME] with a `path` to config.toml"
-        raise UnknownWorkspace(f"There is no workspace {name[:100]!r} ({hint}).")
-    folder = Path(os.path.realpath(configured[name].path))
+    folder = Path(os.path.realpath(find(name, WORKSPACES.current()).path))
     _check(folder)
     if folder.is_relative_to(settings.CORREX_DATA_DIR.resolve()):
         raise WorkspaceUnavailable(f"The workspace {folder} lies in Correx's data folder. Move it out.")

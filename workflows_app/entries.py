@@ -1,5 +1,6 @@
 """What the workflows folder holds, in terms that hosted and guided workflows share."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -30,6 +31,13 @@ class WorkflowEntry:
     graph: Graph | None = None
     faults: tuple[Fault, ...] = ()
     version: Version | None = None
+    team: str | None = None
+
+
+def claimed_team(text: str) -> str | None:
+    """The team that a faulty TOML or YAML file seems to name, so that a typo does not show it to everyone."""
+    found = re.search(r"""^[ \t]*["']?teams?["']?[ \t]*[=:][ \t\["']*([^\s"'\],{]+)""", text, re.M | re.I)
+    return found[1] if found else None
 
 
 def workflows_folder() -> Path:

@@ -9,6 +9,7 @@ class WorkflowVersion(models.Model):
     file = models.TextField()
     event_id = models.BigIntegerField(unique=True)
     pinned_at = models.DateTimeField()
+    audience = models.TextField(default="", help_text="The team that this version names.")
 
     class Meta:
         db_table = "workflow_versions"

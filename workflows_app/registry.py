@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from events_app.common.config.faults import Fault, FaultyFile, suggest
 from events_app.common.config.file_stamps import Stamp, stamp_of
 from events_app.common.config.toml import parse_toml, read_text
 from workflows_app.diagram import graph
-from workflows_app.entries import UnknownWorkflow, WorkflowEntry, workflows_folder
+from workflows_app.entries import UnknownWorkflow, WorkflowEntry, claimed_team, workflows_folder
 from workflows_app.guided import registry as guided_registry
 from workflows_app.hosted import checks, loader, reference_checks
 from workflows_app.hosted.loader import Version
@@ -27,18 +27,19 @@ class _Seen:
 _seen: dict[str, _Seen] = {}
 
 
-def get(workflow_id: str) -> Version:
-    """The hosted workflow to start a session on."""
+def get(workflow_id: str, is_shown: Callable[[str | None], bool] = lambda team: True) -> Version:
+    """The hosted workflow to start a session on. One whose team is not shown does not exist."""
     hosted = _scan()
-    claiming = [_in_context(entry, hosted) for entry in hosted if entry.id == workflow_id]
+    shown = [entry for entry in hosted if is_shown(entry.team)]
+    claiming = [_in_context(entry, hosted) for entry in shown if entry.id == workflow_id]
     for entry in claiming:
         if entry.version:
             return entry.version
     if claiming:
         raise FaultyFile([fault for entry in claiming for fault in entry.faults])
-    if any(entry.id == workflow_id for entry in guided_registry.entries()):
+    if any(entry.id == workflow_id and is_shown(entry.team) for entry in guided_registry.entries()):
         raise UnknownWorkflow(f"{workflow_id} is a guided workflow: an agent starts it over MCP.")
-    hint = suggest(workflow_id, {entry.id for entry in hosted}) or "the workflows folder has none"
+    hint = suggest(workflow_id, {entry.id for entry in shown}) or "the workflows folder has none"
     raise UnknownWorkflow(f"There is no workflow {workflow_id[:100]!r} ({hint}).")
 
 
@@ -98,12 +99,15 @@ def _read(path: Path, before: WorkflowEntry | None) -> WorkflowEntry:
         version = loader.load(text, file)
     except FaultyFile as error:
         faults = tuple(replace(fault, file=file) for fault in error.faults)
-        return WorkflowEntry(_claimed_id(text) or Path(file).stem, "hosted", file, text=text, faults=faults)
+        claimed = _claimed_id(text) or Path(file).stem
+        return WorkflowEntry(claimed, "hosted", file, text=text, faults=faults, team=claimed_team(text))
     except Exception as error:
         # Four parsers read this text, and a surprise from one must not take the other files with it.
         logger.exception("%s could not be loaded", file)
         fault = Fault(file, "", f"cannot be loaded: {error!r:.200}")
-        return WorkflowEntry(Path(file).stem, "hosted", file, text=text, faults=(fault,))
+        return WorkflowEntry(
+            Path(file).stem, "hosted", file, text=text, faults=(fault,), team=claimed_team(text)
+        )
     workflow = version.workflow
     return WorkflowEntry(
         id=workflow.id,
@@ -115,6 +119,7 @@ def _read(path: Path, before: WorkflowEntry | None) -> WorkflowEntry:
         hash=version.hash,
         graph=graph.of(workflow),
         version=version,
+        team=workflow.team,
     )
 
 

@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import Literal
 
+from django.db.models import QuerySet
 from pydantic import Field
 
 from events_app.common.config.faults import Fault
@@ -20,6 +21,7 @@ class WorkflowSummary(Value):
     kind: Literal["hosted", "guided"]
     title: str
     description: str
+    team: str | None = Field(description="The group that it and its sessions are kept to.")
     file: str
     hash: str | None = Field(description="Of the version that a new session would be pinned to.")
     inputs: dict[str, JsonObject] = Field(description="Each input's JSON Schema.")
@@ -43,7 +45,7 @@ def summarise(entry: WorkflowEntry) -> WorkflowSummary:
     return WorkflowSummary.taken_from(entry, hash=entry.hash or None, inputs=inputs, valid=not entry.faults)
 
 
-def describe(entry: WorkflowEntry) -> WorkflowDetail:
-    pinned = WorkflowVersion.objects.filter(workflow_id=entry.id).order_by("-event_id")[:VERSIONS_SHOWN]
+def describe(entry: WorkflowEntry, visible: QuerySet[WorkflowVersion]) -> WorkflowDetail:
+    pinned = visible.filter(workflow_id=entry.id)[:VERSIONS_SHOWN]
     versions = [PinnedVersion.taken_from(row) for row in pinned]
     return WorkflowDetail.taken_from(summarise(entry), entry, source=clean(entry.text), versions=versions)

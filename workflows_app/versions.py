@@ -32,7 +32,11 @@ def pin(version: Version) -> None:
             fault = Fault(version.file, "", "contains the value of a configured secret", "take it out")
             raise FaultyFile([fault])
         pinned = WorkflowPinned(
-            workflow_id=version.workflow.id, hash=version.hash, file=version.file, text=version.text
+            workflow_id=version.workflow.id,
+            hash=version.hash,
+            file=version.file,
+            text=version.text,
+            team=version.workflow.team,
         )
         store.append(SYSTEM_STREAM, [pinned], actor=SYSTEM, after=None)
 
@@ -64,6 +68,7 @@ def project_versions(events: Sequence[Event]) -> None:
             file=column_text(pinned.file),
             event_id=event.id,
             pinned_at=event.at,
+            audience=column_text(pinned.team or ""),
         )
         for event in events
         if isinstance(pinned := event.payload, WorkflowPinned)

@@ -12,10 +12,10 @@ from events_app.common.errors import NotFound
 from events_app.common.web.parsing import validated
 from sessions_app import selectors, services, workspaces
 from sessions_app.bodies import StartRequest
-from workflows_app import registry, versions
+from workflows_app import selectors as definitions
+from workflows_app import versions
 from workflows_app.diagram import svg
 from workflows_app.entries import WorkflowEntry, workflows_folder
-from workflows_app.models import WorkflowVersion
 
 MOST_VERSIONS = 20
 MOST_SESSIONS = 5
@@ -24,7 +24,7 @@ MOST_SESSIONS = 5
 @console_page("workflows", "workflows/list.html")
 def workflows(request: HttpRequest, principal: Principal) -> Context:
     return {
-        "workflows": [(entry, _uses_a_model(entry)) for entry in registry.entries()],
+        "workflows": [(entry, _uses_a_model(entry)) for entry in definitions.entries(principal)],
         "folder": workflows_folder(),
         "needs_a_model": needs_a_model(),
         "config_path": sections.config_path(),
@@ -35,7 +35,7 @@ def _start(request: HttpRequest, principal: Principal, workflow_id: str) -> str:
     body = {
         "workflow_id": workflow_id,
         "inputs": json_forms.read(
-            json_forms.for_inputs(registry.get(workflow_id).workflow.inputs), request.POST
+            json_forms.for_inputs(definitions.hosted(principal, workflow_id).workflow.inputs), request.POST
         ),
         "workspace": request.POST.get("workspace") or None,
         # The form carries the id, so a second press of the button starts nothing more.
@@ -46,11 +46,9 @@ def _start(request: HttpRequest, principal: Principal, workflow_id: str) -> str:
 
 @console_page("workflows", "workflows/detail.html", on_post=_start)
 def workflow(request: HttpRequest, principal: Principal, workflow_id: str) -> Context:
-    claiming = [entry for entry in registry.entries() if entry.id == workflow_id]
-    if not claiming:
-        raise NotFound(f"There is no workflow {workflow_id[:100]!r}. Its file may have been removed.")
+    claiming = definitions.claiming(principal, workflow_id)
     entry = claiming[0]
-    pinned = WorkflowVersion.objects.filter(workflow_id=entry.id).order_by("-event_id")
+    pinned = definitions.versions(principal).filter(workflow_id=entry.id)
     inputs = entry.version.workflow.inputs if entry.version else {}
     return {
         "entry": entry,
@@ -58,7 +56,7 @@ def workflow(request: HttpRequest, principal: Principal, workflow_id: str) -> Co
         "faults": [fault for rival in claiming for fault in rival.faults],
         "graph": entry.graph and SafeString(svg.svg(entry.graph)),
         "fields": json_forms.as_posted(json_forms.for_inputs(inputs), request.POST),
-        "workspaces": () if sections.faults() else workspaces.WORKSPACES.current(),
+        "workspaces": () if sections.faults() else workspaces.visible(principal),
         "session_id": uuid4(),
         "versions": pinned[:MOST_VERSIONS],
         "sessions": selectors.sessions(principal).filter(workflow_id=entry.id)[:MOST_SESSIONS],
@@ -69,7 +67,7 @@ def workflow(request: HttpRequest, principal: Principal, workflow_id: str) -> Co
 
 @console_page("workflows", "workflows/version.html")
 def version(request: HttpRequest, principal: Principal, content_hash: str) -> Context:
-    pinned = WorkflowVersion.objects.filter(hash=content_hash).first()
+    pinned = definitions.versions(principal).filter(hash=content_hash).first()
     if pinned is None:
         raise NotFound("No session has run on this version of a workflow.")
     return {"version": pinned, "text": versions.text_of(content_hash)}

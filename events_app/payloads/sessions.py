@@ -52,6 +52,8 @@ class SessionStarted(Payload, name="session.started"):
     workspace: Workspace
     hosts: tuple[str, ...] = ()
     starter: Actor
+    # Only someone who is in all of these sees it. It also has those of its parent and of `history_from`.
+    teams: tuple[str, ...] = ()
     # From the root down to the parent.
     ancestry: tuple[Ancestor, ...] = ()
     budgets: tuple[Budget, ...] = ()

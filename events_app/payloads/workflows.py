@@ -10,6 +10,7 @@ class WorkflowPinned(Payload, name="workflow.pinned"):
     hash: str
     file: str
     text: str
+    team: str | None = None
 
 
 class GuidedFilePinned(Payload, name="workflow.file_pinned"):

@@ -4,9 +4,10 @@ import time
 from functools import cache
 from importlib import metadata
 
+from events_app.common.actors import Principal
 from events_app.common.config.faults import FaultyFile
 from sessions_app.guided.calls import as_text, given
-from workflows_app.guided import registry
+from workflows_app import selectors
 from workflows_app.guided.file_set import META
 from workflows_app.guided.folders import read_folder
 from workflows_app.guided.yaml_text import dump_yaml
@@ -45,8 +46,8 @@ def version() -> str:
         return "unreleased"
 
 
-def discover() -> str:
-    meta = registry.installed().get(META)
+def discover(principal: Principal) -> str:
+    meta = selectors.guided_folders(principal).get(META)
     protocol = read_folder(meta).files.get("resources/bootstrap-protocol.md") if meta else None
     return (
         f"server: {SERVER}\nversion: {version()}\n"
@@ -54,9 +55,9 @@ def discover() -> str:
     ) + (protocol.text if protocol and protocol.text else _INSTRUCTIONS)
 
 
-def list_workflows() -> str:
+def list_workflows(principal: Principal) -> str:
     workflows, errors = [], []
-    for workflow_id, path in registry.installed().items():
+    for workflow_id, path in selectors.guided_folders(principal).items():
         try:
             manifest = read_folder(path).manifest
         except FaultyFile as error:
@@ -71,13 +72,13 @@ def list_workflows() -> str:
     return dump_yaml({"workflows": workflows, "load_errors": errors} if errors else workflows)
 
 
-def health_check() -> str:
+def health_check(principal: Principal) -> str:
     return as_text(
         {
             "status": "healthy",
             "server": SERVER,
             "version": version(),
-            "workflows_available": len(registry.installed().keys() - {META}),
+            "workflows_available": len(selectors.guided_folders(principal).keys() - {META}),
             "uptime_seconds": int(time.monotonic() - _started),
             "repo_binding": "required_on_start_session",
         }

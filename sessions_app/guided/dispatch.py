@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 
 from approvals_app import services as approvals
 from approvals_app.selectors import link
-from events_app import store
+from events_app import audiences, store
 from events_app.common.actors import Principal, Role
 from events_app.common.errors import CorrexError, NotFound
 from events_app.common.values import JsonObject
@@ -82,32 +82,39 @@ def _route(attempt: _Attempt, arguments: JsonObject) -> Result:
     if tool is None:
         raise NotFound(f"There is no tool {attempt.tool[:100]!r}. The tools are: {', '.join(TOOLS)}.")
     if isinstance(tool, Lookup):
-        return Result(tool.answer())
+        return Result(tool.answer(attempt.principal))
     index = arguments.get("session_index")
     if isinstance(tool, SessionTool) and isinstance(index, str) and re.fullmatch(INDEX_PATTERN, index):
         # Before the other arguments are checked, so that their faults are traced too.
-        attempt.state = state_cache.by_index(index)
+        attempt.state = _find(attempt.principal, tool, index)
     # The SDK has parsed them already, but without the limits that every other request has.
     parse_json(json.dumps(arguments))
     if not isinstance(tool, SessionTool):
         return _start(attempt, validated(StartSession, arguments))
     asked = validated(tool.shape, arguments)
     attempt.agent_id = getattr(asked, "agent_id", None)
-    state = attempt.state or state_cache.by_index(asked.session_index)
+    state = attempt.state or _find(attempt.principal, tool, asked.session_index)
     if attempt.tool == "dispatch_child":
         _read_ahead(arguments["workflow_id"])
     return _on_session(attempt, tool, state, asked)
 
 
+def _find(principal: Principal, tool: SessionTool, index: str) -> State:
+    state = state_cache.by_index(principal, index)
+    if not tool.only_reads:
+        audiences.require_member(principal, audiences.of_stream(state.session_id), f"Session {index}")
+    return state
+
+
 def _start(attempt: _Attempt, asked: StartSession) -> Result:
-    actor, slug = attempt.principal.actor, asked.planning_folder
-    attempt.agent_id, attempt.state = asked.agent_id, state_cache.by_slug(slug) if slug else None
+    principal, actor, slug = attempt.principal, attempt.principal.actor, asked.planning_folder
+    attempt.agent_id, attempt.state = asked.agent_id, state_cache.by_slug(principal, slug) if slug else None
     _read_ahead(attempt.state.workflow_id if attempt.state else asked.workflow_id)
     with store.writing():
-        if known := state_cache.by_slug(slug) if slug else None:
-            state = lifecycle.resume(actor, known, asked, given(user_request=asked.user_request))
+        if known := state_cache.by_slug(principal, slug) if slug else None:
+            state = lifecycle.resume(principal, known, asked, given(user_request=asked.user_request))
         else:
-            state = lifecycle.start(actor, asked, registry.get(asked.workflow_id))
+            state = lifecycle.start(actor, asked, lifecycle.startable(principal, asked.workflow_id))
         reply = Reply(lifecycle.describe(state), warnings=_version_warnings(state))
         store.append(state.session_id, [attempt.traced(warnings=reply.warnings)], actor=actor, after=None)
     return _result(state, reply, _export(state))

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import count
 from uuid import UUID, uuid4
 
-from events_app import keys, store
-from events_app.common.actors import Actor
+from events_app import audiences, keys, store
+from events_app.common.actors import Actor, Principal
 from events_app.common.errors import BadInput, CorrexError
 from events_app.common.masking import clean
 from events_app.common.values import JsonObject
@@ -27,7 +27,8 @@ from sessions_app.guided.arguments import DispatchChild, StartSession
 from sessions_app.guided.calls import GuidedCall, Refused, Reply, as_text, given
 from sessions_app.guided.models import GuidedSession
 from sessions_app.guided.state import State
-from workflows_app.guided import registry, versions
+from workflows_app import selectors as workflows
+from workflows_app.guided import versions
 from workflows_app.guided.definition import TERMINAL, Definition
 from workflows_app.guided.file_set import META
 
@@ -49,6 +50,12 @@ def require_usable(state: State) -> None:
         raise Refused(f"Session {state.index} has an event from a newer Correx, {state.unknown_type}.")
 
 
+def startable(principal: Principal, workflow_id: str) -> Definition:
+    definition = workflows.guided(principal, workflow_id)
+    audiences.require_member(principal, definition.manifest.team, f"The workflow {workflow_id}")
+    return definition
+
+
 def start(actor: Actor, asked: StartSession, definition: Definition) -> State:
     new = _newcomer()
     slug = _stored(asked.planning_folder or f"transition-{uuid4()}")
@@ -59,10 +66,12 @@ def start(actor: Actor, asked: StartSession, definition: Definition) -> State:
     return _open(actor, new, definition, opened.model_copy(update=chosen), parent=None)
 
 
-def resume(actor: Actor, state: State, asked: StartSession | DispatchChild, request: JsonObject) -> State:
+def resume(
+    principal: Principal, state: State, asked: StartSession | DispatchChild, request: JsonObject
+) -> State:
     require_usable(state)
     events = _repo_events(state, asked.repo)
-    newer = _newer_version(state)
+    newer = _newer_version(principal, state)
     defaults = newer.defaults if newer else {}
     resumed = GuidedResumed(
         agent_id=asked.agent_id,
@@ -71,7 +80,7 @@ def resume(actor: Actor, state: State, asked: StartSession | DispatchChild, requ
         workflow_version=newer.manifest.version if newer else state.workflow_version,
         variables={name: value for name, value in defaults.items() if name not in state.variables} | request,
     )
-    return _append(actor, state, *events, resumed)
+    return _append(principal.actor, state, *events, resumed)
 
 
 def describe(state: State) -> str:
@@ -103,9 +112,9 @@ def dispatch_child(call: GuidedCall, asked: DispatchChild) -> Reply:
     if keeper and (earlier := _earlier_run(keeper, asked.workflow_id)):
         # Its own request says what the work is; the new one only says to go on with it.
         request = {} if "user_request" in earlier.variables else request
-        child = resume(actor, earlier, asked.model_copy(update={"repo": parent.repo}), request)
+        child = resume(call.principal, earlier, asked.model_copy(update={"repo": parent.repo}), request)
     else:
-        definition, new = registry.get(asked.workflow_id), _newcomer()
+        definition, new = startable(call.principal, asked.workflow_id), _newcomer()
         opened = _opened(new, definition, asked, request, parent.repo, parent.planning)
         child = _open(actor, new, definition, opened, parent=parent)
         if not parent.ancestry and parent.planning and parent.planning.keeper != parent.session_id:
@@ -131,7 +140,7 @@ def _promoted(call: GuidedCall, parent: State, asked: DispatchChild) -> tuple[St
     actor = call.principal.actor
     slug = asked.planning_slug or (parent.slug if parent.slug_was_chosen else None)
     slug = _stored(slug or _unused_slug(f"{call.now:%Y-%m-%d}-{asked.workflow_id[:40]}"))
-    keeper = state_cache.by_slug(slug)
+    keeper = state_cache.by_slug(call.principal, slug)
     if keeper is None or keeper.session_id == parent.session_id:
         return _append(
             actor, parent, PlanningBound(planning=planning.new(slug, parent.repo, parent.session_id))
@@ -164,10 +173,10 @@ def _stored(slug: str) -> str:
     return slug
 
 
-def _newer_version(state: State) -> Definition | None:
+def _newer_version(principal: Principal, state: State) -> Definition | None:
     """The installed workflow, if its author gave it another version and the session can stand in it."""
     try:
-        installed = registry.get(state.workflow_id)
+        installed = startable(principal, state.workflow_id)
     except CorrexError:
         return None
     fits = state.gate is None and state.activity in ("", TERMINAL, *installed.activities)
@@ -225,6 +234,7 @@ def _open(
         workflow_hash=versions.pin(definition),
         workspace=Workspace(path=opened.planning.folder if opened.planning else ""),
         starter=parent.starter if parent else actor,
+        teams=audiences.teams_in(definition.manifest.team or ""),
         ancestry=above,
     )
     root = above[0].session_id if above else None

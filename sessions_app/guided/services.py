@@ -21,7 +21,8 @@ from sessions_app.guided import (
 from sessions_app.guided.calls import GuidedCall, Refused, Reply, as_text
 from sessions_app.guided.state import DISMISSED, State
 from sessions_app.guided.warnings import warnings_on_artifacts
-from workflows_app.guided import registry, versions
+from workflows_app import selectors as workflows
+from workflows_app.guided import versions
 from workflows_app.guided.config import GUIDED
 from workflows_app.guided.folders import read_folder
 from workflows_app.guided.resources import Resources, workflow_of
@@ -54,7 +55,7 @@ def record_usage(call: GuidedCall, asked: arguments.RecordUsage) -> Reply:
 def get_resource(call: GuidedCall, asked: arguments.GetResource) -> Reply:
     resources = call.definition.resources
     named = workflow_of(asked.resource_id, call.definition.id)
-    if named not in call.definition.library and (path := registry.installed().get(named)):
+    if named not in call.definition.library and (path := workflows.guided_folders(call.principal).get(named)):
         # The workflow links to nothing in there, so it was not pinned.
         resources = Resources({named: read_folder(path)})
     return delivery.get_resource(call, asked, resources.get(asked.resource_id, call.definition.id))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from events_app.common.actors import Principal
 from sessions_app.guided import arguments, bootstrap, checkpoints, delivery, lifecycle, services
 from sessions_app.guided.calls import GuidedCall, Reply
 
@@ -18,7 +19,7 @@ class Tool:
 class Lookup(Tool):
     """Needs no session."""
 
-    answer: Callable[[], str]
+    answer: Callable[[Principal], str]
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class SessionTool(Tool):
 
 TOOLS: dict[str, Tool] = {
     "discover": Lookup(
-        "GuidedCall this first. It tells you how to start and walk a workflow.",
+        "Call this first. It tells you how to start and walk a workflow.",
         arguments.Arguments,
         bootstrap.discover,
     ),

@@ -59,6 +59,7 @@ def start_children(writer: Writer, workflow: Workflow, step: StartChildren) -> E
                 workspace=parent.workspace,
                 hosts=child.hosts,
                 starter=parent.starter,
+                teams=parent.teams,
                 checks_exit_codes=parent.checks_exit_codes,
                 ancestry=(*parent.ancestry, Ancestor(session_id=writer.session_id, workflow_id=workflow.id)),
                 budgets=state.budgets + open_budget(child_id, child.budget, datetime.now(UTC), Spent()),

@@ -6,10 +6,8 @@ from typing import TypeVar
 from uuid import UUID
 
 from events_app import store
-from events_app.common.actors import Role
 from events_app.common.web.api import off_loop
 from events_app.common.web.errors import Unavailable, explain
-from events_app.envelope import SYSTEM_STREAM
 from sessions_app.streams import frames
 from sessions_app.streams.access import Access
 from sessions_app.streams.frames import Frame
@@ -58,22 +56,25 @@ class Feed:
             page, is_last = await patiently(off_loop(_read_page), self.mailbox.session_id, self.cursor, limit)
             # Text that waited meanwhile may belong to a reply that this page ends.
             self.mailbox.drop_deltas({frame.session_id for frame in page if frame.ends_a_reply})
+            # The page may be ahead of the hub, and so of a change of access that the hub has yet to see.
+            self.mailbox.is_access_in_doubt |= bool(page)
             await self._send(page)
             limit = min(2 * len(page), PAGE_EVENTS)
 
     async def _send(self, waiting: list[Frame]) -> None:
         await self.wire.room()
-        while self.mailbox.is_access_in_doubt or not self.may_send.is_set():
+        cursor, chosen = self.cursor, None
+        new = [frame for frame in waiting if frame.place > cursor or frame.is_delta]
+        # Choosing may wait for the database, and access can change meanwhile.
+        while chosen is None or self.mailbox.is_access_in_doubt or not self.may_send.is_set():
+            await self.may_send.wait()
             if self.mailbox.is_access_in_doubt:
                 self.mailbox.is_access_in_doubt = False
                 await patiently(self.access.refresh)
-            await self.may_send.wait()
-        self.access.require_reader()
-        hidden = None if self.access.principal.has(Role.AUDITOR) else SYSTEM_STREAM.int
-        cursor = self.cursor
-        new = [frame for frame in waiting if frame.place > cursor or frame.is_delta]
+                await patiently(self.access.require_reader)
+            chosen = await patiently(self.access.choose, new, self.mailbox.audiences)
         self.cursor = max((frame.place for frame in new if not frame.is_delta), default=cursor)
-        await self.wire.write([frame for frame in new if frame.session_id and frame.session_id.int != hidden])
+        await self.wire.write(chosen)
 
 
 async def patiently(call: Callable[..., Awaitable[Result]], *arguments: object) -> Result:

@@ -25,12 +25,19 @@ class Frame:
     place: int = 0
     is_delta: bool = False
     ends_a_reply: bool = False
+    # The request that it tells of, which some may see without its session.
+    approval_id: UUID | None = None
     # With its WebSocket header, once the first socket has made that.
     on_the_wire: bytes | None = None
 
 
 def of_event(event: Event) -> Frame:
-    return Frame(_json(event.as_json()), event.session_id, event.id, ends_a_reply=event.type in REPLY_ENDINGS)
+    frame = Frame(
+        _json(event.as_json()), event.session_id, event.id, ends_a_reply=event.type in REPLY_ENDINGS
+    )
+    if event.type.startswith("approval.") and "approval_id" in event.data:
+        frame.approval_id = UUID(event.data["approval_id"])
+    return frame
 
 
 def of_delta(delta: Delta) -> Frame:

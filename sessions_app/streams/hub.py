@@ -3,9 +3,11 @@
 import asyncio
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, suppress
 from uuid import UUID
 from weakref import WeakKeyDictionary
+
+from django.db import Error as DatabaseError
 
 from events_app import store
 from events_app.common.web.api import off_loop
@@ -15,6 +17,7 @@ from events_app.store import tail
 from sessions_app.live import deltas, wakeups
 from sessions_app.live.deltas import Delta
 from sessions_app.streams import frames
+from sessions_app.streams.access import Audiences
 from sessions_app.streams.frames import Frame
 
 MAX_QUEUED_BYTES = 1024 * 1024
@@ -38,6 +41,7 @@ class Mailbox:
         self.has_news = asyncio.Event()
         self.is_behind = True
         self.is_access_in_doubt = False
+        self.audiences = Audiences()
         self._frames: list[Frame] = []
         self._size = 0
 
@@ -83,6 +87,7 @@ class _Hub:
     def __init__(self) -> None:
         # By session; None for those that follow all.
         self.mailboxes: dict[UUID | None, set[Mailbox]] = defaultdict(set)
+        self._audiences = Audiences()
         self._starting = asyncio.Lock()
         self._sources: ExitStack | None = None
         self._wanting_deltas = 0
@@ -93,6 +98,7 @@ class _Hub:
 
     def join(self, mailbox: Mailbox) -> None:
         self.mailboxes[mailbox.session_id].add(mailbox)
+        mailbox.audiences = self._audiences
         if mailbox.wants_deltas and not self._wanting_deltas:
             loop = asyncio.get_running_loop()
             self._stop_deltas = deltas.subscribe(
@@ -124,12 +130,17 @@ class _Hub:
         if self._sources and not self.mailboxes:
             self._sources.close()
             self._sources = None
+            self._audiences.forget()
 
     def _connect(self, loop: asyncio.AbstractEventLoop) -> tuple[ExitStack, int]:
         def on_events(events: Sequence[Event]) -> None:
             if any(event.type in frames.REPLY_ENDINGS for event in events):
                 # The last words of a reply may still be on their way through the channel layer.
                 deltas.settle()
+            if None in self.mailboxes:
+                # Once here, and not in a thread for each socket. If it fails, each socket tries for itself.
+                with suppress(DatabaseError):
+                    self._audiences.learn({event.session_id for event in events})
             # The reader waits for the loop, so that pages cannot pile up between the two.
             asyncio.run_coroutine_threadsafe(self._hand_out(events), loop).result()
 

@@ -14,7 +14,7 @@ from events_app.common.values import JsonObject
 from sessions_app import selectors
 from sessions_app.inference import registry as providers
 from sessions_app.models import ACTIVE
-from workflows_app import registry as workflows
+from workflows_app import selectors as workflows
 from workflows_app.replies import summarise
 
 MAX_SESSIONS = 200
@@ -27,7 +27,7 @@ RECENT_BYTES = 400_000
 def take(principal: Principal) -> JsonObject:
     outside_the_log = {
         "providers": providers.health(),
-        "workflows": [summarise(entry) for entry in workflows.entries()],
+        "workflows": [summarise(entry) for entry in workflows.entries(principal)],
     }
     with _one_moment():
         last_event_id = store.last_id()

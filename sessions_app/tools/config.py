@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, HttpUrl, IPvAnyNetwork, model_validator
 
+from events_app.common.actors import GroupName
 from events_app.common.config.sections import ConfigSection
 from events_app.common.config.toml import Table
 from events_app.common.durations import Duration
@@ -80,6 +81,8 @@ class McpServer(NetworkSettings):
     tier: Tier = Tier.T4
     idempotent: bool = False
     tools: dict[str, McpToolSettings] = {}
+    # Only this group starts sessions that use it, and sees them.
+    team: GroupName | None = None
 
     @model_validator(mode="after")
     def _one_transport(self) -> Self:

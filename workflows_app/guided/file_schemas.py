@@ -285,6 +285,12 @@ class Manifest(Shape):
     activities: list[str | JsonObject] = []
     activities_dir: Name = "activities"
 
+    @property
+    def team(self) -> str | None:
+        """Not a field: a version that 0.1.0 pinned may hold anything under this key, and must still load."""
+        named = (self.model_extra or {}).get("team")
+        return None if named is None else str(named)
+
 
 def walk(steps: Sequence[Step]) -> Iterator[Step]:
     """Give every step in document order, with those in the bodies of loops."""

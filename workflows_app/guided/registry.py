@@ -1,7 +1,7 @@
 """The guided workflows that are installed now."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -10,7 +10,8 @@ from pathlib import Path
 from events_app.common.config.faults import Fault, FaultyFile, suggest
 from events_app.common.config.file_stamps import ABSENT, Stamp, stamp_of
 from events_app.common.config.sections import config_path
-from workflows_app.entries import UnknownWorkflow, WorkflowEntry, workflows_folder
+from events_app.common.config.toml import read_text
+from workflows_app.entries import UnknownWorkflow, WorkflowEntry, claimed_team, workflows_folder
 from workflows_app.guided import checks
 from workflows_app.guided.config import GUIDED, configured_path
 from workflows_app.guided.definition import Definition
@@ -33,10 +34,22 @@ def installed() -> dict[str, Path]:
     return dict(sorted(found.items()))
 
 
-def get(workflow_id: str) -> Definition:
+def team_at(path: Path) -> str | None:
+    try:
+        return read_folder(path).manifest.team
+    except FaultyFile:
+        for name in MANIFESTS:
+            with suppress(FaultyFile):
+                return claimed_team(read_text(path / name))
+    return None
+
+
+def get(workflow_id: str, is_shown: Callable[[str | None], bool] = lambda team: True) -> Definition:
+    """One whose team is not shown does not exist."""
     paths = installed()
-    if workflow_id not in paths:
-        hint = suggest(workflow_id, paths) or "none is installed"
+    if workflow_id not in paths or not is_shown(team_at(paths[workflow_id])):
+        shown = [name for name, path in paths.items() if is_shown(team_at(path))]
+        hint = suggest(workflow_id, shown) or "none is installed"
         raise UnknownWorkflow(f"Workflow not found: {workflow_id!r} ({hint}).")
     return _load(workflow_id, paths)
 
@@ -123,7 +136,11 @@ def _entry(workflow_id: str, paths: Mapping[str, Path]) -> GuidedEntry:
         definition = _load(workflow_id, paths)
     except FaultyFile as error:
         return GuidedEntry(
-            workflow_id, "guided", str(paths[workflow_id]), faults=_on_disk(error.faults, paths)
+            workflow_id,
+            "guided",
+            str(paths[workflow_id]),
+            faults=_on_disk(error.faults, paths),
+            team=team_at(paths[workflow_id]),
         )
     faults, notices = _findings(definition)
     folder = definition.folder
@@ -136,6 +153,7 @@ def _entry(workflow_id: str, paths: Mapping[str, Path]) -> GuidedEntry:
         text=folder.read(folder.manifest_path),
         hash=definition.hash,
         graph=definition.graph,
+        team=definition.manifest.team,
         faults=_on_disk(faults, paths),
         notices=_on_disk(notices, paths),
     )

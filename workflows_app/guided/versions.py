@@ -31,6 +31,7 @@ def pin(definition: Definition) -> str:
                 hash=definition.hash,
                 file=definition.file,
                 text=definition.inventory,
+                team=definition.manifest.team,
             )
             store.append(SYSTEM_STREAM, [*_new_files(definition), version], actor=SYSTEM, after=None)
     return definition.hash

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from events_app.common.actors import GroupName
 from events_app.common.config.toml import Table
 from events_app.common.durations import Duration
 from events_app.common.values import JsonObject
@@ -137,6 +138,8 @@ class Workflow(Table):
     id: str
     title: str = ""
     description: str = ""
+    # Keeps the workflow and its sessions to this group, auditors and admins.
+    team: GroupName | None = None
     start: str
     inputs: dict[str, JsonObject] = {}
     # Where its sessions work, unless whoever starts one names another workspace.

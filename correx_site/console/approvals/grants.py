@@ -13,7 +13,11 @@ def grants(request: HttpRequest, principal: Principal) -> Context:
     is_history = request.GET.get("show") == "ended"
     shown = selectors.grants(principal, "ended" if is_history else "active")
     rows, following = page_of(request, shown, "-created_event_id")
-    return {"is_history": is_history, "grants": selectors.describe_grants(rows), "following": following}
+    return {
+        "is_history": is_history,
+        "grants": selectors.describe_grants(principal, rows),
+        "following": following,
+    }
 
 
 def _revoke(request: HttpRequest, principal: Principal, grant_id: UUID) -> str:
@@ -24,7 +28,7 @@ def _revoke(request: HttpRequest, principal: Principal, grant_id: UUID) -> str:
 @console_page("grants", "inbox/grant.html", on_post=_revoke)
 def grant(request: HttpRequest, principal: Principal, grant_id: UUID) -> Context:
     row = selectors.find_grant(principal, grant_id)
-    uses, following = page_of(request, row.uses.all(), "-event_id")
+    uses, following = page_of(request, selectors.uses(principal).filter(grant=row), "-event_id")
     sequences = log.sequences(principal, [use.event_id for use in uses])
     listed = [(use, sequences[use.event_id]) for use in uses]
-    return {"grant": selectors.describe_grants([row])[0], "uses": listed, "following": following}
+    return {"grant": selectors.describe_grants(principal, [row])[0], "uses": listed, "following": following}
