@@ -8,6 +8,7 @@ class ApprovalsConfig(AppConfig):
     def ready(self) -> None:
         from approvals_app.brake import state as brake
         from approvals_app.doctor import check_notifications, check_policy
+        from approvals_app.history import ledger
         from approvals_app.notifications.targets import CHANNELS, WEBHOOKS
         from approvals_app.projection import project_approvals, project_grants, project_policies
         from events_app import projections
@@ -18,4 +19,5 @@ class ApprovalsConfig(AppConfig):
         sections.register(CHANNELS, WEBHOOKS)
         projections.register(project_approvals, project_grants, project_policies, brake.project_pauses)
         listeners.join_transactions(brake.guard)
+        listeners.join_transactions(ledger.guard)
         doctor.register(check_policy, check_notifications)

@@ -5,10 +5,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from uuid import UUID
 
+from django.db import InterfaceError, OperationalError
+
 from approvals_app import grants
+from approvals_app.history import callers, ledger
 from approvals_app.policy import loader, risk
 from approvals_app.policy import verdict as verdicts
 from approvals_app.policy.rules import Policy
+from approvals_app.policy.totals import UNKNOWN, Scene
 from events_app import canonical, store
 from events_app.common.actors import SYSTEM
 from events_app.envelope import SYSTEM_STREAM
@@ -21,22 +25,27 @@ logger = logging.getLogger(__name__)
 _BOUND_FIELDS = {"tool", "arguments", "tier", "workspace", "intent", "bound", "sandboxed"}
 
 
-def assess(call: ProposedCall, *, workflow_id: str, session_id: UUID | None) -> Assessment:
-    """Rate and judge a call. With no session, grants are left out."""
-    assessment = assess_under(policy_in_force(), call, workflow_id)
+def assess(
+    call: ProposedCall, *, workflow_id: str, session_id: UUID | None, with_grants: bool = True
+) -> Assessment:
+    """Rate and judge a call. With no session, its starter and history are unknown, and count against it.
+
+    Append its `ToolAssessed` together with the call's intent. That raises `JudgeAgain` if a total has moved.
+    """
+    assessment = assess_under(policy_in_force(), call, workflow_id, _scene(session_id))
     verdict = assessment.verdict
-    if session_id is None or verdict.action != "ask" or verdict.approvals > 1:
+    if session_id is None or not with_grants or verdict.action != "ask" or not verdict.takes_grant:
         return assessment
     grant_id = grants.covering(call, verdict, workflow_id=workflow_id, session_id=session_id)
     if grant_id is None:
         return assessment
     reason = f"Grant {grant_id} allows it. Without one: {verdict.reason}"
     granted = verdict.model_copy(update={"action": "allow", "grant_id": grant_id, "reason": reason})
-    return assessment.model_copy(update={"verdict": granted})
+    return assessment.model_copy(update={"verdict": granted, "call": _as_judged(call)})
 
 
-def assess_under(policy: Policy, call: ProposedCall, workflow_id: str) -> Assessment:
-    """Reads and writes nothing. A fault of ours in rating or judging never lets a call through."""
+def assess_under(policy: Policy, call: ProposedCall, workflow_id: str, scene: Scene = UNKNOWN) -> Assessment:
+    """Writes nothing. A fault of ours in rating or judging never lets a call through."""
     try:
         rating = risk.rate(call)
     except Exception:
@@ -44,33 +53,37 @@ def assess_under(policy: Policy, call: ProposedCall, workflow_id: str) -> Assess
         rating = Risk(level="high", reasons=("could not be rated",))
         call = call.model_copy(update={"must_ask": "Its risk could not be rated."})
     try:
-        verdict = verdicts.judge(policy, call, workflow_id)
+        verdict = verdicts.judge(policy, call, workflow_id, scene)
+    except (OperationalError, InterfaceError):
+        # The database being away is no verdict, and the caller tries again.
+        raise
     except Exception:
         logger.exception("A call could not be judged")
         verdict = Verdict(action="deny", reason="The policy could not be applied.", policy_hash=policy.hash)
-    return Assessment(risk=rating, verdict=verdict, digest=digest_of(call))
+    denied = _as_judged(call) if verdict.action == "deny" else None
+    return Assessment(risk=rating, verdict=verdict, digest=digest_of(call), call=denied)
 
 
 def digest_of(call: ProposedCall) -> str:
     return canonical.digest(call.model_dump(include=_BOUND_FIELDS))
 
 
-def protected_paths(workflow_id: str) -> list[str]:
+def protected_paths(workflow_id: str, session_id: UUID | None = None) -> list[str]:
     """Patterns, as in `.gitignore`, for the paths under a rule that denies or needs a quorum."""
-    return verdicts.protected_paths(loader.current(), workflow_id)
+    return verdicts.protected_paths(_standing(workflow_id, session_id), workflow_id)
 
 
-def hidden_paths(workflow_id: str) -> list[str]:
+def hidden_paths(workflow_id: str, session_id: UUID | None = None) -> list[str]:
     """Patterns, as in `.gitignore`, for the paths that a rule forbids `read_file` or any command to read."""
-    return verdicts.hidden_paths(loader.current(), workflow_id)
+    return verdicts.hidden_paths(_standing(workflow_id, session_id), workflow_id)
 
 
-def readable(workflow_id: str, tool: str) -> Callable[[str], bool]:
+def readable(workflow_id: str, tool: str, session_id: UUID | None = None) -> Callable[[str], bool]:
     """For a `tool` that shows many files: whether no rule keeps a path from it, or from `read_file`.
 
     Rules with no `path` have had their say on the call as a whole.
     """
-    policy = loader.current()
+    policy = _standing(workflow_id, session_id)
     on_paths = replace(policy, rules=tuple(r for r in policy.rules if r.path and r.action != "allow"))
 
     def is_readable(path: str) -> bool:
@@ -91,6 +104,18 @@ def policy_in_force() -> Policy:
                 changed = PolicyChanged(policy_hash=policy.hash, text=policy.text, faults=faults)
                 store.append(SYSTEM_STREAM, [changed], actor=SYSTEM, after=None)
     return policy
+
+
+def _scene(session_id: UUID | None) -> Scene:
+    return ledger.Live(lambda: callers.of_session(session_id)) if session_id else UNKNOWN
+
+
+def _standing(workflow_id: str, session_id: UUID | None) -> Policy:
+    return verdicts.standing(loader.current(), workflow_id, _scene(session_id))
+
+
+def _as_judged(call: ProposedCall) -> ProposedCall:
+    return call.model_copy(update={"preview": "", "summary": "", "bound": {}})
 
 
 def _is_new(policy: Policy) -> bool:

@@ -6,6 +6,7 @@ class SessionsConfig(AppConfig):
     verbose_name = "Sessions"
 
     def ready(self) -> None:
+        from approvals_app.policy import loader
         from approvals_app.requests import edits
         from events_app import projections
         from events_app.common import doctor, masking
@@ -34,6 +35,7 @@ class SessionsConfig(AppConfig):
 
         # The packages below this one cannot import these for themselves.
         edits.use_inspector(tool_calls.inspect_edit)
+        loader.use_workspaces(lambda: [table.path for table in WORKSPACES.current().values()])
         known_tools.use_tools(registry.known_parameters)
         masking.use_secrets(secrets.current)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from approvals_app.policy import conditions
 from approvals_app.policy.declared_call import described_call
 from approvals_app.policy.matching import concerns, matches
 from approvals_app.policy.rules import Example, Rule
@@ -29,8 +30,14 @@ def _matches(rule: Rule, given: str | Example) -> bool:
     default_tool = "shell" if rule.prefix else next(iter(rule.tool), "write_file")
     tier = example.tier or next(iter(rule.tier), Tier.T3)
     call = described_call(example.tool or default_tool, example.arguments, tier=tier)
-    if not concerns(rule, call, example.workflow or next(iter(rule.workflow), "")):
+    workflow_id = example.workflow or next(iter(rule.workflow), "")
+    if not concerns(rule, call, workflow_id):
         return False
+    if rule.when:
+        starter = conditions.Starter(example.starter.name, example.starter.groups)
+        holds = conditions.holds(rule.when, conditions.scope_of(call, workflow_id, starter))
+        if holds is False or (holds is None and rule.action == "allow"):
+            return False
     hits = [matches(rule, call, part) for part in parts_of(call) or (None,)]
     return all(hits) if rule.action == "allow" else any(hits)
 

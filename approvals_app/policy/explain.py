@@ -3,15 +3,18 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
-from approvals_app.policy.matching import concerns, matches
+from approvals_app.policy.declared_call import parts_in
 from approvals_app.policy.rules import Policy
-from approvals_app.shell.parsing import parts_of
+from approvals_app.policy.totals import Scene
+from approvals_app.policy.verdict import Hit, judged
 from events_app.common.durations import format_duration
 from events_app.common.visible_text import quoted
 from events_app.payloads.calls import Assessment, ProposedCall
 
 
-def explain(policy: Policy, call: ProposedCall, workflow_id: str, assessment: Assessment) -> Iterator[str]:
+def explain(
+    policy: Policy, call: ProposedCall, workflow_id: str, scene: Scene, assessment: Assessment
+) -> Iterator[str]:
     verdict, risk = assessment.verdict, assessment.risk
     yield f"{verdict.action} {verdict.reason}"
     if verdict.action == "ask":
@@ -23,16 +26,12 @@ def explain(policy: Policy, call: ProposedCall, workflow_id: str, assessment: As
     yield f"tier: {call.tier}"
     if policy.faults:
         return
-    yield from dict.fromkeys(_matching_rules(policy, call, workflow_id))
+    yield from dict.fromkeys(_matching_rules(call, judged(policy, call, workflow_id, scene)[1]))
 
 
-def _matching_rules(policy: Policy, call: ProposedCall, workflow_id: str) -> Iterator[str]:
-    for part in parts_of(call) or (None,):
-        found = [
-            f"{rule.action} by {rule.label(number)}"
-            for number, rule in enumerate(policy.rules, start=1)
-            if concerns(rule, call, workflow_id) and matches(rule, call, part)
-        ]
+def _matching_rules(call: ProposedCall, hits: list[Hit]) -> Iterator[str]:
+    for part in parts_in(call) or (None,):
+        found = [f"{hit.rule.action} by {hit.rule.label(hit.number)}" for hit in hits if hit.part == part]
         if part and part.obstacle:
             found.append(part.obstacle)
         yield f"{f'part {quoted(part.text)}' if part else 'rules'}: {'; '.join(found) or 'no rule matches'}"

@@ -3,15 +3,17 @@
 import hashlib
 import os
 import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 
 from django.conf import settings
 from pydantic import TypeAdapter
 
+from approvals_app.policy import spelling
 from approvals_app.policy.examples import failed_examples
 from approvals_app.policy.matching import is_named
-from approvals_app.policy.rules import Policy, PolicyFile
+from approvals_app.policy.rules import Calls, Policy, PolicyFile, Rule
 from events_app.common.config.faults import Fault, FaultyFile, suggest
 from events_app.common.config.file_stamps import SAVING_SECONDS
 from events_app.common.config.toml import parse_toml, read_text, validate
@@ -21,6 +23,12 @@ from workflows_app.hosted import known_tools
 
 _SHAPE = TypeAdapter(PolicyFile)
 _last_hash: dict[Path, str] = {}
+_workspace_sources: list[Callable[[], Iterable[Path]]] = []
+
+
+def use_workspaces(source: Callable[[], Iterable[Path]]) -> None:
+    """Name what lists the workspaces' folders, so that a pattern which begins with one is a fault."""
+    _workspace_sources.append(source)
 
 
 def policy_path() -> Path:
@@ -47,18 +55,36 @@ def read(path: Path) -> Policy:
     """Read the policy. This never raises: a policy that does not load has `faults`."""
     try:
         # The text is compared, not the time stamp, which misses two saves in one clock tick.
-        return parse(read_text(path), str(path))
+        return parse(read_text(path), str(path), _workspaces())
     except FaultyFile as error:
         return Policy("", _hash(error.message), faults=error.faults)
 
 
 @lru_cache(maxsize=4)
-def parse(text: str, file: str = "policy.toml") -> Policy:
+def parse(text: str, file: str = "policy.toml", workspaces: tuple[str, ...] = ()) -> Policy:
     try:
         rules = validate(_SHAPE, parse_toml(text, file), file).rules
     except FaultyFile as error:
         return Policy(text, _hash(text), faults=error.faults)
-    return Policy(text, _hash(text), rules, tuple(failed_examples(rules, file)))
+    return Policy(
+        text, _hash(text), rules, (*_absolute_paths(rules, file, workspaces), *failed_examples(rules, file))
+    )
+
+
+def _workspaces() -> tuple[str, ...]:
+    try:
+        return tuple(str(folder) for source in _workspace_sources for folder in source())
+    except FaultyFile:
+        # The config's faults are reported as its own, and no session starts while it has them.
+        return ()
+
+
+def _absolute_paths(rules: Sequence[Rule], file: str, workspaces: tuple[str, ...]) -> Iterator[Fault]:
+    for index, rule in enumerate(rules):
+        for key, patterns in (("path", rule.path), ("after.path", rule.after.path if rule.after else ())):
+            for number, pattern in enumerate(patterns):
+                if message := spelling.why_absolute(pattern, workspaces):
+                    yield Fault(file, f"rules.{index}.{key}.{number}", message)
 
 
 def notices(policy: Policy, file: str) -> tuple[Fault, ...]:
@@ -67,8 +93,10 @@ def notices(policy: Policy, file: str) -> tuple[Fault, ...]:
     Not faults: an outside request may name any tool, and a workflow may be added later.
     """
     found = []
-    workflows = [entry.id for entry in registry.entries()] if any(r.workflow for r in policy.rules) else []
-    for index, rule in enumerate(policy.rules):
+    kinds: list[tuple[str, Calls]] = [(str(index), rule) for index, rule in enumerate(policy.rules)]
+    kinds += [(f"{index}.after", rule.after) for index, rule in enumerate(policy.rules) if rule.after]
+    workflows = [entry.id for entry in registry.entries()] if any(r.workflow for _, r in kinds) else []
+    for index, rule in kinds:
         for name in rule.workflow:
             if not any(is_named(workflow, [name]) for workflow in workflows):
                 message = f"{name!r} matches no installed workflow; {suggest(name, workflows)}"

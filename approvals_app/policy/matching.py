@@ -5,21 +5,26 @@ denies matches any path, any host, and other spellings of a command.
 """
 
 import posixpath
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
+from typing import Any
 
+from pathspec import PathSpec
+
+from approvals_app.policy import declared_call
 from approvals_app.policy.rules import Rule, folded
 from approvals_app.shell.syntax import Part, Word
 from events_app.payloads.calls import ProposedCall
 
+_NOT_RELATIVE = re.compile(r"[/~$]|\.\./|[A-Za-z]:/")
+
 
 def concerns(rule: Rule, call: ProposedCall, workflow_id: str) -> bool:
     """The keys that are the same for every part of a command."""
-    if rule.tool and not is_named(call.tool, rule.tool) and not _guards_cargo(rule, call):
-        return False
     if rule.workflow and not is_named(workflow_id, rule.workflow):
         return False
-    if rule.tier and call.tier not in rule.tier and not _guards_cargo(rule, call):
+    if not _is_for_tool(rule, call):
         return False
     hosts = [is_named(host.lower().rstrip("."), rule.host) for host in call.intent.hosts]
     return not rule.host or _enough(rule, hosts)
@@ -32,16 +37,29 @@ def matches(rule: Rule, call: ProposedCall, part: Part | None) -> bool:
     if rule.prefix and not (part and _may_start_with(part, rule)):
         return False
     paths = (*call.intent.reads, *call.intent.writes, *(_paths_named(part, call.workspace) if part else ()))
-    return not rule.path or any(_is_under(rule, f"{folded(path)}/") for path in (*paths, *call.carries))
+    return not rule.path or any(_may_be_under(rule, call, path) for path in (*paths, *call.carries))
 
 
 def is_named(name: str, patterns: Iterable[str]) -> bool:
     return bool(name) and any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
+def _is_for_tool(rule: Rule, call: ProposedCall) -> bool:
+    guises = [(call.tool, call.tier)]
+    if call.declared and rule.action != "allow" and rule.is_about_targets:
+        # Another program has its own names for tools, and a guard on a path or command holds under any.
+        if rule.prefix:
+            return True
+        guises += declared_call.guises(call)
+    return _guards_cargo(rule, call) or any(
+        (not rule.tool or is_named(tool, rule.tool)) and (not rule.tier or tier in rule.tier)
+        for tool, tier in guises
+    )
+
+
 def _guards_cargo(rule: Rule, call: ProposedCall) -> bool:
     """A guarded path is guarded from a push, as it is from a command, whichever tools its rule names."""
-    return bool(call.carries and rule.path and rule.guards)
+    return bool(call.carries and not call.declared and rule.path and rule.guards)
 
 
 def _enough(rule: Rule, hits: Sequence[bool]) -> bool:
@@ -49,17 +67,29 @@ def _enough(rule: Rule, hits: Sequence[bool]) -> bool:
 
 
 def _allows(rule: Rule, call: ProposedCall, part: Part | None) -> bool:
+    if rule.prefix and call.tool != "shell":
+        return False
     if part is not None:
         # What a command touches cannot be known, so a path never allows one.
         start = part.words[: len(rule.prefix)]
         return not part.obstacle and not rule.path and start == tuple(map(Word, rule.prefix))
     paths = call.intent.writes or call.intent.reads
-    return not rule.prefix and (not rule.path or _enough(rule, [_is_under(rule, path) for path in paths]))
+    inside = [not _is_adrift(call, path) and _is_under(rule.paths, path) for path in paths]
+    return not rule.prefix and (not rule.path or _enough(rule, inside))
 
 
-def _is_under(rule: Rule, path: str) -> bool:
+def _may_be_under(rule: Rule, call: ProposedCall, path: str) -> bool:
+    return _is_under(rule.paths_anywhere if _is_adrift(call, path) else rule.paths, f"{folded(path)}/")
+
+
+def _is_adrift(call: ProposedCall, path: str) -> bool:
+    """Whether a declared path begins somewhere other than at the top of its workspace."""
+    return call.declared and _NOT_RELATIVE.match(path) is not None
+
+
+def _is_under(patterns: PathSpec[Any], path: str) -> bool:
     # The patterns become regular expressions, in which a dot does not match a line break.
-    return rule.paths.match_file(path.replace("\n", "\N{SYMBOL FOR NEWLINE}"))
+    return patterns.match_file(path.replace("\n", "\N{SYMBOL FOR NEWLINE}"))
 
 
 def _paths_named(part: Part, workspace: str) -> Iterator[str]:

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import get_args
 
+from approvals_app.policy.declared_call import parts_in
 from approvals_app.shell import dangers
 from approvals_app.shell.dangers import Finding
-from approvals_app.shell.parsing import parts_of
 from approvals_app.shell.syntax import Part
 from events_app.common.visible_text import quoted
 from events_app.payloads.calls import Capability, ProposedCall, Risk, RiskLevel, Tier
@@ -36,7 +36,7 @@ def is_rated(kind: str, tool: str | None) -> bool:
 def rate(call: ProposedCall) -> Risk:
     if not call.tool:
         return Risk(level="medium", reasons=("names no action, so only its message says what will happen",))
-    parts = parts_of(call)
+    parts = parts_in(call)
     found = [*_files(call), *_network(call), *(_command(call, parts) if parts else ())]
     floor = _BY_TIER[call.tier]
     if not any(_rank(finding) >= _rank(floor) for finding in found) or call.tier == Tier.T4:

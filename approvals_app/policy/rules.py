@@ -1,16 +1,18 @@
 """What the policy file holds."""
 
-import re
 import shlex
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
+from fractions import Fraction
 from functools import cached_property
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pathspec import PathSpec
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_validator
 
+from approvals_app.policy import conditions, spelling
+from events_app import canonical
 from events_app.common.config.faults import Fault
 from events_app.common.config.toml import Table
 from events_app.common.durations import Duration
@@ -38,41 +40,25 @@ def _pattern(text: str) -> str:
     return text
 
 
-def _path_pattern(text: str) -> str:
-    if text.startswith(("!", "#")):
-        raise ValueError(f"must not start with {text[0]}: write another rule, or put a backslash before it")
-    if "\\" in text[1:] or ".." in text.split("/"):
-        raise ValueError("must be relative to the workspace, with / between folders and no ..")
-    if re.search(r"\{[^{},]*,.*\}", text):
-        raise ValueError('braces are not expanded: give a list, such as ["*.pem", "*.key"]')
-    text = "**" if text in (".", "./") else text.removeprefix(".") if text.startswith("./") else text
-    PathSpec.from_lines("gitignore", [text])
-    return text
-
-
-def _host_pattern(text: str) -> str:
-    if re.search(r"[/\s,|@{]|^\.|^\[.*\]$", text) or text.count(":") == 1:
-        raise ValueError('must be one host name, such as "*.example.com", with no scheme, port or path')
-    return text.lower().rstrip(".").encode("idna").decode()
-
-
 def _words(given: Any) -> Any:
     if isinstance(given, str):
         raise ValueError(f"must be a list of words, such as {given.split()}".replace("'", '"'))
     return given
 
 
-def _program_first(words: tuple[str, ...]) -> tuple[str, ...]:
-    if len(words[0].split()) != 1:
-        raise ValueError('each word needs its own quotes, such as ["git", "status"]')
-    return words
-
-
 OneOrMore = Annotated[tuple[Item, ...], BeforeValidator(_listed), Field(min_length=1)]
 Pattern = Annotated[str, Field(max_length=500), AfterValidator(_pattern)]
+Name = Annotated[Pattern, AfterValidator(spelling.name_pattern)]
 Prefix = Annotated[
-    tuple[Pattern, ...], BeforeValidator(_words), Field(min_length=1), AfterValidator(_program_first)
+    tuple[Pattern, ...], BeforeValidator(_words), Field(min_length=1), AfterValidator(spelling.prefix_words)
 ]
+Expression = Annotated[str, AfterValidator(_pattern), AfterValidator(conditions.checked)]
+Per = Literal["installation", "session", "starter"]
+
+
+class ExampleStarter(Table):
+    name: str = ""
+    groups: tuple[str, ...] = ()
 
 
 class Example(Table):
@@ -82,20 +68,81 @@ class Example(Table):
     arguments: JsonObject = {}
     workflow: str | None = None
     tier: Tier | None = None
+    starter: ExampleStarter = ExampleStarter()
 
 
-class Rule(Table):
+class Calls(Table):
+    """A kind of call: those that match all of the keys that are given."""
+
+    tool: OneOrMore[Name] = ()
+    prefix: Prefix = ()
+    path: OneOrMore[Annotated[Pattern, AfterValidator(spelling.path_pattern)]] = ()
+    host: OneOrMore[Annotated[Pattern, AfterValidator(spelling.host_pattern)]] = ()
+    workflow: OneOrMore[Name] = ()
+    tier: OneOrMore[Tier] = ()
+    when: Expression | None = None
+
+    @model_validator(mode="after")
+    def _can_match(self) -> Self:
+        if self.prefix and self.tool and "shell" not in self.tool:
+            raise ValueError('prefix applies only to tool = "shell"')
+        if self.is_for_commands and self.host:
+            raise ValueError("host never matches a shell command, as what one contacts cannot be known")
+        return self
+
+    @property
+    def is_for_commands(self) -> bool:
+        return bool(self.prefix) or self.tool == ("shell",)
+
+    @property
+    def is_about_targets(self) -> bool:
+        return bool(self.prefix or self.path or self.host)
+
+    @property
+    def listing(self) -> str:
+        keys = [f"{key} {', '.join(values)}" for key in _MATCHERS if (values := getattr(self, key))]
+        if self.prefix:
+            keys.append(f"prefix {shlex.join(self.prefix)}")
+        return "; ".join(keys)
+
+
+class Over(Table):
+    sum: Expression | None = None
+    limit: Annotated[int | float, BeforeValidator(spelling.limit)]
+    within: Duration | None = None
+    per: Per = "installation"
+
+
+@dataclass(frozen=True)
+class Measure:
+    """What an `over` or `after` adds up. Two that differ only in their limits share a total."""
+
+    key: Literal["over", "after"]
+    calls: "Rule" = field(compare=False)
+    # Stands for `calls`, and gives away nothing that the policy does not.
+    digest: str
+    limit: Fraction = field(default=Fraction(0), compare=False)
+    sum: str | None = None
+    within: timedelta | None = None
+    per: Per = "session"
+
+    def owner(self, person: str) -> str:
+        """Whose total a call by this starter goes into."""
+        return person if self.per == "starter" else ""
+
+    @property
+    def reads_groups(self) -> bool:
+        return conditions.reads_groups(self.calls.when, self.sum)
+
+
+class Rule(Calls):
     """It matches a call when all of the keys that it has do."""
 
     action: Action
     name: Pattern | None = None
     reason: str = ""
-    tool: OneOrMore[Pattern] = ()
-    prefix: Prefix = ()
-    path: OneOrMore[Annotated[Pattern, AfterValidator(_path_pattern)]] = ()
-    host: OneOrMore[Annotated[Pattern, AfterValidator(_host_pattern)]] = ()
-    workflow: OneOrMore[Pattern] = ()
-    tier: OneOrMore[Tier] = ()
+    over: Over | None = None
+    after: Calls | None = None
     approvals: Annotated[int, Field(ge=1, le=MAX_QUORUM, strict=True)] = 1
     self_approval: StrictBool = True
     timeout: Duration | None = None
@@ -108,17 +155,39 @@ class Rule(Table):
             keys := self.model_fields_set & {"approvals", "self_approval", "timeout"}
         ):
             raise ValueError(f'{min(keys)} applies only to action = "ask"')
-        if self.prefix and self.tool and "shell" not in self.tool:
-            raise ValueError('prefix applies only to tool = "shell"')
-        if self.is_for_commands and self.host:
-            raise ValueError("host never matches a shell command, as what one contacts cannot be known")
+        if self.action == "allow" and (self.over or self.after):
+            key = "over" if self.over else "after"
+            raise ValueError(
+                f'{key} can only stop a call: put it on another rule, with action = "ask" or "deny"'
+            )
+        if self.after and not self.after.model_fields_set:
+            raise ValueError('after must name a kind of call, such as { tool = "http_fetch" }')
         if self.is_for_commands and self.path and self.action == "allow":
             raise ValueError("path never allows a shell command, as what one touches cannot be known")
         return self
 
-    @property
-    def is_for_commands(self) -> bool:
-        return bool(self.prefix) or self.tool == ("shell",)
+    @cached_property
+    def measures(self) -> dict[str, Measure]:
+        found = {}
+        if after := self.after:
+            calls = Rule.model_construct(action="ask", **dict(after))
+            found["after"] = Measure("after", calls, calls.digest)
+        if over := self.over:
+            limit = Fraction(str(over.limit))
+            found["over"] = Measure("over", self, self.digest, limit, over.sum, over.within, over.per)
+        return found
+
+    @cached_property
+    def digest(self) -> str:
+        """Stands for all that decides which calls its keys match."""
+        keys = self.model_dump(mode="json", include={*Calls.model_fields, "action"})
+        return canonical.digest([keys, self.guards])
+
+    @cached_property
+    def paths_anywhere(self) -> PathSpec[Any]:
+        """For a path whose workspace is not known, and so may begin at any of its folders."""
+        lines = [f"**/{folded(pattern).lstrip('/')}" for pattern in self.path]
+        return PathSpec.from_lines("gitignore", lines, backend="simple")
 
     @cached_property
     def paths(self) -> PathSpec[Any]:
@@ -131,12 +200,7 @@ class Rule(Table):
         return self.action == "deny" or self.approvals > 1
 
     def label(self, number: int) -> str:
-        if self.name:
-            return self.name
-        keys = [f"{key} {', '.join(values)}" for key in _MATCHERS if (values := getattr(self, key))]
-        if self.prefix:
-            keys.append(f"prefix {shlex.join(self.prefix)}")
-        return f"rule {number} ({'; '.join(keys) or 'every call'})"
+        return self.name or f"rule {number} ({self.listing or ('any tool' if self.when else 'every call')})"
 
 
 _MATCHERS = ("tool", "path", "host", "workflow", "tier")

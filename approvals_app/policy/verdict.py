@@ -1,41 +1,119 @@
 """The verdict on a call: the strictest that any of its parts gets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from approvals_app.policy import conditions, totals
+from approvals_app.policy.declared_call import parts_in
 from approvals_app.policy.matching import concerns, is_named, matches
 from approvals_app.policy.rules import Policy, Rule
-from approvals_app.shell.parsing import parts_of
+from approvals_app.policy.totals import UNKNOWN, Scene
 from approvals_app.shell.syntax import Part
 from events_app.common.visible_text import quoted
-from events_app.payloads.calls import Action, Capability, ProposedCall, Tier, Verdict
+from events_app.payloads.calls import Action, Capability, ProposedCall, Tier, Total, Verdict
 
-_HARMLESS = (Tier.T0, Tier.T1)
+_HARMLESS = {Tier.T0: "A call that has no effect", Tier.T1: "Reading the workspace"}
+_DEEDS = {
+    Tier.T2: "Writing files",
+    Tier.T3: "Running code or using the network",
+    Tier.T4: "Acting outside the workspace",
+}
+_CONDITIONS = {"when", "over", "after"}
 _VERBS = {"allow": "is allowed", "ask": "needs approval", "deny": "is denied"}
 
 
 @dataclass(frozen=True)
-class _Hit:
+class Hit:
+    """A rule that matches one part of a call."""
+
     number: int
     rule: Rule
     part: Part | None
+    # Sentences on the values that met its `when`, `over` and `after`.
+    grounds: tuple[str, ...] = ()
 
 
-def judge(policy: Policy, call: ProposedCall, workflow_id: str) -> Verdict:
+def judge(policy: Policy, call: ProposedCall, workflow_id: str, scene: Scene = UNKNOWN) -> Verdict:
+    return judged(policy, call, workflow_id, scene)[0]
+
+
+def judged(policy: Policy, call: ProposedCall, workflow_id: str, scene: Scene) -> tuple[Verdict, list[Hit]]:
+    """The verdict, and every match that went into it."""
     if policy.faults:
         faults = "; ".join(map(str, policy.faults[:5]))
-        return _verdict(policy, "deny", f"No call runs until the policy file is mended: {faults}")
-    parts: tuple[Part | None, ...] = parts_of(call) or (None,)
-    relevant = [(at, rule) for at, rule in enumerate(policy.rules, 1) if concerns(rule, call, workflow_id)]
-    hits = [_Hit(at, rule, part) for part in parts for at, rule in relevant if matches(rule, call, part)]
+        return _verdict(policy, "deny", f"No call runs until the policy file is mended: {faults}"), []
+    parts: tuple[Part | None, ...] = parts_in(call) or (None,)
+    hits, measured = list[Hit](), list[Total]()
+    for number, rule in enumerate(policy.rules, 1):
+        met = (
+            [part for part in parts if matches(rule, call, part)] if concerns(rule, call, workflow_id) else []
+        )
+        if met and (grounds := _grounds(number, rule, call, workflow_id, scene, measured)) is not None:
+            hits += [Hit(number, rule, part, grounds) for part in met]
+    verdict = _strictest(policy, call, parts, hits)
+    return verdict.model_copy(update={"totals": tuple(measured)}) if measured else verdict, hits
 
+
+def standing(policy: Policy, workflow_id: str, scene: Scene) -> Policy:
+    """The policy without `when`, `over` and `after`, for guarding files that no call names beforehand.
+
+    A rule is left out only if its conditions would fail whatever the call.
+    """
+    if not any(rule.path and (rule.when or rule.measures) for rule in policy.rules):
+        return policy
+    rules = [
+        Rule.model_construct(**{key: getattr(rule, key) for key in Rule.model_fields.keys() - _CONDITIONS})
+        for rule in policy.rules
+        if rule.path and _could_hold(rule, workflow_id, scene)
+    ]
+    return replace(policy, rules=tuple(rules))
+
+
+def _could_hold(rule: Rule, workflow_id: str, scene: Scene) -> bool:
+    if rule.when and conditions.holds(rule.when, conditions.setting(workflow_id, scene.starter())) is False:
+        return False
+    for measure in rule.measures.values():
+        so_far = scene.so_far(measure)
+        if so_far is not None and (not so_far if measure.key == "after" else so_far < measure.limit):
+            return False
+    return True
+
+
+def _grounds(
+    number: int, rule: Rule, call: ProposedCall, workflow_id: str, scene: Scene, measured: list[Total]
+) -> tuple[str, ...] | None:
+    """Say how a call meets a rule's conditions, or give None. Each total that is read joins `measured`."""
+    if not (rule.when or rule.measures):
+        return ()
+    scope = conditions.scope_of(call, workflow_id, scene.starter())
+    grounds = []
+    if rule.when:
+        holds = conditions.holds(rule.when, scope)
+        if holds is False or (holds is None and rule.action == "allow"):
+            return None
+        grounds.append(conditions.account_of(rule.when, scope))
+    for measure in rule.measures.values():
+        total, sentence = totals.standing(number, measure, scope, scene)
+        measured.append(total)
+        if not total.is_met:
+            return None
+        grounds.append(sentence)
+    return tuple(grounds)
+
+
+def _strictest(
+    policy: Policy, call: ProposedCall, parts: tuple[Part | None, ...], hits: list[Hit]
+) -> Verdict:
     if denial := next((hit for hit in hits if hit.rule.action == "deny"), None):
         return _by_rule(policy, call, denial)
     if asks := [hit for hit in hits if hit.rule.action == "ask"]:
         strictest = max(asks, key=lambda hit: (hit.rule.approvals, not hit.rule.self_approval))
         verdict = _by_rule(policy, call, strictest)
+        # An approver must see every total and condition that was met, whichever rule is the strictest.
+        others = [_reason(call, hit) for hit in asks if hit.grounds and hit.number != strictest.number]
         return verdict.model_copy(
             update={
-                "reason": f"{verdict.reason} {call.must_ask}".strip(),
+                "reason": " ".join(dict.fromkeys([verdict.reason, *others, call.must_ask])).strip(),
+                "grantable": not any(hit.rule.measures for hit in asks),
                 "approvals": strictest.rule.approvals,
                 "self_approval": all(hit.rule.self_approval for hit in asks),
                 "timeout_seconds": min(hit.rule.timeout or policy.timeout for hit in asks).total_seconds(),
@@ -46,7 +124,7 @@ def judge(policy: Policy, call: ProposedCall, workflow_id: str) -> Verdict:
         seconds = policy.timeout.total_seconds()
         return _verdict(policy, "ask", why).model_copy(update={"timeout_seconds": seconds})
     if not hits:
-        return _verdict(policy, "allow", f"No rule matches, and a {call.tier} call is allowed by default.")
+        return _verdict(policy, "allow", f"{_HARMLESS[call.tier]} is allowed unless a rule stops it.")
     if len(parts) == 1:
         return _by_rule(policy, call, hits[0])
     labels = " and ".join(dict.fromkeys(hit.rule.label(hit.number) for hit in hits))
@@ -72,22 +150,31 @@ def hidden_paths(policy: Policy, workflow_id: str) -> list[str]:
     return list(dict.fromkeys(pattern for rule in rules for pattern in rule.path))
 
 
-def _why_it_asks(call: ProposedCall, parts: tuple[Part | None, ...], allows: list[_Hit]) -> str:
+def _why_it_asks(call: ProposedCall, parts: tuple[Part | None, ...], allows: list[Hit]) -> str:
     allowed = {id(hit.part) for hit in allows}
     left = [part for part in parts if id(part) not in allowed]
     if blocked := next((part for part in left if part and part.obstacle), None):
         return f"{quoted(blocked.text)} {blocked.obstacle}, so no rule can allow it."
     if left and call.tier not in _HARMLESS:
-        return f"No rule allows {_subject(call, left[0])}, and a {call.tier} call asks by default."
+        return f"{_deed(call)} needs approval, and no rule allows {_subject(call, left[0])}."
     if not call.must_ask and call.sandboxed and Capability.USES_NETWORK in call.capabilities:
         return "The command asks for the network, which only a person can open."
     return ""
 
 
-def _by_rule(policy: Policy, call: ProposedCall, hit: _Hit) -> Verdict:
-    rule, label = hit.rule, hit.rule.label(hit.number)
-    reason = f"{_subject(call, hit.part)} {_VERBS[rule.action]} under {label}. {rule.reason}"
-    return _verdict(policy, rule.action, reason.strip(), label)
+def _deed(call: ProposedCall) -> str:
+    if call.tier == Tier.T3 and call.tool == "shell":
+        return "Running a command"
+    return "Using the network" if call.tier == Tier.T3 and call.intent.hosts else _DEEDS[call.tier]
+
+
+def _by_rule(policy: Policy, call: ProposedCall, hit: Hit) -> Verdict:
+    return _verdict(policy, hit.rule.action, _reason(call, hit), hit.rule.label(hit.number))
+
+
+def _reason(call: ProposedCall, hit: Hit) -> str:
+    opening = f"{_subject(call, hit.part)} {_VERBS[hit.rule.action]} under {hit.rule.label(hit.number)}."
+    return " ".join([opening, *hit.grounds, hit.rule.reason]).strip()
 
 
 def _subject(call: ProposedCall, part: Part | None) -> str:

@@ -31,7 +31,8 @@ def edited_terms(history: History, arguments: JsonObject) -> Terms:
         # The log would hold it masked, and what runs is what the log holds.
         raise InvalidDecision("The new arguments contain a configured secret.")
     call = _inspector(history.stream_id, request.terms.call.tool, arguments)
-    assessment = gate.assess(call, workflow_id=request.asked.origin.workflow_id, session_id=None)
+    workflow_id = request.asked.origin.workflow_id
+    assessment = gate.assess(call, workflow_id=workflow_id, session_id=history.stream_id, with_grants=False)
     if assessment.verdict.action == "deny":
         raise EditDenied(f"The policy denies the edited call. {assessment.verdict.reason}")
     # An edit can bring the deadline closer, but never put it off.

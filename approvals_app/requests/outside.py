@@ -1,19 +1,19 @@
 """Requests from programs that Correx does not run."""
 
-from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from uuid import UUID, uuid4
 
 from approvals_app import gate, ruling
 from approvals_app.bodies import OutsideRequest
 from approvals_app.brake import state as brake
 from approvals_app.errors import IdTaken
+from approvals_app.history import ledger
+from approvals_app.history.callers import Caller
 from approvals_app.models import Approval
-from approvals_app.policy.declared_call import described_call
-from approvals_app.policy.rules import Policy
+from approvals_app.policy.declared_call import for_outsiders, outside_call
 from approvals_app.requests.stream import History
 from events_app import canonical, store
-from events_app.common.actors import SYSTEM, Principal, Role
+from events_app.common.actors import SYSTEM, Actor, Principal, Role
 from events_app.common.errors import BadInput
 from events_app.payloads.approvals import ApprovalRequested, ApprovalResolved, Origin, Outcome, Terms
 
@@ -25,7 +25,7 @@ def ask(principal: Principal, body: OutsideRequest) -> tuple[UUID, bool]:
         raise BadInput("arguments: name the `tool` that they are for.")
     approval_id = body.id or uuid4()
     person = principal.actor
-    terms, outcome = _judged(body, approval_id)
+    terms, outcome = _judged(body, approval_id, person)
     request = ApprovalRequested(
         approval_id=approval_id,
         kind="outside",
@@ -38,8 +38,11 @@ def ask(principal: Principal, body: OutsideRequest) -> tuple[UUID, bool]:
             if History.of(approval_id).request.asked.request_digest != request.request_digest:
                 raise IdTaken(approval_id)
             return approval_id, False
-        if outcome and outcome.status == "approved" and (pause := brake.holding(None)):
-            terms, outcome = _judged(body, approval_id, must_ask=f"No rule can allow it now. {pause}")
+        pause = brake.holding(None)
+        # Only under the lock do the totals and the brake stay as they are until the commit.
+        if pause or (terms.verdict and terms.verdict.totals):
+            held = f"No rule can allow it now. {pause}" if pause else ""
+            terms, outcome = _judged(body, approval_id, person, must_ask=held)
             request = request.model_copy(update={"terms": terms})
         # Random, because a caller chooses both this request's id and those of its sessions.
         stream_id = uuid4()
@@ -50,12 +53,13 @@ def ask(principal: Principal, body: OutsideRequest) -> tuple[UUID, bool]:
 
 
 def _judged(
-    body: OutsideRequest, approval_id: UUID, must_ask: str = ""
+    body: OutsideRequest, approval_id: UUID, person: Actor, must_ask: str = ""
 ) -> tuple[Terms, ApprovalResolved | None]:
     """The request's terms, and its outcome if the policy settles it at once."""
-    call, now = described_call(body.tool or "", body.arguments or {}, summary=body.message), datetime.now(UTC)
-    call = call.model_copy(update={"must_ask": must_ask})
-    assessment = gate.assess_under(_for_outsiders(gate.policy_in_force(), body.timeout), call, "")
+    call, now = outside_call(body.tool or "", body.arguments or {}, summary=body.message), datetime.now(UTC)
+    call = call.model_copy(update={"must_ask": f"{call.must_ask} {must_ask}".strip()})
+    policy = for_outsiders(gate.policy_in_force(), body.timeout)
+    assessment = gate.assess_under(policy, call, "", ledger.Live(lambda: Caller(person)))
     terms = ruling.terms_for_call(call, assessment, now, by=now + body.timeout if body.timeout else None)
     terms = terms.model_copy(update={"call": call if body.tool else None, "self_approval": False})
     ruled = ruling.decide(call, assessment, None, now)
@@ -63,15 +67,3 @@ def _judged(
         return terms, None
     status: Outcome = "approved" if isinstance(ruled, ruling.Run) else "rejected"
     return terms, ApprovalResolved(approval_id=approval_id, status=status, comment=assessment.verdict.reason)
-
-
-def _for_outsiders(policy: Policy, timeout: timedelta | None) -> Policy:
-    """A broad allow rule was written for sessions. Only one that names tools answers for a person here."""
-    rules = [
-        rule.model_copy(update={"tool": ("",)})
-        if rule.action == "allow" and not rule.prefix and (not rule.tool or "*" in rule.tool)
-        else rule
-        for rule in policy.rules
-    ]
-    # They are made to match nothing, not dropped, so that the others keep their numbers.
-    return replace(policy, rules=tuple(rules), timeout=timeout or policy.timeout)

@@ -28,7 +28,7 @@ from events_app.payloads.approvals import (
     Terms,
     VoteLapsed,
 )
-from events_app.payloads.calls import ProposedCall, Risk
+from events_app.payloads.calls import ProposedCall
 from events_app.payloads.grants import GrantCreated
 from events_app.payloads.quorums import Quorum
 
@@ -69,7 +69,6 @@ def terms_for_message(
     return Terms(
         message=message,
         options=tuple(options),
-        risk=Risk(level="low"),
         digest=canonical.digest([message, [[option.id, option.label] for option in options]]),
         required=required,
         quorums=tuple(quorums),
@@ -210,6 +209,8 @@ def why_no_grant(request: Request) -> str:
         return "Only a tool call in a session can be given a grant."
     if request.terms.required > 1:
         return "A call that needs several approvals cannot be given a grant."
+    if request.terms.verdict and not request.terms.verdict.grantable:
+        return "A call that is stopped for what has already run cannot be given a grant."
     return ""
 
 

@@ -7,7 +7,7 @@ from uuid import UUID
 from events_app.common.values import JsonObject, Value
 from events_app.payloads.quorums import Quorum
 
-RiskLevel = Literal["low", "medium", "high", "critical"]
+RiskLevel = Literal["unrated", "low", "medium", "high", "critical"]
 Action = Literal["allow", "ask", "deny"]
 
 
@@ -74,12 +74,25 @@ class ProposedCall(Value):
     sandboxed: bool | None = None
     # Why no allow rule can let this call through: there is no sandbox, say.
     must_ask: str = ""
+    # No tool of ours has inspected it, so nothing says what its arguments mean or where its paths begin.
+    declared: bool = False
     governed: AgentCall | None = None
 
 
 class Risk(Value):
     level: RiskLevel
     reasons: tuple[str, ...] = ()
+
+
+class Total(Value):
+    """How a call stood against the `over` or `after` of the rule with this number. Amounts are decimals."""
+
+    rule: int
+    key: Literal["over", "after"]
+    so_far: str
+    # None if the call's amount could not be read.
+    adds: str | None
+    is_met: bool
 
 
 class Verdict(Value):
@@ -92,12 +105,21 @@ class Verdict(Value):
     quorums: tuple[Quorum, ...] = ()
     self_approval: bool = True
     timeout_seconds: float = 86400
+    totals: tuple[Total, ...] = ()
+    # False if a rule with `over` or `after` stopped the call.
+    grantable: bool = True
+
+    @property
+    def takes_grant(self) -> bool:
+        return self.grantable and self.approvals == 1
 
 
 class Assessment(Value):
     risk: Risk
     verdict: Verdict
     digest: str
+    # Kept for replaying a draft policy, unless a request or the call's intent will hold all of it.
+    call: ProposedCall | None = None
 
 
 class RequestedCall(Value):

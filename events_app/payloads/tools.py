@@ -43,6 +43,8 @@ class ToolStarted(Payload, name="tool.started"):
     tier: Tier
     capabilities: tuple[Capability, ...]
     intent: Intent
+    carries: tuple[str, ...] = ()
+    declared: bool = False
     idempotent: bool
     sandboxed: bool | None = None
     allowed_by: Literal["default", "rule", "grant", "approval"]

@@ -235,7 +235,7 @@ def test_a_path_rule_reaches_the_paths_that_a_command_names(command):
 @pytest.mark.parametrize(
     ("command", "reason"),
     [
-        ("ls && make all | cat", "No rule allows `make all`, and a T3 call asks by default."),
+        ("ls && make all | cat", "Running a command needs approval, and no rule allows `make all`."),
         ("ls; echo x > out", "`echo x > out` redirects to or from a file, so no rule can allow it."),
         ("ls; rm -r x; make", "`rm -r x` is denied under no-rm."),
     ],

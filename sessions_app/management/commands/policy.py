@@ -6,7 +6,9 @@ from uuid import uuid4
 
 from approvals_app import gate
 from approvals_app.policy import explain, loader
+from approvals_app.policy.conditions import Starter
 from approvals_app.policy.declared_call import described_call
+from approvals_app.policy.totals import FirstCall
 from events_app.common.errors import BadInput
 from events_app.common.values import JsonObject
 from events_app.common.visible_text import reveal
@@ -43,7 +45,9 @@ class Command(CorrexCommand):
             folder = Path(empty).resolve() if workspace is None else workspaces.locate(workspace)
             context = ToolContext(uuid4(), workflow, Workspace(path=str(folder), name=workspace))
             call = self._inspected(tool, arguments, context)
-        for line in explain.explain(policy, call, workflow, gate.assess_under(policy, call, workflow)):
+        scene = FirstCall(Starter(""))
+        assessment = gate.assess_under(policy, call, workflow, scene)
+        for line in explain.explain(policy, call, workflow, scene, assessment):
             self.stdout.write(reveal(line))
 
     def _inspected(self, tool: str, arguments: JsonObject, context: ToolContext) -> ProposedCall:

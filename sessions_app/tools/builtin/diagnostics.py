@@ -98,7 +98,7 @@ def added_to(edited: ToolResult, path: str, context: ToolContext) -> ToolResult:
     try:
         if not status.active and status.mode != "off":
             raise ToolError(f"A language server is not started unasked with no sandbox: {status.problem}.")
-        if not gate.readable(context.workflow_id, "diagnostics")(path):
+        if not gate.readable(context.workflow_id, "diagnostics", context.session_id)(path):
             raise ToolError("The policy restricts reading this file.")
         pulled = _pull(path, disk.read_bytes(context.root, path), context, sandboxed=status.active)
     except ToolError as error:

@@ -70,7 +70,7 @@ def _best_first(entries: list[str], scores: list[float]) -> list[str]:
 def _entries(start: str, context: ToolContext, deadline: Deadline) -> list[str]:
     with paths.explained(start), paths.open_folder(context.root, start):
         found = list(islice(walk.files(context.root, start), MOST_FILES))
-    is_readable: Callable[[str], bool] = gate.readable(context.workflow_id, "repo_map")
+    is_readable: Callable[[str], bool] = gate.readable(context.workflow_id, "repo_map", context.session_id)
     secrets, entries = masking.current_secrets(), []
     # Shallow files first: with no task, they say most about a project.
     for path in sorted(found, key=lambda path: path.count("/")):

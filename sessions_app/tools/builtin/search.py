@@ -141,7 +141,7 @@ def _contents(
         yield start, disk.require_text(disk.read_bytes(context.root, start), start).encode()
         return
     is_readable, deadline = (
-        gate.readable(context.workflow_id, "search"),
+        gate.readable(context.workflow_id, "search", context.session_id),
         Deadline(SECONDS, context.is_cancelled),
     )
     is_chosen, has_chosen = globs.matcher(given.glob), False

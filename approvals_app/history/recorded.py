@@ -1,0 +1,113 @@
+"""The calls that have started, read back from the log."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+from functools import lru_cache
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from approvals_app.history import callers
+from approvals_app.history.callers import Caller
+from approvals_app.policy.declared_call import outside_call
+from approvals_app.policy.rules import Measure
+from events_app import store
+from events_app.envelope import Event
+from events_app.payloads.approvals import ApprovalRequested, ApprovalResolved, Terms
+from events_app.payloads.calls import ProposedCall
+from events_app.payloads.tools import ToolStarted
+from events_app.store import sql
+from events_app.store.reading import PAGE
+
+# Past this many events, it is cheaper to read a family's own streams than every call since.
+_LONG_STRETCH = 2000
+_APPROVED_OUTSIDE = (
+    "EXISTS (SELECT 1 FROM approvals WHERE approvals.stream_id = events.session_id"
+    " AND approvals.resolved_event_id = events.id AND approvals.kind || approvals.status = 'outsideapproved')"
+)
+
+
+class Started(NamedTuple):
+    event: Event
+    call: ProposedCall
+    caller: Caller
+
+
+def started_calls(measure: Measure, roots: Sequence[UUID], after: int, until: int) -> Iterator[Started]:
+    """The calls between two event ids that a measure could count, in order.
+
+    With `roots` they are those sessions' and their descendants'. Otherwise they are all sessions', and the
+    approved outside requests.
+    """
+    caller_of = lru_cache(maxsize=256)(callers.of_session)
+    if roots and until - after > _LONG_STRETCH:
+        for ids in sql.batches(_ids_in_families(roots, after, until)):
+            yield from (_started(event, caller_of) for event in store.read_ids(ids))
+        return
+    while after < until:
+        ids = _ids(ToolStarted.type_name, after, until, *_narrowed(measure, roots))
+        # A full page ends this round, so that both kinds stay in order.
+        reached = ids[-1] if len(ids) == PAGE else until
+        if not roots:
+            ids += _ids(ApprovalResolved.type_name, after, reached, [_APPROVED_OUTSIDE], [])
+            ids = sorted(ids)[:PAGE]
+        yield from (_started(event, caller_of) for event in store.read_ids(ids))
+        after = ids[-1] if len(ids) == PAGE else until
+
+
+def call_of(started: ToolStarted, caller: Caller) -> ProposedCall:
+    return ProposedCall(**{"workspace": caller.workspace} | dict(started))
+
+
+def outside_call_of(terms: Terms) -> ProposedCall:
+    if terms.call and terms.call.declared:
+        return terms.call
+    tool, arguments = (terms.call.tool, terms.call.arguments) if terms.call else ("", {})
+    return outside_call(tool, arguments, summary=terms.message)
+
+
+def last_id_before(moment: datetime) -> int:
+    """The id of the last event at or before a moment. Times have no index, but they rise with ids."""
+    low, high = 0, store.last_id()
+    while low < high:
+        middle = (low + high + 1) // 2
+        [(at,)] = sql.fetch("SELECT at FROM events WHERE id >= %s ORDER BY id LIMIT 1", [middle])
+        low, high = (middle, high) if sql.as_datetime(at) <= moment else (low, middle - 1)
+    return low
+
+
+def _started(event: Event, caller_of: Callable[[UUID], Caller]) -> Started:
+    if isinstance(event.payload, ToolStarted):
+        caller = caller_of(event.session_id)
+        return Started(event, call_of(event.payload, caller), caller)
+    [asked] = [first.payload for first in store.load(event.session_id, until=1)]
+    assert isinstance(asked, ApprovalRequested)
+    return Started(event, outside_call_of(asked.terms), Caller(asked.origin.starter))
+
+
+def _narrowed(measure: Measure, roots: Sequence[UUID]) -> tuple[list[str], list[Any]]:
+    """Conditions with which the database passes over calls that cannot match."""
+    conditions, parameters, rule = list[str](), list[Any](roots), measure.calls
+    if roots:
+        conditions.append(f"correlation_id IN ({','.join(['%s'] * len(roots))})")
+    is_plain = all(re.fullmatch(r"[\w.-]+", name, re.ASCII) for name in rule.tool)
+    if rule.tool and is_plain and not rule.is_about_targets:
+        conditions.append(f"({' OR '.join(['payload LIKE %s'] * len(rule.tool))})")
+        parameters += [f'%"{name}"%' for name in rule.tool]
+    return conditions, parameters
+
+
+def _ids_in_families(roots: Sequence[UUID], after: int, until: int) -> list[int]:
+    # The type is spelled so that no database takes its index, and with it reads every call ever made.
+    statement = (
+        "SELECT events.id FROM sessions JOIN events ON events.session_id = sessions.id"
+        f" WHERE sessions.root_id IN ({','.join(['%s'] * len(roots))}) AND events.type || '' = %s"
+    )
+    found = sql.fetch(statement, [*roots, ToolStarted.type_name])
+    return sorted(event_id for (event_id,) in found if after < event_id <= until)
+
+
+def _ids(type_name: str, after: int, until: int, conditions: list[str], parameters: list[Any]) -> list[int]:
+    where = " AND ".join(["type = %s AND id > %s AND id <= %s", *conditions])
+    statement = f"SELECT id FROM events WHERE {where} ORDER BY id LIMIT {PAGE}"
+    return [event_id for (event_id,) in sql.fetch(statement, [type_name, after, until, *parameters])]
