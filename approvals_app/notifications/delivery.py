@@ -9,7 +9,7 @@ from django.db import connection
 
 from approvals_app.models import Approval, Delivery, DeliveryStatus, Status
 from approvals_app.notifications import messages, outbox, targets, transports
-from approvals_app.notifications.targets import Channel, Target, Undelivered
+from approvals_app.notifications.targets import CALLS_TO_DECIDE, Channel, Target, Undelivered
 from events_app import store
 from events_app.common.actors import SYSTEM
 from events_app.common.config.faults import FaultyFile
@@ -97,18 +97,22 @@ def _attempt(target: Target, delivery: Delivery) -> None:
 
 def _send(target: Target, delivery: Delivery) -> DeliveryStatus:
     if isinstance(target, Channel):
-        approval = Approval.objects.filter(requested_event_id=delivery.event_id).first()
-        if approval is None:
-            raise Undelivered("Its request is missing from the approvals table.")
-        if approval.status != Status.PENDING or approval.expires_at <= datetime.now(UTC):
-            return DeliveryStatus.NOT_NEEDED
-        title, body = messages.for_people(delivery.topic, approval)
+        if delivery.topic in CALLS_TO_DECIDE:
+            approval = Approval.objects.filter(id=delivery.approval_id).first()
+            if approval is None:
+                raise Undelivered("Its request is missing from the approvals table.")
+            is_open = approval.status == Status.PENDING and datetime.now(UTC) < approval.expires_at
+            if not (is_open and target.can_decide(approval.quorums)):
+                return DeliveryStatus.NOT_NEEDED
+            title, body = messages.call_to_decide(delivery.topic, approval)
+        else:
+            title, body = messages.news(store.load_event(delivery.event_id))
         # No pooled connection is held while the other side takes its time.
         connection.close()
         transports.notify(target, title, body)
     else:
         event = store.load_event(delivery.event_id)
-        message = messages.for_programs(event)
+        message = messages.for_programs(delivery.topic, event)
         connection.close()
         transports.post(target, f"msg_{event.row.hash.hex()[:32]}", message)
     return DeliveryStatus.DELIVERED

@@ -7,14 +7,15 @@ not know to mask, and a model's words must not speak in a team's chat with the v
 from datetime import UTC
 
 from approvals_app.models import Approval, Kind
-from approvals_app.notifications.targets import EXPIRING
+from approvals_app.notifications.targets import ESCALATED, EXPIRING, REQUESTED
 from approvals_app.policy.risk import is_rated
+from approvals_app.requests import quorums, rules
 from approvals_app.selectors import link
 from events_app import canonical, store
 from events_app.common.values import JsonObject
 from events_app.common.web.links import public_url
 from events_app.envelope import Event
-from events_app.payloads.approvals import ApprovalRequested, ApprovalResolved
+from events_app.payloads.approvals import ApprovalEdited, ApprovalEscalated, ApprovalRequested, ApprovalResolved, Terms
 from events_app.payloads.sessions import SessionFailed, SessionStarted
 
 _SUBJECTS: dict[str, str] = {
@@ -24,36 +25,55 @@ _SUBJECTS: dict[str, str] = {
     Kind.CHECKPOINT: "a checkpoint",
     Kind.OUTSIDE: "an outside request",
 }
+_HEADINGS = {REQUESTED: "Approval needed", ESCALATED: "Escalated", EXPIRING: "About to expire"}
 
 
-def for_people(topic: str, approval: Approval) -> tuple[str, str]:
+def call_to_decide(topic: str, approval: Approval) -> tuple[str, str]:
     """A title and a body."""
-    subject = _SUBJECTS.get(approval.kind) or approval.tool
-    where = f" in {approval.workflow_id}" if approval.workflow_id else ""
-    title = f"{'About to expire' if topic == EXPIRING else 'Approval needed'}: {subject}{where}"
+    groups = quorums.in_words(approval.quorums)
     lines = [
         f"Risk: {approval.risk_level if is_rated(approval.kind, approval.tool) else 'not rated'}",
         f"Started by: {approval.starter_name}",
-        f"Approvals: {approval.approved_votes} of {approval.required}",
+        f"Approvals: {approval.approved_votes} of {approval.required}" + f" ({groups})" * bool(groups),
         f"Expires: {approval.expires_at.astimezone(UTC):%Y-%m-%d %H:%M} UTC",
         link(approval.id),
     ]
-    return title, "\n".join(lines)
+    return f"{_HEADINGS[topic]}: {_subject(approval)}", "\n".join(lines)
 
 
-def for_programs(event: Event) -> JsonObject:
+def news(event: Event) -> tuple[str, str]:
+    """A title and a body, for a request or a session that has ended."""
+    if isinstance(outcome := event.payload, ApprovalResolved):
+        approval = Approval.objects.get(id=outcome.approval_id)
+        people = ", ".join(person.name for person in outcome.decided_by)
+        lines = [f"Started by: {approval.starter_name}", f"Decided by: {people or 'no person'}"]
+        return f"{outcome.status.capitalize()}: {_subject(approval)}", "\n".join([*lines, link(approval.id)])
+    data, start = _session(event), store.load(event.session_id, until=1)[0]
+    starter = start.payload.starter if isinstance(start.payload, SessionStarted) else start.actor
+    lines = [f"Started by: {starter.name}"]
+    if failure := data["failure"]:
+        lines.append(f"Reason: {failure['reason']} ({failure['attribution']})")
+    return f"Session {data['status']}: {data['workflow_id']}", "\n".join([*lines, data["url"]])
+
+
+def for_programs(topic: str, event: Event) -> JsonObject:
     """The same for every attempt, as it is made from events alone."""
     data = _request(event) if event.type.startswith("approval.") else _session(event)
     return {
-        "type": event.type,
+        "type": topic,
         "timestamp": canonical.timestamp(event.at),
         "data": {"event_id": event.id, **data},
     }
 
 
+def _subject(approval: Approval) -> str:
+    where = f" in {approval.workflow_id}" if approval.workflow_id else ""
+    return f"{_SUBJECTS.get(approval.kind) or approval.tool}{where}"
+
+
 def _request(event: Event) -> JsonObject:
     payload = event.payload
-    assert isinstance(payload, ApprovalRequested | ApprovalResolved)
+    assert isinstance(payload, ApprovalRequested | ApprovalEdited | ApprovalEscalated | ApprovalResolved)
     row = Approval.objects.get(id=payload.approval_id)
     data: JsonObject = {
         "approval_id": str(row.id),
@@ -66,14 +86,26 @@ def _request(event: Event) -> JsonObject:
     if isinstance(payload, ApprovalResolved):
         people = [person.name for person in payload.decided_by]
         return data | {"status": payload.status, "option": payload.option, "decided_by": people}
-    terms = payload.terms
+    # The row's own terms may have been edited since, and a retry must say the same.
+    terms = _terms_before(event, row) if isinstance(payload, ApprovalEscalated) else payload.terms
     expires_at = canonical.timestamp(terms.expires_at)
     return data | {
         "status": "pending",
         "risk": terms.risk.level,
         "required": terms.required,
+        "approvers": sorted(quorums.deciders(terms.quorums)),
         "expires_at": expires_at,
+        **({"escalated_to": list(payload.to)} if isinstance(payload, ApprovalEscalated) else {}),
     }
+
+
+def _terms_before(event: Event, row: Approval) -> Terms:
+    asked, *later = store.load(row.stream_id, after=row.sequence - 1, until=event.sequence)
+    assert isinstance(asked.payload, ApprovalRequested)
+    request = rules.Request(asked.payload, asked.payload.terms)
+    for each in later:
+        request = rules.evolve(request, each.actor, each.payload)
+    return request.terms
 
 
 def _session(event: Event) -> JsonObject:

@@ -1,15 +1,16 @@
 """Turning the log into deliveries. A target's cursor moves in the same transaction as its new rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
+from uuid import UUID
 
 from approvals_app.models import Approval, Delivery, DeliveryCursor, Status
-from approvals_app.notifications.targets import EXPIRING, REQUESTED, Channel, Target
+from approvals_app.notifications.targets import ESCALATED, EXPIRING, REQUESTED, Channel, Target
 from events_app import store
 from events_app.common.config.sections import config_path
 from events_app.envelope import Event
 from events_app.models import StoredEvent
-from events_app.payloads.approvals import ApprovalEdited, ApprovalRequested, ApprovalResolved
+from events_app.payloads.approvals import ApprovalEdited
 
 BATCH = 200
 # A cursor that only passed other events is saved this rarely, so that a busy log costs no extra commits.
@@ -24,7 +25,7 @@ def queue_new(targets: dict[str, Target]) -> None:
         cursor = cursors[name] if name in cursors else _begin(name, target)
         if cursor >= end:
             continue
-        events = store.read(after=cursor, types=_types(target), limit=BATCH)
+        events = store.read(after=cursor, types=sorted(_types(target)), limit=BATCH)
         if events or end - cursor >= LAG:
             reached = events[-1].id if events else end
             with store.writing():
@@ -39,7 +40,7 @@ def _begin(name: str, target: Target) -> int:
     since = max(saved, datetime.now(UTC) - LOOK_BACK)
     start = StoredEvent.objects.filter(at__lt=since).order_by("-id").values_list("id", flat=True).first() or 0
     still_open = Approval.objects.filter(status=Status.PENDING, requested_event_id__lte=start)
-    event_ids = still_open.values_list("requested_event_id", flat=True) if REQUESTED in _types(target) else []
+    event_ids = still_open.values_list("requested_event_id", flat=True) if _announces(target) else []
     events = store.read_ids(list(event_ids))
     with store.writing():
         cursor, is_new = DeliveryCursor.objects.get_or_create(target=name, defaults={"event_id": start})
@@ -48,31 +49,52 @@ def _begin(name: str, target: Target) -> int:
     return cursor.event_id
 
 
-def _types(target: Target) -> tuple[str, ...]:
-    return (REQUESTED, ApprovalEdited.type_name) if isinstance(target, Channel) else target.events
+def _types(target: Target) -> set[str]:
+    types = set(target.events) - {EXPIRING}
+    # An edit or an escalation can bring a request to a target's groups, or bring its deadline closer.
+    return types | {REQUESTED, ESCALATED, ApprovalEdited.type_name} if _announces(target) else types
+
+
+def _announces(target: Target) -> bool:
+    return REQUESTED in target.events or EXPIRING in target.events
 
 
 def _queue(name: str, target: Target, events: Sequence[Event]) -> None:
-    rows = [row for event in events for row in _deliveries(name, target, event)]
-    Delivery.objects.bulk_create(rows, ignore_conflicts=True)
+    about = {event.id: getattr(event.payload, "approval_id", None) for event in events}
+    requests = Approval.objects.in_bulk(set(filter(None, about.values())))
     for event in events:
-        if isinstance(target, Channel) and isinstance(edit := event.payload, ApprovalEdited):
-            due_at = _remind_at(target, event.at, edit.terms.expires_at)
-            Delivery.objects.filter(
-                target=name, approval_id=edit.approval_id, topic=EXPIRING, attempts=0, due_at__gt=due_at
-            ).update(due_at=due_at)
+        if (key := about[event.id]) is None:
+            # People hear of a session once, and not again for each of its children.
+            is_child = event.session_id != event.row.correlation_id
+            if not (is_child and isinstance(target, Channel)):
+                _add(name, event.type, event.id, None, event.at)
+        elif key not in requests or target.can_decide(requests[key].quorums):
+            if topic := _topic(name, target, event, key):
+                _add(name, topic, event.id, key, event.at)
+            if isinstance(target, Channel) and EXPIRING in target.events and key in requests:
+                _remind(name, target, event, requests[key])
 
 
-def _deliveries(name: str, target: Target, event: Event) -> Iterator[Delivery]:
-    payload = event.payload
-    if isinstance(payload, ApprovalEdited):
+def _topic(name: str, target: Target, event: Event, approval_id: UUID) -> str | None:
+    if event.type in target.events:
+        return event.type
+    if REQUESTED not in target.events or not target.groups:
+        return None
+    # To groups that could not decide it before, the request is new.
+    told = Delivery.objects.filter(approval_id=approval_id).values_list("target", "topic")
+    return None if {(name, REQUESTED), (name, ESCALATED)} & set(told) else REQUESTED
+
+
+def _remind(name: str, channel: Channel, event: Event, request: Approval) -> None:
+    if event.type not in (REQUESTED, ESCALATED, ApprovalEdited.type_name):
         return
-    approval_id = payload.approval_id if isinstance(payload, ApprovalRequested | ApprovalResolved) else None
-    yield Delivery(target=name, topic=event.type, event_id=event.id, approval_id=approval_id, due_at=event.at)
-    if isinstance(target, Channel) and isinstance(payload, ApprovalRequested):
-        due_at = _remind_at(target, event.at, payload.terms.expires_at)
-        yield Delivery(target=name, topic=EXPIRING, event_id=event.id, approval_id=approval_id, due_at=due_at)
+    due_at = request.expires_at - min(channel.remind_before, (request.expires_at - event.at) / 2)
+    _add(name, EXPIRING, request.requested_event_id, request.id, due_at)
+    Delivery.objects.filter(
+        target=name, event_id=request.requested_event_id, topic=EXPIRING, attempts=0, due_at__gt=due_at
+    ).update(due_at=due_at)
 
 
-def _remind_at(channel: Channel, asked_at: datetime, expires_at: datetime) -> datetime:
-    return expires_at - min(channel.remind_before, (expires_at - asked_at) / 2)
+def _add(name: str, topic: str, event_id: int, approval_id: UUID | None, due_at: datetime) -> None:
+    row = Delivery(target=name, topic=topic, event_id=event_id, approval_id=approval_id, due_at=due_at)
+    Delivery.objects.bulk_create([row], ignore_conflicts=True)

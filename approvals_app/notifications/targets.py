@@ -1,22 +1,35 @@
 """The `[notifications.NAME]` and `[webhooks.NAME]` tables of the config."""
 
 import os
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Annotated, Literal, Self, get_args
 from urllib.parse import urlsplit
 
 from pydantic import StringConstraints, model_validator
 
+from approvals_app.requests import quorums
 from events_app.common.config.sections import ConfigSection
 from events_app.common.config.toml import Table
 from events_app.common.durations import Duration
 from events_app.common.errors import CorrexError
+from events_app.payloads.quorums import Quorum
+from workflows_app.hosted.approvers import Groups
 
 WebhookTopic = Literal[
-    "approval.requested", "approval.resolved", "session.completed", "session.failed", "session.cancelled"
+    "approval.requested",
+    "approval.escalated",
+    "approval.resolved",
+    "session.completed",
+    "session.failed",
+    "session.cancelled",
 ]
+ChannelTopic = Literal[WebhookTopic, "approval.expiring"]
 REQUESTED = "approval.requested"
+ESCALATED = "approval.escalated"
 EXPIRING = "approval.expiring"
+# These call on people to decide, so they are pointless once a request is settled.
+CALLS_TO_DECIDE: tuple[ChannelTopic, ...] = ("approval.requested", "approval.escalated", "approval.expiring")
 
 Variable = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
@@ -36,6 +49,8 @@ def variable(name: str) -> str:
 class Addressed(Table):
     url: Annotated[str, StringConstraints(strip_whitespace=True)] | None = None
     url_env: Variable | None = None
+    groups: Groups = ()
+    events: tuple[str, ...]
 
     @model_validator(mode="after")
     def _has_one_address(self) -> Self:
@@ -45,6 +60,15 @@ class Addressed(Table):
             raise ValueError("url must start with a scheme, such as https:// or slack://")
         return self
 
+    @model_validator(mode="after")
+    def _has_events(self) -> Self:
+        if not self.events:
+            raise ValueError("events is empty: leave it out to get the usual ones")
+        return self
+
+    def can_decide(self, needed: Sequence[Quorum]) -> bool:
+        return not self.groups or quorums.admits(needed, self.groups)
+
     def address(self) -> str:
         return self.url or variable(self.url_env or "")
 
@@ -52,6 +76,7 @@ class Addressed(Table):
 class Channel(Addressed):
     """Somewhere that people read, as an Apprise URL."""
 
+    events: tuple[ChannelTopic, ...] = CALLS_TO_DECIDE
     remind_before: Duration = timedelta(minutes=15)
 
 
@@ -63,8 +88,6 @@ class Webhook(Addressed):
     def _can_be_sent_to(self) -> Self:
         if self.url and not ((parts := urlsplit(self.url)).scheme in ("http", "https") and parts.hostname):
             raise ValueError("url must be an http:// or https:// address")
-        if not self.events:
-            raise ValueError("events is empty: leave it out to get them all")
         return self
 
 

@@ -51,6 +51,10 @@ def judge(
     if call.tool == QUESTION_TOOL:
         expires_at = now + timedelta(seconds=assessment.verdict.timeout_seconds)
         terms = terms_for_message(proposed.arguments["question"], expires_at=expires_at)
+        if assessment.verdict.quorums:
+            asked = ruling.terms_for_call(proposed, assessment, now)
+            who = {"quorums": asked.quorums, "required": asked.required, "self_approval": asked.self_approval}
+            terms = terms.model_copy(update=who)
         return AskPeople("question", terms, call.id)
     if isinstance(ruled, ruling.Ask):
         return AskPeople("tool", ruled.terms, call.id, ruled.replaces)

@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import assert_never
 
 from approvals_app import ruling
+from approvals_app.requests import quorums
 from approvals_app.requests.rules import terms_for_message
 from events_app.common.values import JsonObject
 from events_app.common.visible_text import shortened
@@ -140,6 +141,7 @@ def _in_approval_stage(state: SessionState, stage: ApprovalStage, now: datetime)
             options=[Option(id=choice.id, label=choice.label) for choice in stage.options],
             required=stage.approvals,
             self_approval=stage.self_approval,
+            quorums=quorums.timed(quorums.of_rule(stage, stage.approvals, f"stage {run.started.stage}"), now),
         )
         return AskPeople("stage", terms)
     resolution = run.request.resolution
