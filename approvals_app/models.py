@@ -3,6 +3,11 @@
 from datetime import UTC, datetime
 
 from django.db import models
+from pydantic import TypeAdapter
+
+from events_app.payloads.quorums import Quorum
+
+QUORUMS = TypeAdapter(tuple[Quorum, ...])
 
 
 class Status(models.TextChoices):
@@ -61,6 +66,10 @@ class Approval(models.Model):
     digest = models.TextField()
     required = models.IntegerField()
     approved_votes = models.IntegerField(help_text="People who agree, on the current digest.")
+    self_approval = models.BooleanField(default=True)
+    quorums_json = models.TextField(default="[]", help_text="As they stand, after any escalation.")
+    names_groups = models.BooleanField(default=False, help_text="Only its named groups decide it.")
+    escalates_at = models.DateTimeField(null=True, help_text="The next escalation, while it is pending.")
     edits = models.IntegerField()
     replaces_id = models.UUIDField(null=True)
     replaced_by_id = models.UUIDField(null=True)
@@ -85,10 +94,30 @@ class Approval(models.Model):
             ),
             models.Index(fields=["stream_id", "call_id"], name="approvals_by_call"),
             models.Index(fields=["status", "expires_at"], name="approvals_by_deadline"),
+            models.Index(fields=["status", "escalates_at"], name="approvals_by_escalation"),
         ]  # fmt: skip
 
     def __str__(self) -> str:
         return f"{self.tool or self.kind} {self.id}"
+
+    @property
+    def quorums(self) -> tuple[Quorum, ...]:
+        return QUORUMS.validate_json(self.quorums_json)
+
+
+class NamedGroup(models.Model):
+    """A group that a request names as approvers, or did before an edit."""
+
+    key = models.TextField(primary_key=True)
+    approval = models.ForeignKey(Approval, models.DO_NOTHING, related_name="named", db_constraint=False)
+    name = models.TextField(db_index=True)
+    is_wanted = models.BooleanField(help_text="One more member's approval would count.")
+
+    class Meta:
+        db_table = "named_groups"
+
+    def __str__(self) -> str:
+        return self.key
 
 
 class Vote(models.Model):
@@ -99,12 +128,17 @@ class Vote(models.Model):
     actor_id = models.TextField()
     actor_name = models.TextField()
     roles = models.TextField(help_text="Those held then, separated by commas.")
+    groups = models.TextField(default="", help_text="Those held then, separated by commas.")
+    standing_json = models.TextField(
+        default="[]", help_text="For each quorum, the groups that it counts for."
+    )
+    lapse = models.TextField(default="", help_text="What its author lost while the request was pending.")
     via = models.TextField()
     decision = models.TextField()
     option = models.TextField(null=True)
     comment = models.TextField()
     digest = models.TextField()
-    voided = models.BooleanField(help_text="An edit, or the same person's later vote, took its place.")
+    voided = models.BooleanField(help_text="It lapsed, or an edit or its author's later vote took its place.")
 
     class Meta:
         db_table = "votes"
@@ -137,6 +171,7 @@ class Grant(models.Model):
     revoked_at = models.DateTimeField(null=True)
     revoked_event_id = models.BigIntegerField(null=True)
     revoker_name = models.TextField(null=True)
+    revoked_because = models.TextField(default="", help_text="Why Correx ended it, if no person did.")
 
     class Meta:
         db_table = "grants"

@@ -1,25 +1,43 @@
 """Keeps the approval, vote, grant and policy tables."""
 
-from collections import Counter
-from collections.abc import Sequence
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
+from uuid import UUID
 
 from django.db.models import F
 
-from approvals_app.models import ActionOutcome, Approval, Grant, GrantUse, Kind, PolicyVersion, Status, Vote
+from approvals_app.models import (
+    QUORUMS,
+    ActionOutcome,
+    Approval,
+    Grant,
+    GrantUse,
+    Kind,
+    NamedGroup,
+    PolicyVersion,
+    Status,
+    Vote,
+)
+from approvals_app.requests import quorums
 from events_app import audiences
 from events_app.common.actors import Actor
 from events_app.common.masking import column_text
 from events_app.envelope import Event
 from events_app.payloads.approvals import (
     ApprovalEdited,
+    ApprovalEscalated,
     ApprovalRequested,
     ApprovalResolved,
     ApprovalVoted,
     PolicyChanged,
     Terms,
+    VoteLapsed,
 )
 from events_app.payloads.grants import GrantCreated, GrantRevoked
+from events_app.payloads.quorums import Quorum
 from events_app.payloads.sessions import SessionCancelled
 from events_app.payloads.tools import ToolCompleted, ToolFailed, ToolInterrupted, ToolRefused, ToolStarted
 from events_app.projections import projection
@@ -31,8 +49,9 @@ SUMMARY_LENGTH = 300
 @projection(
     Approval,
     Vote,
+    NamedGroup,
     on=[
-        *(ApprovalRequested, ApprovalEdited, ApprovalVoted, ApprovalResolved),
+        *(ApprovalRequested, ApprovalEdited, ApprovalEscalated, ApprovalVoted, VoteLapsed, ApprovalResolved),
         *(ToolStarted, ToolCompleted, ToolFailed, ToolRefused, ToolInterrupted, SessionCancelled),
     ],
 )
@@ -44,8 +63,14 @@ def project_approvals(events: Sequence[Event]) -> None:
             case ApprovalEdited(approval_id=key, terms=terms):
                 Approval.objects.filter(id=key).update(edits=F("edits") + 1, **_terms(event, terms))
                 Vote.objects.filter(approval_id=key).update(voided=True)
+                _recount(key)
+            case ApprovalEscalated(approval_id=key):
+                Approval.objects.filter(id=key).update(**_quorums(payload.quorums))
+                _recount(key)
             case ApprovalVoted():
                 _voted(event, payload)
+            case VoteLapsed():
+                _lapsed(payload)
             case ApprovalResolved():
                 _resolved(event, payload)
             case ToolStarted(approval_id=key) if key:
@@ -88,7 +113,10 @@ def project_grants(events: Sequence[Event]) -> None:
                 )
             case GrantRevoked(grant_id=key):
                 Grant.objects.filter(id=key).update(
-                    revoked_at=event.at, revoked_event_id=event.id, revoker_name=event.actor.name
+                    revoked_at=event.at,
+                    revoked_event_id=event.id,
+                    revoker_name=event.actor.name,
+                    revoked_because=column_text(payload.reason),
                 )
             case ToolStarted(grant_id=key, call_id=call_id) if key:
                 GrantUse.objects.create(
@@ -107,6 +135,15 @@ def project_policies(events: Sequence[Event]) -> None:
             PolicyVersion.objects.create(
                 event_id=event.id, hash=payload.policy_hash, at=event.at, is_faulty=bool(payload.faults)
             )
+
+
+def leading(needed: Sequence[Quorum], required: int, votes: Iterable[Vote]) -> list[quorums.Standing]:
+    """The approvals for the answer that is closest to settling a request."""
+    camps = defaultdict(list)
+    for vote in votes:
+        if vote.decision == "approve" and not vote.voided:
+            camps[vote.option].append(tuple(map(frozenset, json.loads(vote.standing_json))))
+    return max(camps.values(), key=partial(quorums.progress, needed, required), default=[])
 
 
 def _requested(event: Event, request: ApprovalRequested) -> None:
@@ -130,6 +167,8 @@ def _requested(event: Event, request: ApprovalRequested) -> None:
         **_person("starter", request.origin.starter),
         **_terms(event, request.terms),
     )
+    if request.terms.quorums:
+        _recount(request.approval_id)
     if request.replaces:
         replaced = Approval.objects.filter(id=request.replaces)
         replaced.update(replaced_by_id=request.approval_id)
@@ -152,18 +191,31 @@ def _terms(event: Event, terms: Terms) -> dict[str, Any]:
         "digest": terms.digest,
         "required": terms.required,
         "approved_votes": 0,
+        "self_approval": terms.self_approval,
         "expires_at": terms.expires_at,
+        **_quorums(terms.quorums),
+    }
+
+
+def _quorums(needed: tuple[Quorum, ...]) -> dict[str, Any]:
+    return {
+        "quorums_json": QUORUMS.dump_json(needed).decode(),
+        "names_groups": bool(quorums.named(needed)),
+        "escalates_at": quorums.next_escalation(needed),
     }
 
 
 def _voted(event: Event, vote: ApprovalVoted) -> None:
     votes = Vote.objects.filter(approval_id=vote.approval_id, voided=False)
     votes.filter(actor_kind=event.actor.kind, actor_id=event.actor.id).update(voided=True)
+    request = Approval.objects.filter(id=vote.approval_id).only("quorums_json").first()
     Vote.objects.create(
         event_id=event.id,
         approval_id=vote.approval_id,
         at=event.at,
         roles=",".join(vote.roles),
+        groups=",".join(vote.groups),
+        standing_json=_as_json(quorums.standing(request.quorums if request else (), vote.groups)),
         via=vote.via,
         decision=vote.decision,
         option=vote.option and column_text(vote.option),
@@ -172,15 +224,44 @@ def _voted(event: Event, vote: ApprovalVoted) -> None:
         voided=False,
         **_person("actor", event.actor),
     )
+    _recount(vote.approval_id)
+
+
+def _lapsed(lapse: VoteLapsed) -> None:
+    for vote in Vote.objects.filter(approval_id=lapse.approval_id, actor_id=lapse.voter.id, voided=False):
+        vote.standing_json = _as_json(quorums.narrowed(json.loads(vote.standing_json), lapse.kept))
+        vote.voided, vote.lapse = not lapse.kept, column_text(lapse.reason)
+        vote.save()
+    _recount(lapse.approval_id)
+
+
+def _recount(approval_id: UUID) -> None:
+    """Bring a request's count, and the groups that it still wants, in line with its votes."""
+    request = Approval.objects.filter(id=approval_id).only("quorums_json", "required").first()
+    if request is None:
+        return
+    needed = request.quorums
     # Not filtered in SQL, where SQLite would choose the index on `decision` and read every vote ever cast.
-    cast = votes.values_list("decision", "option")
-    agreeing = Counter(option for decision, option in cast if decision == "approve")
-    Approval.objects.filter(id=vote.approval_id).update(approved_votes=max(agreeing.values(), default=0))
+    people = leading(
+        needed, request.required, Vote.objects.filter(approval_id=approval_id).order_by("event_id")
+    )
+    count = quorums.progress(needed, request.required, people)
+    Approval.objects.filter(id=approval_id).update(approved_votes=count)
+    NamedGroup.objects.filter(approval_id=approval_id).update(is_wanted=False)
+    wanted = quorums.wanted(needed, request.required, people)
+    for name in sorted(quorums.deciders(needed)):
+        NamedGroup(f"{approval_id} {name}", approval_id, name, name in wanted).save()
+
+
+def _as_json(standing: quorums.Standing) -> str:
+    return json.dumps([sorted(groups) for groups in standing])
 
 
 def _resolved(event: Event, resolution: ApprovalResolved) -> None:
     approval = Approval.objects.filter(id=resolution.approval_id)
-    approval.update(status=resolution.status, resolved_at=event.at, resolved_event_id=event.id)
+    approval.update(
+        status=resolution.status, resolved_at=event.at, resolved_event_id=event.id, escalates_at=None
+    )
     if resolution.status == "approved":
         will_run = Kind.UNKNOWN_OUTCOME if resolution.option == "rerun" else Kind.TOOL
         approval.filter(kind=will_run).update(outcome=ActionOutcome.WAITING)

@@ -23,8 +23,22 @@ class VoteReply(Value):
     comment: str
     digest: str
     roles: list[str]
+    groups: list[str] = Field(description="Those held when it was cast.")
+    lapse: str = Field(description="What its author lost while the request was pending, if anything.")
     via: str
     at: datetime
+
+
+class QuorumReply(Value):
+    """What one rule or stage wants. A person's vote counts for only one."""
+
+    rule: str
+    groups: tuple[str, ...] = Field(description="Empty if the rule names none, and only escalates.")
+    approvals: int
+    approved_votes: int
+    escalates_to: tuple[str, ...]
+    escalates_at: datetime | None
+    escalated: bool
 
 
 class OutcomeReply(Value):
@@ -74,6 +88,8 @@ class ApprovalReply(Value):
     reason: str = Field(description="Why the policy stopped it.")
     digest: str
     required: int
+    approvers: list[str] = Field(description="The groups that may decide now. With none, any approver may.")
+    quorums: list[QuorumReply]
     self_approval: bool
     approved_votes: int
     votes: list[VoteReply] = Field(description="Those that count, one for each person.")
@@ -120,5 +136,6 @@ class GrantReply(GrantPreview):
     created_at: datetime
     revoked_at: datetime | None
     revoked_by: str | None
+    revoked_because: str = Field(description="Why Correx ended it, if no person did.")
     use_count: int
     uses: list[UseReply] = Field(description="The latest, newest first. `/grants/{id}/uses` has them all.")

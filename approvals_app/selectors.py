@@ -9,20 +9,22 @@ from uuid import UUID
 from django.db.models import Count, Exists, OuterRef, Prefetch, Q, QuerySet
 
 from approvals_app.bodies import GrantRequest
-from approvals_app.models import Approval, Delivery, Grant, GrantUse, Kind, Status, Vote
+from approvals_app.models import Approval, Delivery, Grant, GrantUse, Kind, NamedGroup, Status, Vote
+from approvals_app.projection import leading
 from approvals_app.replies import (
     ApprovalReply,
     DeliveryReply,
     GrantPreview,
     GrantReply,
+    QuorumReply,
     UseReply,
     VoteReply,
 )
-from approvals_app.requests import rules
+from approvals_app.requests import quorums, rules
 from approvals_app.requests.stream import History
 from events_app import audiences, store
 from events_app import selectors as log
-from events_app.common.actors import Actor, Principal
+from events_app.common.actors import Actor, Principal, Role
 from events_app.common.web.links import public_url
 from events_app.payloads import Payload
 from events_app.payloads.approvals import ApprovalEdited, ApprovalRequested, Terms
@@ -48,7 +50,15 @@ def requests(principal: Principal) -> QuerySet[Approval]:
     if audiences.sees_everything(principal):
         return Approval.objects.all()
     own = Q(audience=audiences.APPROVERS, starter_id=principal.actor.id)
-    return Approval.objects.filter(audiences.visible(principal) | own)
+    return Approval.objects.filter(audiences.visible(principal) | own | naming(principal))
+
+
+def naming(principal: Principal, *, is_wanted: bool = False) -> Q:
+    """The requests that name one of an approver's groups, or only those that still want its approval."""
+    if not (principal.groups and principal.has(Role.APPROVER)):
+        return Q(id__in=[])
+    named = NamedGroup.objects.filter(approval_id=OuterRef("id"), name__in=principal.groups)
+    return Q(Exists(named.filter(is_wanted=True) if is_wanted else named))
 
 
 def pending(principal: Principal) -> QuerySet[Approval]:
@@ -170,6 +180,8 @@ def _approval(
         original_arguments=asked.terms.call.arguments if row.edits and asked.terms.call else None,
         votes=[_vote(vote) for vote in votes if not vote.voided],
         voided_votes=[_vote(vote) for vote in votes if vote.voided],
+        approvers=sorted(quorums.deciders(row.quorums)) if row.names_groups else [],
+        quorums=_quorums(row, votes),
         editable=is_open_call,
         grantable=is_open_call and terms.required == 1,
         outcome=outcome if row.outcome else None,
@@ -179,8 +191,23 @@ def _approval(
 
 
 def _vote(row: Vote) -> VoteReply:
-    roles = row.roles.split(",") if row.roles else []
-    return VoteReply.taken_from(row, actor=Actor.in_columns(row, "actor"), roles=roles)
+    roles, groups = (names.split(",") if names else [] for names in (row.roles, row.groups))
+    return VoteReply.taken_from(row, actor=Actor.in_columns(row, "actor"), roles=roles, groups=groups)
+
+
+def _quorums(row: Approval, votes: list[Vote]) -> list[QuorumReply]:
+    needed = row.quorums
+    counts = quorums.filled(needed, leading(needed, row.required, votes))
+    return [
+        QuorumReply.taken_from(
+            quorum,
+            approved_votes=count,
+            escalates_to=quorum.escalation.to if quorum.escalation else (),
+            escalates_at=quorum.escalation.at if quorum.escalation else None,
+            escalated=bool(quorum.escalation and quorum.escalation.has_passed),
+        )
+        for quorum, count in zip(needed, counts, strict=True)
+    ]
 
 
 def _preview(grant: Payload) -> GrantPreview:

@@ -1,10 +1,11 @@
 """Everything that settles a request or changes a grant."""
 
 import logging
+from dataclasses import replace
 from datetime import UTC, datetime
 from uuid import UUID, uuid4
 
-from approvals_app import selectors
+from approvals_app import departures, selectors
 from approvals_app.bodies import Decision
 from approvals_app.errors import AlreadySettled, EditDenied, OwnRequest, StaleDigest
 from approvals_app.models import Approval, Status
@@ -13,6 +14,7 @@ from approvals_app.requests.stream import History
 from events_app import store
 from events_app.common.actors import SYSTEM, Actor, Principal, Role
 from events_app.common.errors import CorrexError, Forbidden
+from events_app.common.web.principals import current_principal
 from events_app.envelope import SYSTEM_STREAM
 from events_app.payloads.approvals import ApprovalResolved, ApprovalVoted, DecisionRefused, Terms
 from events_app.payloads.grants import GrantRevoked
@@ -40,7 +42,7 @@ def decide(principal: Principal, approval_id: UUID, decision: Decision) -> None:
     except _REFUSALS as refusal:
         refused = DecisionRefused(approval_id=approval_id, code=refusal.code, message=refusal.message)
         with store.writing():
-            _expired_if_due(history.caught_up()).appended(refused, actor=principal.actor)
+            _past_deadlines(history.caught_up()).appended(refused, actor=principal.actor)
         raise
 
 
@@ -94,8 +96,11 @@ def withdraw_open(session_id: UUID, *, actor: Actor) -> None:
 
 
 def expire_due() -> None:
-    due = Approval.objects.filter(status=Status.PENDING, expires_at__lte=_now()).order_by("expires_at")
-    for approval_id in list(due.values_list("id", flat=True)):
+    """Record every expiry and escalation whose time has come."""
+    pending = Approval.objects.filter(status=Status.PENDING).values_list("id", flat=True)
+    expiring = pending.filter(expires_at__lte=_now()).order_by("expires_at")
+    escalating = pending.filter(escalates_at__lte=_now()).order_by("escalates_at")
+    for approval_id in dict.fromkeys([*expiring, *escalating]):
         try:
             expire(approval_id)
         except CorrexError as error:
@@ -106,10 +111,10 @@ def expire_due() -> None:
 
 
 def expire(approval_id: UUID) -> None:
-    """Does nothing unless the request is pending and its deadline has passed."""
+    """Does nothing unless the request is pending and a deadline of its has passed."""
     history = History.of(approval_id)
     with store.writing():
-        _expired_if_due(history.caught_up())
+        _past_deadlines(history.caught_up())
 
 
 def revoke_grant(principal: Principal, grant_id: UUID) -> None:
@@ -125,7 +130,7 @@ def revoke_grant(principal: Principal, grant_id: UUID) -> None:
 
 def _check_early(history: History, principal: Principal, decision: Decision) -> None:
     now = _now()
-    if history.request.is_overdue(now):
+    if history.request.is_overdue(now) or rules.escalation(history.request, now):
         # A vote cast in time may still be committing, so only the lock can tell that it expired.
         expire(history.request.id)
         history = history.caught_up()
@@ -134,13 +139,25 @@ def _check_early(history: History, principal: Principal, decision: Decision) -> 
 
 def _vote(history: History, principal: Principal, decision: Decision, edited: Terms | None) -> None:
     now = _now()
+    # The voter may have lost a group or their role since this call was authenticated.
+    current = current_principal(principal.actor)
+    if current is None:
+        raise Forbidden(f"{principal.actor.name} no longer has access.")
+    rules.require_approver(current)
+    principal = replace(principal, groups=principal.groups & current.groups)
+    history = departures.without_lapsed_votes(_past_deadlines(history))
     events = rules.decide(history.request, principal, decision, now, edited=edited)
     if not events:
         return
     history = history.appended(*events, actor=principal.actor)
     if decision.grant:
         grant = rules.grant_on(
-            history.request, decision.grant, grant_id=uuid4(), session_id=history.stream_id, now=now
+            history.request,
+            decision.grant,
+            grant_id=uuid4(),
+            session_id=history.stream_id,
+            now=now,
+            groups=principal.groups,
         )
         store.append(SYSTEM_STREAM, [grant], actor=principal.actor, after=None, caused_by=store.last_id())
 
@@ -149,6 +166,12 @@ def _expired_if_due(history: History) -> History:
     if not history.request.is_overdue(_now()):
         return history
     return history.appended(rules.expiry(history.request), actor=SYSTEM)
+
+
+def _past_deadlines(history: History) -> History:
+    history = _expired_if_due(history)
+    escalated = rules.escalation(history.request, _now())
+    return history.appended(escalated, actor=SYSTEM) if escalated else history
 
 
 def _now() -> datetime:

@@ -15,7 +15,13 @@ from events_app import canonical, store
 from events_app.common.values import JsonObject
 from events_app.common.web.links import public_url
 from events_app.envelope import Event
-from events_app.payloads.approvals import ApprovalEdited, ApprovalEscalated, ApprovalRequested, ApprovalResolved, Terms
+from events_app.payloads.approvals import (
+    ApprovalEdited,
+    ApprovalEscalated,
+    ApprovalRequested,
+    ApprovalResolved,
+    Terms,
+)
 from events_app.payloads.sessions import SessionFailed, SessionStarted
 
 _SUBJECTS: dict[str, str] = {

@@ -11,6 +11,7 @@ from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
 from django.utils import timezone
 
+from approvals_app import departures
 from correx_site.models import Token
 from events_app import store
 from events_app.common.actors import Principal, Role, check_group_name
@@ -20,6 +21,7 @@ from events_app.common.web.principals import (
     groups_of,
     principal_for,
     roles_of,
+    user_actor,
     user_id,
     why_no_access,
 )
@@ -223,3 +225,5 @@ def _names(roles: Collection[Role]) -> tuple[str, ...]:
 
 def _record(principal: Principal, change: Payload) -> None:
     store.append(SYSTEM_STREAM, [change], actor=principal.actor, after=None)
+    if isinstance(change, accounts.UserRolesChanged | accounts.UserGroupsChanged | accounts.UserDisabled):
+        departures.record(user_actor(change.username))

@@ -1,14 +1,15 @@
 """What a hosted workflow's TOML file holds."""
 
 from datetime import timedelta
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from events_app.common.actors import GroupName
 from events_app.common.config.toml import Table
 from events_app.common.durations import Duration
 from events_app.common.values import JsonObject
+from workflows_app.hosted.approvers import NamesApprovers
 
 Count = Annotated[int, Field(ge=1, strict=True)]
 
@@ -82,7 +83,7 @@ class ToolStage(BaseStage):
     check: Annotated[bool, Field(strict=True)] = True
 
 
-class ApprovalStage(BaseStage):
+class ApprovalStage(BaseStage, NamesApprovers):
     kind: Literal["approval"]
     message: str
     options: tuple[Choice, ...] = ()
@@ -91,6 +92,11 @@ class ApprovalStage(BaseStage):
     timeout: Duration = timedelta(hours=24)
     on_reject: str | None = None
     on_expire: str | None = None
+
+    @model_validator(mode="after")
+    def _can_escalate(self) -> Self:
+        self.check_escalates_within(self.timeout)
+        return self
 
 
 class SetStage(BaseStage):
