@@ -25,7 +25,7 @@ PARTS = {
     "Encoding and masking secrets": ("encode (events_app",),
     "Deciding, with CEL": ("decide (",),
     "Folding events into state": ("evolve (",),
-    "The rest of the job": ("orchestration/",),
+    "The rest of the job": ("hosted/",),
 }
 # Procrastinate's worker loop is on the stack of a thread that only waits.
 WAITING = ("select (selectors.py", "wait (threading.py", "_worker (concurrent/")
@@ -57,7 +57,7 @@ def main():
         postgres = Postgres(fsync=True)
         stack.callback(postgres.remove)
         for name, url in {"sqlite": None, "postgres": postgres.url(postgres.create_database())}.items():
-            with ring.Ring("Correx", folder / name, url) as correx:
+            with ring.Ring("Correx", folder / name, url, "http://127.0.0.1:9") as correx:
                 correx.run(ring.steps, 30, False)
                 sample(correx, folder / "stacks")
             columns.append(shares((folder / "stacks").read_text()))

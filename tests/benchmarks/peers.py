@@ -10,6 +10,7 @@ from uuid import uuid4
 
 from tests.benchmarks import ring
 from tests.benchmarks.contestants import kilobyte
+from tests.benchmarks.model import serving
 from tests.benchmarks.ring import Ring
 from tests.support.model import ScriptedModel, call, calls, say
 from tests.support.postgres import Postgres
@@ -33,17 +34,32 @@ def interleaved(rings, rounds, run, *arguments):
     return {name: values[1:] for name, values in results.items()}
 
 
-def compare_steps(rings, rounds):
-    for title, sessions, is_concurrent in (("one session at a time", 30, False), ("20 at once", 100, True)):
-        print(f"Steps a second, {title}: median (quartiles), and CPU ms a step")
-        medians = {}
+def compare_rates(rings, rounds, what, sessions, *job):
+    for title, count, is_concurrent in (("one session at a time", sessions, False), ("20 at once", 60, True)):
+        print(f"{what} a second, {title}: median (quartiles), and CPU ms for each")
+        rates = {}
         for name, results in interleaved(
-            rings, rounds, Ring.run, ring.steps, sessions, is_concurrent
+            rings, rounds, Ring.run, ring.steps, count, is_concurrent, *job
         ).items():
-            rates, cpu = zip(*results, strict=True)
-            medians[name] = statistics.median(rates)
-            print(f"  {name:10} {spread(rates):28} {statistics.median(cpu):.2f}")
-        print(f"  Correx / faster peer: {medians['Correx'] / max(medians[name] for name in PEERS):.2f}")
+            rates[name], cpu = zip(*results, strict=True)
+            print(f"  {name:10} {spread(rates[name]):28} {statistics.median(cpu):.2f}")
+        faster = max((rates[name] for name in PEERS), key=statistics.median)
+        ratios = [ours / theirs for ours, theirs in zip(rates["Correx"], faster, strict=True)]
+        print(f"  Correx / faster peer, round by round: {spread(ratios, 2)}", flush=True)
+
+
+def compare_steps(rings, rounds):
+    compare_rates(rings, rounds, "Steps", 30)
+
+
+def compare_tools(rings, rounds):
+    compare_rates(rings, rounds, "Tool steps", 20, "tools", False)
+    compare_rates(rings, rounds, "With peers recording intents, tool steps", 20, "tools", True)
+
+
+def compare_agents(rings, rounds):
+    compare_rates(rings, rounds, "Agent turns", 8, "agent", False)
+    compare_rates(rings, rounds, "With peers recording intents, agent turns", 8, "agent", True)
 
 
 def compare_approvals(rings, rounds):
@@ -89,6 +105,8 @@ def compare_turns(rings, rounds):
 # Each measure has new databases, and these contestants. Delta is LangGraph with its `DeltaChannel`.
 MEASURES = {
     "steps": (compare_steps, ("Raw", *PEERS, "Correx")),
+    "tools": (compare_tools, (*PEERS, "Correx")),
+    "agents": (compare_agents, (*PEERS, "Correx")),
     "approvals": (compare_approvals, (*PEERS, "Correx")),
     "turns": (compare_turns, ("LangGraph", "Delta", "Correx")),
 }
@@ -105,6 +123,7 @@ def main(arguments=None):
         with ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="correx-benchmark-")))
             postgres = Postgres(fsync=True) if database == "postgres" else None
+            model_url = stack.enter_context(serving())
             if postgres:
                 stack.callback(postgres.remove)
             for measure in options.measure or MEASURES:
@@ -112,7 +131,8 @@ def main(arguments=None):
                 urls = {name: postgres and postgres.url(postgres.create_database()) for name in names}
                 with ExitStack() as held:
                     rings = [
-                        held.enter_context(Ring(name, folder / measure / name, urls[name])) for name in names
+                        held.enter_context(Ring(name, folder / measure / name, urls[name], model_url))
+                        for name in names
                     ]
                     compare(rings, options.rounds)
 

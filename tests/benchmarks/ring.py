@@ -18,11 +18,11 @@ _held = {}
 
 
 class Ring:
-    def __init__(self, name, folder, url):
+    def __init__(self, name, folder, url, model_url):
         self.name = name
         folder.mkdir(parents=True)
         self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-        self.run(_enter, name.lower(), folder, url)
+        self.run(_enter, name.lower(), folder, url, model_url)
 
     def __enter__(self):
         return self
@@ -35,11 +35,13 @@ class Ring:
         return self._process.submit(job, *arguments).result()
 
 
-def _enter(module, folder, url):
+def _enter(module, folder, url, model_url):
     # No peer may report to its maker's service.
-    for name in [name for name in os.environ if name.startswith(("LANGSMITH", "LANGCHAIN", "DBOS"))]:
+    for name in [
+        name for name in os.environ if name.startswith(("LANGSMITH", "LANGCHAIN", "DBOS", "OPENAI"))
+    ]:
         del os.environ[name]
-    contestant = import_module(f"tests.benchmarks.contestants.{module}").Contestant(folder, url)
+    contestant = import_module(f"tests.benchmarks.contestants.{module}").Contestant(folder, url, model_url)
     _held.update(contestant=contestant, url=url, threads=ThreadPoolExecutor(AT_ONCE))
 
 
@@ -47,11 +49,11 @@ def _leave():
     getattr(_held["contestant"], "close", lambda: None)()
 
 
-def steps(sessions, is_concurrent):
+def steps(sessions, is_concurrent, job="session", *arguments):
     """Steps a second, and the milliseconds of this process's CPU that each took."""
     each = _held["threads"].map if is_concurrent else map
     began, cpu_began = time.perf_counter(), time.process_time()
-    list(each(lambda _: _held["contestant"].session(), range(sessions)))
+    list(each(lambda _: getattr(_held["contestant"], job)(*arguments), range(sessions)))
     count = sessions * STEPS
     return count / (time.perf_counter() - began), 1000 * (time.process_time() - cpu_began) / count
 

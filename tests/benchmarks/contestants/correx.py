@@ -3,6 +3,7 @@
 import itertools
 import os
 import queue
+import sys
 import time
 from collections import defaultdict
 from uuid import uuid4
@@ -16,6 +17,17 @@ COUNT = 'id = "count"\nstart = "step_0"\n' + "".join(
     + (f'next = "step_{step + 1}"\n' if step + 1 < STEPS else "")
     for step in range(STEPS)
 )
+TOOLS = 'id = "tools"\nstart = "step_0"\n' + "".join(
+    f'[stages.step_{step}]\nkind = "tool"\ntool = "add_one"\n'
+    + (f'args.n = "{{{{ stages.step_{step - 1}.result }}}}"\n' if step else "args.n = 0\n")
+    + (f'next = "step_{step + 1}"\n' if step + 1 < STEPS else "")
+    for step in range(STEPS)
+)
+AGENT = """
+id = "agent"
+start = "count"
+stages.count = { kind = "agent", prompt = "Count.", tools = ["add_one"] }
+"""
 ASK = """
 id = "ask"
 start = "ask"
@@ -30,8 +42,21 @@ stages.read = { kind = "agent", prompt = "Read.", tools = ["read_file"], max_tur
 WATCHED = ("approval.requested", "approval.resolved", "session.completed", "session.failed")
 
 
+def provider(url):
+    return f'[providers.local]\nkind = "openai"\nbase_url = "{url}"\nmodel = "m"\n'
+
+
+def _install_tool(packages):
+    (package := packages / "counting-1.dist-info").mkdir(parents=True)
+    (package / "METADATA").write_text("Name: counting\nVersion: 1\n")
+    (package / "entry_points.txt").write_text(
+        "[correx.tools]\nadd_one = tests.benchmarks.contestants:add_one"
+    )
+    sys.path.append(str(packages))
+
+
 class Contestant:
-    def __init__(self, folder, url):
+    def __init__(self, folder, url, model_url):
         self.folder, self.database_file = folder, folder / "data/correx.sqlite3"
         os.environ.pop("REDIS_URL", None)
         os.environ.update(
@@ -41,8 +66,11 @@ class Contestant:
             DATABASE_URL=url or "",
         )
         (folder / "config/workflows").mkdir(parents=True)
-        for name, text in {"count": COUNT, "ask": ASK, "read": READ}.items():
+        for name, text in {"count": COUNT, "tools": TOOLS, "agent": AGENT, "ask": ASK, "read": READ}.items():
             (folder / f"config/workflows/{name}.toml").write_text(text)
+        (folder / "config/config.toml").write_text(provider(model_url))
+        (folder / "config/policy.toml").write_text('[[rules]]\ntool = "add_one"\naction = "allow"\n')
+        _install_tool(folder / "packages")
         django.setup()
         from events_app import installation
         from events_app.common import actors
@@ -74,8 +102,14 @@ class Contestant:
         assert event.type == expected, event.data
         return event, at
 
-    def session(self):
-        session_id = self._start("count")
+    def tools(self, records_intents):
+        self.session("tools")
+
+    def agent(self, records_intents):
+        self.session("agent")
+
+    def session(self, workflow_id="count"):
+        session_id = self._start(workflow_id)
         self._next(session_id, "session.completed")
         del self.commits[session_id]
 

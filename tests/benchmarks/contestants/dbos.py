@@ -1,5 +1,6 @@
 """DBOS with its polling turned down to 10 ms and, on SQLite, the write-ahead log that the others have."""
 
+import json
 import sqlite3
 import threading
 import time
@@ -7,15 +8,18 @@ from contextlib import closing
 
 from dbos import DBOS
 
-from tests.benchmarks.contestants import STEPS
+from tests.benchmarks.contestants import STEPS, add_one, ask_model
 
 waiting, went_on = threading.Event(), threading.Event()
 times = {}
 
 
+call_tool, call_model = DBOS.step()(add_one), DBOS.step()(ask_model)
+
+
 @DBOS.step()
-def add_one(n):
-    return n + 1
+def record_intent(effect):
+    return effect
 
 
 @DBOS.step()
@@ -25,11 +29,29 @@ def after():
 
 
 @DBOS.workflow()
-def count():
+def count(records_intents):
     n = 0
     for _ in range(STEPS):
-        n = add_one(n)
+        if records_intents:
+            record_intent({"tool": "add_one", "n": n})
+        n = call_tool(n)
     return n
+
+
+@DBOS.workflow()
+def converse(model_url, records_intents):
+    messages = [{"role": "user", "content": "Count."}]
+    while True:
+        if records_intents:
+            record_intent({"model": "m"})
+        messages.append(reply := call_model(model_url, messages))
+        if not reply["tool_calls"]:
+            return len(messages)
+        for call in reply["tool_calls"]:
+            if records_intents:
+                record_intent(call)
+            result = call_tool(**json.loads(call["function"]["arguments"]))
+            messages.append({"role": "tool", "tool_call_id": call["id"], "content": str(result)})
 
 
 @DBOS.workflow()
@@ -40,7 +62,8 @@ def ask():
 
 
 class Contestant:
-    def __init__(self, folder, url):
+    def __init__(self, folder, url, model_url):
+        self.model_url = model_url
         path = folder / "dbos.sqlite3"
         with closing(sqlite3.connect(path)) as connection:
             connection.execute("PRAGMA journal_mode=WAL")
@@ -53,7 +76,13 @@ class Contestant:
         DBOS.launch()
 
     def session(self):
-        assert count() == STEPS
+        assert count(False) == STEPS
+
+    def tools(self, records_intents):
+        assert count(records_intents) == STEPS
+
+    def agent(self, records_intents):
+        assert converse(self.model_url, records_intents) == 2 * STEPS + 2
 
     def approval(self):
         waiting.clear()

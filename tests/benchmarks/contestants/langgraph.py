@@ -4,20 +4,21 @@ import itertools
 import sqlite3
 import threading
 import time
+from functools import partial
 from typing import TypedDict
 from uuid import uuid4
 
 import psycopg
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, convert_to_openai_messages
 from langchain_core.tools import tool
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
-from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import Command, interrupt
 from psycopg.rows import dict_row
 
-from tests.benchmarks.contestants import STEPS, kilobyte
+from tests.benchmarks.contestants import STEPS, add_one, ask_model, kilobyte
 
 
 class Count(TypedDict):
@@ -29,6 +30,24 @@ def chain(*nodes):
     return graph.add_edge(START, "step_0")
 
 
+class Intending(MessagesState):
+    intent: str
+
+
+def agent_graph(model_url, records_intents):
+    def model(state):
+        return {"messages": [ask_model(model_url, convert_to_openai_messages(state["messages"]))]}
+
+    graph = StateGraph(Intending).add_node("model", model).add_node("tools", ToolNode([add_one]))
+    first = {"model": "model", "tools": "tools"}
+    for effect in first if records_intents else ():
+        first[effect] = f"before_{effect}"
+        graph.add_node(first[effect], lambda state, effect=effect: {"intent": effect})
+        graph.add_edge(first[effect], effect)
+    graph.add_conditional_edges("model", tools_condition, {"tools": first["tools"], END: END})
+    return graph.add_edge(START, first["model"]).add_edge("tools", first["model"])
+
+
 def new_thread():
     return {"configurable": {"thread_id": str(uuid4())}, "recursion_limit": 100_000}
 
@@ -36,7 +55,8 @@ def new_thread():
 class Contestant:
     conversation = MessagesState
 
-    def __init__(self, folder, url):
+    def __init__(self, folder, url, model_url):
+        self.model_url = model_url
         self.folder, self.url, self.local = folder, url, threading.local()
         self.database_file = folder / "langgraph.sqlite3"
         self.saver().setup()
@@ -54,11 +74,28 @@ class Contestant:
         return SqliteSaver(connection)
 
     def session(self):
-        if not hasattr(self.local, "graph"):
-            self.local.graph = chain(*[lambda state: {"n": state["n"] + 1}] * STEPS).compile(
-                checkpointer=self.saver()
-            )
-        assert self.local.graph.invoke({"n": 0}, new_thread(), durability="sync") == {"n": STEPS}
+        self.tools(records_intents=False)
+
+    def tools(self, records_intents):
+        step = [lambda state: {"n": state["n"]}] * records_intents + [
+            lambda state: {"n": add_one(state["n"])}
+        ]
+        assert self._invoke(("tools", records_intents), lambda: chain(*step * STEPS), {"n": 0}) == {
+            "n": STEPS
+        }
+
+    def agent(self, records_intents):
+        build = partial(agent_graph, self.model_url, records_intents)
+        ended = self._invoke(("agent", records_intents), build, {"messages": [("user", "Count.")]})
+        assert len(ended["messages"]) == 2 * STEPS + 2
+
+    def _invoke(self, key, build, state):
+        kept = vars(self.local)
+        if "saver" not in kept:
+            kept["saver"] = self.saver()
+        if key not in kept:
+            kept[key] = build().compile(checkpointer=kept["saver"])
+        return kept[key].invoke(state, new_thread(), durability="sync")
 
     def _after(self, state):
         self.next_step_at = time.perf_counter()

@@ -10,7 +10,7 @@ from tests.benchmarks.contestants import STEPS
 
 
 class Contestant:
-    def __init__(self, folder, url):
+    def __init__(self, folder, url, model_url):
         self.path, self.url, self.local = folder / "raw.sqlite3", url, threading.local()
         # Writers queue here, because SQLite's busy handler would make them sleep.
         self.turn = nullcontext() if url else threading.Lock()
