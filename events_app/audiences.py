@@ -14,7 +14,7 @@ from events_app.common.errors import Forbidden
 from events_app.envelope import SYSTEM_STREAM, Event
 from events_app.models import JointAudience, PrivateStream
 from events_app.payloads.sessions import SessionStarted
-from events_app.projections import projection
+from events_app.projections import Untouched, projection
 from events_app.store import sql
 
 EVERYONE = ""
@@ -86,7 +86,12 @@ def hidden_streams(principal: Principal) -> QuerySet[PrivateStream]:
     return rows.none() if sees_everything(principal) else rows.exclude(visible(principal))
 
 
-@projection(PrivateStream, JointAudience, on=[SessionStarted])
+@projection(
+    PrivateStream,
+    JointAudience,
+    on=[SessionStarted],
+    forgets=Untouched("An erased stream stays as private as it was."),
+)
 def project_audiences(events: Sequence[Event]) -> None:
     for event in events:
         started = event.payload

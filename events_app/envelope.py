@@ -11,6 +11,7 @@ from events_app.chain import Row
 from events_app.common.actors import Actor
 from events_app.common.values import JsonObject
 from events_app.payloads import PAYLOAD_TYPES, Payload, UnknownPayload
+from events_app.payloads.outlines import stand_in
 
 SYSTEM_STREAM = UUID(int=0)
 
@@ -21,6 +22,8 @@ class Event:
     artifacts: Mapping[str, bytes] = field(repr=False)
     # The writer already has the payload, and need not parse it again.
     written: Payload | None = field(default=None, repr=False, compare=False)
+    # For an erased event, the fields that its erasure event kept.
+    outline: JsonObject | None = field(default=None, repr=False)
 
     @property
     def id(self) -> int:
@@ -42,6 +45,11 @@ class Event:
     def at(self) -> datetime:
         return self.row.at
 
+    @property
+    def is_erased(self) -> bool:
+        """If so, `payload` and `data` only stand in for what it said, and nothing may be done on them."""
+        return self.row.erased_by is not None
+
     @cached_property
     def actor(self) -> Actor:
         # Not validated: a newer release may have more kinds of actor.
@@ -50,14 +58,19 @@ class Event:
 
     @cached_property
     def data(self) -> JsonObject:
+        if self.is_erased:
+            return self.payload.model_dump(mode="json")
         return encoding.decode(self.row.payload, self.artifacts)
 
     @cached_property
     def payload(self) -> Payload:
         if self.written is not None:
             return self.written
-        if known := PAYLOAD_TYPES.get(self.type):
+        known = PAYLOAD_TYPES.get(self.type)
+        if known and not self.is_erased:
             return known.model_validate(self.data)
+        if known and self.outline is not None:
+            return stand_in(known, self.outline)
         return UnknownPayload(stored_type=self.type)
 
     def as_json(self) -> JsonObject:
@@ -72,7 +85,8 @@ class Event:
             "actor": {"kind": row.actor_kind, "id": row.actor_id, "name": row.actor_name},
             "causation_id": row.causation_id,
             "correlation_id": str(row.correlation_id),
-            "payload": self.data,
+            "payload": {} if self.is_erased else self.data,
+            "erased": self.is_erased,
             "artifacts": list(self.artifacts),
             "hash": row.hash.hex(),
             "known": row.type in PAYLOAD_TYPES,

@@ -2,7 +2,7 @@ from django.db import models
 
 
 class StoredEvent(models.Model):
-    """Only `events_app.store` writes this table, and triggers refuse every update and delete."""
+    """Only `events_app.store` writes this table, and triggers refuse every change but an erasure."""
 
     # 64 bits on both databases. The store allocates it; on SQLite this type makes it the row id.
     id = models.BigAutoField(primary_key=True)
@@ -86,3 +86,23 @@ class KeyFingerprint(models.Model):
 
     def __str__(self) -> str:
         return self.fingerprint
+
+
+class Cleanup(models.Model):
+    """What an erasure has still to do outside the log. It is written in the erasure's transaction, so that a
+    crash cannot leave content in a file for good."""
+
+    class Step(models.TextChoices):
+        REMOVE = "remove"
+        VACUUM = "vacuum"
+        CHECKPOINT = "checkpoint"
+
+    step = models.TextField(choices=Step)
+    path = models.TextField(default="", help_text="The folder to remove, within the data folder.")
+    due_at = models.DateTimeField(help_text="From when a server takes it up.")
+
+    class Meta:
+        db_table = "cleanups"
+
+    def __str__(self) -> str:
+        return self.step

@@ -58,8 +58,16 @@ class Cache(Generic[State]):
         with self._lock:
             kept = self._kept.pop(session_id, None) if forget else self._kept.get(session_id)
         if kept and stamp and kept.stamp == stamp and time.monotonic() < kept.checked_at + RECHECK_SECONDS:
-            return kept.caught_up()
+            try:
+                return kept.caught_up()
+            except store.Erased:
+                self.drop(session_id)
+                raise
         return replace(self._load(session_id), stamp=stamp)
+
+    def drop(self, session_id: UUID) -> None:
+        with self._lock:
+            self._kept.pop(session_id, None)
 
     def remember(self, replay: Replay[State]) -> None:
         # What a transaction reads may yet be rolled back.

@@ -35,6 +35,7 @@ class Session(models.Model):
     wake_at = models.DateTimeField(null=True, help_text="From when a hosted session has work to do.")
     started_at = models.DateTimeField()
     finished_at = models.DateTimeField(null=True)
+    erased_at = models.DateTimeField(null=True)
     turns = models.IntegerField()
     input_tokens = models.BigIntegerField()
     output_tokens = models.BigIntegerField()
@@ -56,6 +57,11 @@ class Session(models.Model):
                 fields=["wake_at"],
                 name="sessions_with_work",
                 condition=models.Q(wake_at__isnull=False),
+            ),
+            models.Index(
+                fields=["finished_at"],
+                name="sessions_retained",
+                condition=models.Q(finished_at__isnull=False, erased_at=None, parent_id=None),
             ),
         ]
 

@@ -10,10 +10,11 @@ from events_app.envelope import Event
 from events_app.payloads import Payload
 from events_app.payloads.approvals import ApprovalRequested
 from events_app.payloads.brake import BrakeReleased
+from events_app.payloads.erasure import ContentErased
 from events_app.payloads.inference import InferenceCompleted, InferenceFailed, InferenceStarted
 from events_app.payloads.sessions import SessionFailed, SessionStarted, SessionSuspended
 from events_app.payloads.stages import StageStarted
-from events_app.projections import projection
+from events_app.projections import Remade, projection
 from events_app.store import sql
 from sessions_app.hosted.rules.state import ENDED
 from sessions_app.hosted.rules.status import REOPENING, STATUS_AFTER, WAKING, status_after
@@ -25,7 +26,11 @@ _TOTALS = ("turns", "input_tokens", "output_tokens", "cost_nanodollars", "estima
 _LIVE: Columns = dict.fromkeys(("finished_at", "failure_reason", "failure_message", "failure_attribution"))
 
 
-@projection(Session, on=[*STATUS_AFTER, *WAKING, InferenceCompleted, InferenceFailed, BrakeReleased])
+@projection(
+    Session,
+    on=[*STATUS_AFTER, *WAKING, InferenceCompleted, InferenceFailed, BrakeReleased, ContentErased],
+    forgets=Remade({Session: "id"}),
+)
 def project_session(events: Sequence[Event]) -> None:
     first, totals = events[0], _totals(events)
     if isinstance(first.payload, BrakeReleased):
@@ -74,6 +79,8 @@ def _changes(events: Sequence[Event], *, is_hosted: bool, has_ended: bool) -> Co
         payload = event.payload
         if isinstance(payload, StageStarted | SessionFailed) and payload.stage:
             changes["stage"] = column_text(payload.stage)
+        if isinstance(payload, ContentErased):
+            changes["erased_at"] = event.at
         if isinstance(payload, REOPENING):
             changes, has_ended = changes | _LIVE, False
         if has_ended:

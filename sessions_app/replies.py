@@ -42,6 +42,7 @@ class SessionSummary(Value):
     root_id: UUID
     started_at: datetime
     finished_at: datetime | None
+    erased_at: datetime | None = Field(description="When its content was erased, if it was.")
     usage: SessionUsage
     failure: Failure | None
 
@@ -82,6 +83,9 @@ class EventReply(Value):
     correlation_id: UUID = Field(description="The root session.")
     payload: JsonObject = Field(
         description="Its shape depends on `type`. Large content is put back in place."
+    )
+    erased: bool = Field(
+        description="If so, `payload` is empty, and a later `content.erased` event says why."
     )
     artifacts: list[str] = Field(description="The SHA-256 of each piece of large content in the payload.")
     hash: str

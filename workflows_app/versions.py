@@ -10,7 +10,7 @@ from events_app.common.errors import Conflict
 from events_app.common.masking import clean, column_text
 from events_app.envelope import SYSTEM_STREAM, Event
 from events_app.payloads.workflows import WorkflowPinned
-from events_app.projections import projection
+from events_app.projections import Untouched, projection
 from events_app.store import sql
 from workflows_app.hosted import loader
 from workflows_app.hosted.definition import Workflow
@@ -59,7 +59,7 @@ def _pinning_event(content_hash: str) -> int | None:
     return found[0][0] if found else None
 
 
-@projection(WorkflowVersion, on=[WorkflowPinned])
+@projection(WorkflowVersion, on=[WorkflowPinned], forgets=Untouched("A version is part of no session."))
 def project_versions(events: Sequence[Event]) -> None:
     rows = [
         WorkflowVersion(

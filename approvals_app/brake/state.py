@@ -12,7 +12,7 @@ from events_app.payloads.brake import BrakeApplied, BrakeReleased
 from events_app.payloads.inference import InferenceStarted
 from events_app.payloads.sessions import SessionStarted, SessionSuspended
 from events_app.payloads.tools import ToolStarted
-from events_app.projections import projection
+from events_app.projections import Untouched, projection
 from events_app.store import sql
 
 EVERYTHING = ""
@@ -62,7 +62,7 @@ def _waits_for_unpause(event: Event) -> bool:
     return isinstance(event.payload, SessionSuspended) and event.payload.waiting_for == "pause"
 
 
-@projection(Pause, on=[BrakeApplied, BrakeReleased])
+@projection(Pause, on=[BrakeApplied, BrakeReleased], forgets=Untouched("A pause is part of no session."))
 def project_pauses(events: Sequence[Event]) -> None:
     for event in events:
         assert isinstance(event.payload, BrakeApplied | BrakeReleased)

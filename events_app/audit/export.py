@@ -13,8 +13,12 @@ from events_app.audit import scan
 from events_app.audit.progress import Progress, unwatched
 from events_app.audit.scan import ScannedEvent
 from events_app.chain import Row
-from events_app.common.errors import NotFound
+from events_app.common.errors import Conflict, NotFound
+from events_app.envelope import SYSTEM_STREAM
+from events_app.models import StoredEvent
 from events_app.payloads import PAYLOAD_TYPES
+from events_app.payloads.erasure import ContentErased
+from events_app.payloads.outlines import ERASED
 
 FORMAT = "correx.export"
 CSV_COLUMNS = (
@@ -68,13 +72,17 @@ def _batches(sessions: Sequence[UUID] | None, progress: Progress) -> Iterator[li
 
 def _as_jsonl(batches: Iterable[list[ScannedEvent]], sessions: Sequence[UUID] | None) -> Iterator[bytes]:
     scope = None if sessions is None else [str(session_id) for session_id in sessions]
-    yield _line({"record": "header", "format": FORMAT, "version": 1, "sessions": scope})
+    # A verifier of the first version can still check any export that holds no blank.
+    version = 2 if _has_blanks(sessions) else 1
+    yield _line({"record": "header", "format": FORMAT, "version": version, "sessions": scope})
     written = set[str]()
     for batch in batches:
         lines = []
         if len(written) > ARTIFACTS_REMEMBERED:
             written.clear()
         for entry in batch:
+            if entry.row.erased_by and version == 1:
+                raise Conflict("Content was erased while this export was being written. Export again.")
             for address, content in entry.artifacts.items():
                 if content is not None and address not in written:
                     written.add(address)
@@ -85,12 +93,22 @@ def _as_jsonl(batches: Iterable[list[ScannedEvent]], sessions: Sequence[UUID] | 
     yield _line({"record": "end"})
 
 
+def _has_blanks(sessions: Sequence[UUID] | None) -> bool:
+    erasures = StoredEvent.objects.filter(type=ContentErased.type_name)
+    if sessions is None:
+        return erasures.exists()
+    return any(
+        erasures.filter(session_id=each, sequence=scan.last_sequence(each)).exists() for each in sessions
+    ) or (SYSTEM_STREAM in sessions and erasures.filter(session_id=SYSTEM_STREAM).exists())
+
+
 def _line(record: dict[str, Any]) -> bytes:
     return f"{_dumps(record)}\n".encode()
 
 
 def _event_record(row: Row) -> dict[str, Any]:
     # The seal stays behind: only the key's holder could check it, so it would be an unverified field.
+    content = {"payload": row.payload, "salt": row.salt.hex()}
     return {
         "record": "event",
         "id": row.id,
@@ -101,8 +119,7 @@ def _event_record(row: Row) -> dict[str, Any]:
         "actor": {"kind": row.actor_kind, "id": row.actor_id, "name": row.actor_name},
         "causation_id": row.causation_id,
         "correlation_id": str(row.correlation_id),
-        "payload": row.payload,
-        "salt": row.salt.hex(),
+        **({"payload_digest": row.payload_digest} if row.erased_by else content),
         "hash": row.hash.hex(),
         "known": row.type in PAYLOAD_TYPES,
     }
@@ -131,6 +148,8 @@ def _cells(entry: ScannedEvent) -> list[object]:
 
 
 def _payload_cell(entry: ScannedEvent) -> str:
+    if entry.row.erased_by:
+        return ERASED
     present = {address: content for address, content in entry.artifacts.items() if content is not None}
     try:
         data = encoding.decode(entry.row.payload, present)

@@ -1,11 +1,12 @@
 """The rules that a log must pass, the same for a database and for an export."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from uuid import UUID
 
 from events_app import chain
 from events_app.audit.attestations import Attestation, Head, Heads
+from events_app.audit.blanks import Blanks
 from events_app.chain import Row
 from events_app.payloads import PAYLOAD_TYPES
 
@@ -43,7 +44,7 @@ class Problems:
 class Checker:
     """Takes the whole log in `id` order or, if `sessions` is given, each of those streams in its order."""
 
-    attestation: Attestation | None = None
+    attestations: Sequence[Attestation] = ()
     sessions: frozenset[UUID] | None = None
     problems: Problems = field(default_factory=Problems)
     heads: Heads = field(default_factory=dict)
@@ -51,6 +52,7 @@ class Checker:
     last_id: int = 0
     unknown_events: int = 0
     unattested_events: int = 0
+    blanks: Blanks = field(default_factory=Blanks)
 
     def take(self, row: Row, *, faulty_artifacts: Iterable[str] = ()) -> bool:
         """Whether the event passed."""
@@ -61,8 +63,12 @@ class Checker:
         self._check_chain(row)
         for address in faulty_artifacts:
             self.fault(row, f"its artifact {address} is missing or altered")
-        if self.attestation:
-            self._check_attested(row, self.attestation)
+        # A list, so that the event is held against every one of them.
+        vouching = [each for each in self.attestations if self._check_attested(row, each)]
+        is_unattested = bool(self.attestations) and not vouching
+        self.unattested_events += is_unattested
+        if fault := self.blanks.take(row, is_unattested=is_unattested):
+            self.fault(row, fault)
         return self.problems.count == problems_before
 
     def fault(self, row: Row, what: str) -> None:
@@ -70,7 +76,13 @@ class Checker:
 
     def finish(self) -> None:
         """Report what should have come, and never did."""
-        attested = self.attestation.heads if self.attestation else {}
+        for stream_id, sequence in self.blanks.unexplained():
+            self.problems.at(stream_id, sequence, "the event is blank, but no erasure event names it")
+        attested: Heads = {}
+        for attestation in self.attestations:
+            attested |= {
+                key: head for key, head in attestation.heads.items() if head > attested.get(key, _NO_HEAD)
+            }
         expected: Iterable[bytes] = (
             attested if self.sessions is None else sorted(session.bytes for session in self.sessions)
         )
@@ -108,11 +120,11 @@ class Checker:
             self.fault(row, "the event does not match its hash")
         self.heads[key] = Head(row.sequence, row.hash)
 
-    def _check_attested(self, row: Row, attestation: Attestation) -> None:
+    def _check_attested(self, row: Row, attestation: Attestation) -> bool:
+        """Whether the attestation reaches this event."""
         attested = attestation.heads.get(row.session_id.bytes, _NO_HEAD)
         if row.sequence == attested.sequence and row.hash != attested.hash:
             self.fault(row, "this is not the attested hash: the session was rewritten here or earlier")
-        elif row.sequence > attested.sequence:
-            self.unattested_events += 1
-            if row.id <= attestation.last_id:
-                self.fault(row, "the attestation covers this id but not this event: it was inserted")
+        elif row.sequence > attested.sequence and row.id <= attestation.last_id:
+            self.fault(row, "the attestation covers this id but not this event: it was inserted")
+        return row.sequence <= attested.sequence

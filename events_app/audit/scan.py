@@ -6,6 +6,8 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID
 
+from django.db import connection
+
 from events_app import encoding
 from events_app.chain import Row
 from events_app.store import TamperedLog, sql
@@ -30,9 +32,14 @@ class ScannedEvent:
 
 
 def walk_log(*, after: int = 0, until: int) -> Iterator[list[ScannedEvent]]:
-    """Every event whose `id` is above `after` and at most `until`. No transaction stays open."""
+    """Every event whose `id` is above `after` and at most `until`. No transaction stays open.
+
+    If it meets a blank that was made meanwhile, it goes on as far as the erasure event that answers for it.
+    """
     while rows := _rows(f"id > %s AND id <= %s ORDER BY id LIMIT {PAGE}", [after, until]):
-        yield from _batches(rows)
+        for batch in _batches(rows):
+            until = max(until, *(entry.row.erased_by or 0 for entry in batch))
+            yield batch
         after = rows[-1].id
 
 
@@ -40,7 +47,10 @@ def walk_session(session_id: UUID) -> Iterator[list[ScannedEvent]]:
     after, until = 0, last_sequence(session_id)
     where = f"session_id = %s AND sequence > %s AND sequence <= %s ORDER BY sequence LIMIT {PAGE}"
     while rows := _rows(where, [session_id, after, until]):
-        yield from _batches(rows)
+        for batch in _batches(rows):
+            if any(entry.row.erased_by for entry in batch):
+                until = last_sequence(session_id)
+            yield batch
         after = rows[-1].sequence
 
 
@@ -90,10 +100,29 @@ def _batches(rows: list[Row]) -> Iterator[list[ScannedEvent]]:
                 for address, content in _column("content", held).items()
             }
             yield [
-                ScannedEvent(row, {address: contents.get(address) for address in its_addresses})
+                _scanned(row, {address: contents.get(address) for address in its_addresses})
                 for row, its_addresses in zip(rows[start:end], wanted[start:end], strict=True)
             ]
             start, held, held_bytes = end, set(), 0
+
+
+def _scanned(row: Row, artifacts: dict[str, bytes | None]) -> ScannedEvent:
+    # An erasure may have taken an artifact since the row was read.
+    for now in _rows("id = %s", [row.id]) if None in artifacts.values() else ():
+        if now.erased_by:
+            return ScannedEvent(now, {})
+    return ScannedEvent(row, artifacts)
+
+
+def unclaimed_artifacts(limit: int) -> list[str]:
+    """Those that are not in the event which is said to have brought them in."""
+    place = "instr" if connection.vendor == "sqlite" else "strpos"
+    references = (
+        f"{place}(payload, '\"artifact:{kind}:' || sha256 || '\"') > 0" for kind in ("text", "json")
+    )
+    claim = f"SELECT 1 FROM events WHERE id = event_id AND ({' OR '.join(references)})"
+    found = sql.fetch(f"SELECT sha256 FROM artifacts WHERE NOT EXISTS ({claim}) ORDER BY 1 LIMIT {limit}")
+    return [str(address) for (address,) in found]
 
 
 def _column(expression: str, addresses: set[str]) -> dict[str, Any]:

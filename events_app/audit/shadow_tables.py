@@ -14,8 +14,9 @@ from django.db import DEFAULT_DB_ALIAS, connection, connections, transaction
 from django.db.models import Model
 
 from events_app.envelope import Event
+from events_app.payloads.erasure import ContentErased
 from events_app.projections import PROJECTIONS
-from events_app.store import sql
+from events_app.store import erasing, sql
 
 Table = type[Model]
 
@@ -74,6 +75,10 @@ def apply(run: Sequence[Event]) -> None:
         # One without tables only has effects, which must not happen again.
         if projection.tables and (relevant := [event for event in run if event.type in projection.types]):
             projection.apply(relevant)
+    # The drafts may have been given these events before they were erased, and must not bring them back.
+    for event in run:
+        if event.type == ContentErased.type_name:
+            erasing.forget(event)
 
 
 def update_statistics() -> None:

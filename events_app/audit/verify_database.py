@@ -2,7 +2,7 @@
 
 import hashlib
 import hmac
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -18,7 +18,9 @@ from events_app.audit.reports import Report, report
 from events_app.audit.rules import PROBLEMS_LISTED, Checker
 from events_app.audit.scan import ScannedEvent
 from events_app.common.errors import Conflict, CorrexError
+from events_app.common.values import JsonObject
 from events_app.envelope import Event
+from events_app.store.reading import outlines_of
 
 
 class LogFailsItsCheck(Conflict):
@@ -45,6 +47,7 @@ def attest(progress: Progress = unwatched) -> str:
     with errors_explained():
         for _ in _checked_tail(checker, progress):
             pass
+    checker.finish()
     _refuse_faults(checker, "it was not attested")
     return attestations.sign(
         checker.heads, last_id=checker.last_id, at=datetime.now(UTC), signing_key=keys.derive("attestation")
@@ -52,18 +55,20 @@ def attest(progress: Progress = unwatched) -> str:
 
 
 def verify(
-    *, attestation_path: Path | None = None, pinned_key: str | None = None, progress: Progress = unwatched
+    *, attestation_paths: Sequence[Path] = (), pinned_key: str | None = None, progress: Progress = unwatched
 ) -> Report:
     expected_key = pinned_key or public_key()
-    checker = Checker(
-        attestations.read(attestation_path, public_key=expected_key) if attestation_path else None
-    )
+    checker = Checker([attestations.read(path, public_key=expected_key) for path in attestation_paths])
     with errors_explained(), shadow_tables.drafting():
         _draft_tail(checker, progress)
         with shadow_tables.snapshot():
             # What was appended meanwhile, so that the drafts and the real tables stand at the same event.
             _draft_tail(checker, progress)
             if not checker.problems.count:
+                for address in scan.unclaimed_artifacts(PROBLEMS_LISTED):
+                    checker.problems.add(
+                        f"No event refers to artifact {address[:64]!a}, or not the one that its row names."
+                    )
                 for table in shadow_tables.tables():
                     for difference in shadow_tables.differences(table, limit=PROBLEMS_LISTED):
                         checker.problems.add(f"{difference} `correx rebuild` repairs it.")
@@ -77,8 +82,7 @@ def verify_sessions(sessions: Collection[UUID]) -> Report:
     checker = Checker(sessions=frozenset(sessions))
     for session_id in sessions:
         for batch in scan.walk_session(session_id):
-            for entry in batch:
-                _check(checker, entry)
+            _check_batch(checker, batch)
     checker.finish()
     return report(checker, checked="hashes, seals and artifacts", has_key=True, is_key_pinned=True)
 
@@ -119,13 +123,18 @@ def _checked_tail(checker: Checker, progress: Progress) -> Iterator[list[Event]]
     # From below zero at first, or a row planted there would be listed but never checked.
     after = checker.last_id if checker.events else -(2**63)
     for batch in scan.walk_log(after=after, until=last_id):
-        events = [_check(checker, entry) for entry in batch]
+        events = _check_batch(checker, batch)
         if not checker.problems.count:
             yield events
         progress(checker.last_id, last_id)
 
 
-def _check(checker: Checker, entry: ScannedEvent) -> Event:
+def _check_batch(checker: Checker, batch: list[ScannedEvent]) -> list[Event]:
+    outlines = outlines_of(entry.row for entry in batch)
+    return [_check(checker, entry, outlines.get(entry.row.id)) for entry in batch]
+
+
+def _check(checker: Checker, entry: ScannedEvent, outline: JsonObject | None) -> Event:
     row = entry.row
     intact = {
         address: content
@@ -135,7 +144,9 @@ def _check(checker: Checker, entry: ScannedEvent) -> Event:
     passed = checker.take(row, faulty_artifacts=entry.artifacts.keys() - intact.keys())
     if passed and not (hmac.compare_digest(keys.seal(row.hash), row.seal) and row.key_id == keys.key_id()):
         checker.fault(row, "the seal is wrong")
-    return Event(row, intact)
+    elif passed and not row.salt and outline is None:
+        checker.fault(row, "it is blank, and does not point to a sound erasure event that names it")
+    return Event(row, intact, outline=outline)
 
 
 def _draft_tail(checker: Checker, progress: Progress) -> None:
@@ -149,4 +160,7 @@ def _draft_tail(checker: Checker, progress: Progress) -> None:
                     shadow_tables.apply(run)
                 except ValidationError:
                     checker.fault(run[0].row, "a newer release wrote this or a following event; use that one")
+                    break
+                except store.TamperedLog as error:
+                    checker.problems.at(error.session_id, error.sequence, error.problem)
                     break

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO, Literal
@@ -10,6 +10,7 @@ from uuid import UUID
 
 from pydantic import Field
 
+from events_app import chain
 from events_app.audit import attestations
 from events_app.audit.progress import Progress, unwatched
 from events_app.audit.records import Count, Hex32, Record, TimeText, UuidText, parse_object, shaped
@@ -29,7 +30,7 @@ class BadExport(BadInput):
 class _Header(Record):
     record: Literal["header"]
     format: Literal["correx.export"]
-    version: Literal[1]
+    version: Literal[1, 2]
     sessions: Annotated[list[UuidText], Field(min_length=1)] | None
 
 
@@ -45,7 +46,7 @@ class _Actor(Record):
     name: str
 
 
-class _Event(Record):
+class _Envelope(Record):
     record: Literal["event"]
     id: Count
     session_id: UuidText
@@ -55,33 +56,46 @@ class _Event(Record):
     actor: _Actor
     causation_id: Count | None
     correlation_id: UuidText
-    payload: str
-    salt: Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
     hash: Hex32
     known: bool
 
-    def as_row(self) -> Row:
+    def row_with(self, payload: str, salt: bytes) -> Row:
         return Row(
             *(self.id, UUID(self.session_id), self.sequence, self.type, datetime.fromisoformat(self.at)),
             *(self.actor.kind, self.actor.id, self.actor.name, self.causation_id, UUID(self.correlation_id)),
-            *(self.payload, bytes.fromhex(self.salt), bytes.fromhex(self.hash)),
+            *(payload, salt, bytes.fromhex(self.hash)),
         )
+
+
+class _Event(_Envelope):
+    payload: str
+    salt: Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
+
+
+class _Blank(_Envelope):
+    payload_digest: Hex32
 
 
 def verify_export(
     path: Path,
     *,
-    attestation_path: Path | None = None,
+    attestation_paths: Sequence[Path] = (),
     public_key: str | None = None,
     may_be_partial: bool = False,
     progress: Progress = unwatched,
 ) -> Report:
-    attestation = attestations.read(attestation_path, public_key=public_key) if attestation_path else None
+    signed = [attestations.read(each, public_key=public_key) for each in attestation_paths]
+    # Otherwise a forger could have a key of their own vouch for their blanks, beside the auditor's copy.
+    if len({attestation.public_key for attestation in signed}) > 1:
+        raise attestations.BadAttestation(
+            "The attestations are signed by different keys: one is forged, or from another installation."
+        )
     try:
         with path.open("rb") as file:
             lines = _lines(file, path, progress)
-            checker = Checker(attestation, _scope(path, next(lines, (0, b""))[1]))
-            _check_records(checker, lines)
+            header = _header(path, next(lines, (0, b""))[1])
+            checker = Checker(signed, frozenset(map(UUID, header.sessions)) if header.sessions else None)
+            _check_records(checker, lines, may_hold_blanks=header.version > 1)
     except OSError as error:
         raise BadExport(f"Cannot read {path}: {error.strerror}.") from error
     checker.finish()
@@ -105,15 +119,14 @@ def _lines(file: BinaryIO, path: Path, progress: Progress) -> Iterator[tuple[int
             yield number, line
 
 
-def _scope(path: Path, first_line: bytes) -> frozenset[UUID] | None:
+def _header(path: Path, first_line: bytes) -> _Header:
     try:
-        header = shaped(_Header, parse_object(first_line))
+        return shaped(_Header, parse_object(first_line))
     except ValueError as error:
         raise BadExport(f"{path} does not start with the header of a JSONL export: {error}.") from None
-    return None if header.sessions is None else frozenset(map(UUID, header.sessions))
 
 
-def _check_records(checker: Checker, lines: Iterator[tuple[int, bytes]]) -> None:
+def _check_records(checker: Checker, lines: Iterator[tuple[int, bytes]], *, may_hold_blanks: bool) -> None:
     intact, has_ended = set[bytes](), False
     # Only an event that refers to an artifact vouches for it.
     unclaimed = set[bytes]()
@@ -130,7 +143,7 @@ def _check_records(checker: Checker, lines: Iterator[tuple[int, bytes]]) -> None
                     intact.add(address)
                     unclaimed.add(address)
             else:
-                row = shaped(_Event, members).as_row()
+                row = _row(members, may_be_blank=may_hold_blanks)
                 wanted = [bytes.fromhex(reference) for reference in references_of(row)]
                 unclaimed.difference_update(wanted)
                 checker.take(row, faulty_artifacts=[each.hex() for each in wanted if each not in intact])
@@ -140,6 +153,15 @@ def _check_records(checker: Checker, lines: Iterator[tuple[int, bytes]]) -> None
         checker.problems.add("The export has no end line: the file is cut short.")
     for address in sorted(unclaimed):
         checker.problems.add(f"No event refers to artifact {address.hex()}, so nothing vouches for it.")
+
+
+def _row(members: dict[str, Any], *, may_be_blank: bool) -> Row:
+    if may_be_blank and "payload_digest" in members:
+        blank = shaped(_Blank, members)
+        # An export does not say which erasure event a blank points to: the verifier finds that out.
+        return blank.row_with(chain.blank(blank.payload_digest, 0), b"")
+    event = shaped(_Event, members)
+    return event.row_with(event.payload, bytes.fromhex(event.salt))
 
 
 def _address(artifact: _Artifact) -> bytes:

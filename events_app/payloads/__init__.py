@@ -5,6 +5,7 @@ from events_app.payloads import (  # noqa: F401
     approvals,
     brake,
     chat,
+    erasure,
     grants,
     guided,
     inference,

@@ -3,6 +3,7 @@
 from events_app.store.appending import Append, SequenceTaken, append
 from events_app.store.group_commit import each_together, together
 from events_app.store.reading import (
+    Erased,
     TamperedLog,
     last_id,
     load,
@@ -16,6 +17,7 @@ from events_app.store.transactions import writing
 
 __all__ = [
     "Append",
+    "Erased",
     "SequenceTaken",
     "TamperedLog",
     "append",

@@ -13,11 +13,12 @@ from events_app.encoding import Encoded, encode
 from events_app.envelope import Event
 from events_app.payloads import Payload
 from events_app.store import listeners, sql
+from events_app.store.reading import Erased, ends_stream
 from events_app.store.transactions import writing
 
 _HEAD = """
     SELECT * FROM (
-        SELECT session_id, sequence, hash, correlation_id
+        SELECT session_id, sequence, hash, correlation_id, type
         FROM events WHERE session_id = %s ORDER BY sequence DESC LIMIT 1
     ) AS head
 """
@@ -94,8 +95,11 @@ def _heads(session_ids: list[UUID]) -> tuple[int, dict[UUID, _Head]]:
     heads = {}
     for batch in sql.batches(session_ids):
         rows = sql.prepared(_LAST_ID_AND_HEADS.format("UNION ALL".join([_HEAD] * len(batch))), batch)
-        for _, session_id, sequence, head_hash, root in rows:
+        for _, session_id, sequence, head_hash, root, last_type in rows:
             if session_id:
+                if ends_stream(last_type, sql.as_uuid(session_id)):
+                    # A late result would bring content back.
+                    raise Erased(sql.as_uuid(session_id))
                 heads[sql.as_uuid(session_id)] = _Head(sequence, head_hash, sql.as_uuid(root))
     return rows[0][0], heads
 

@@ -11,10 +11,16 @@ from events_app.payloads import Payload
 
 # In events of the session. A call is proposed, decided and run within one turn, which is far shorter.
 REACH = 10_000
+# Erased events cannot be sieved by their text, so each of these is read.
+ERASED_REACH = 500
 
 
 def mentioning(started: Event, call_id: str) -> QuerySet[StoredEvent]:
     """A first sieve, by text: a call's arguments could hold the same words."""
+    if started.is_erased:
+        after, until = max(started.sequence - ERASED_REACH, 0), started.sequence + ERASED_REACH
+        nearby = store.load(started.session_id, after=after, until=until, or_erased=True)
+        return StoredEvent.objects.filter(id__in=[event.id for event in nearby if is_about(event, call_id)])
     return StoredEvent.objects.filter(
         session_id=started.session_id,
         sequence__range=(started.sequence - REACH, started.sequence + REACH),

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 from uuid import UUID
 
+from events_app import store
 from events_app.common.masking import column_text
 from events_app.envelope import Event
 from events_app.payloads.calls import Assessment
 from events_app.payloads.sessions import SessionCancelled, SessionFailed
 from events_app.payloads.tools import ToolAssessed, ToolCompleted, ToolFailed, ToolInterrupted, ToolStarted
-from events_app.projections import projection
+from events_app.projections import Remade, projection
 from events_app.store import sql
 from sessions_app.actions.lookup import latest_about
 from sessions_app.actions.models import Action, Outcome
@@ -27,6 +28,7 @@ from sessions_app.actions.models import Action, Outcome
         SessionCancelled,
         SessionFailed,
     ],
+    forgets=Remade({Action: "session_id"}),
 )
 def project_actions(events: Sequence[Event]) -> None:
     assessments: dict[str, Assessment] = {}
@@ -82,10 +84,10 @@ def _ended(event: Event, call_id: str, outcome: Outcome, *, late: bool) -> None:
 
 
 def _first_payload(session_id: UUID) -> dict[str, Any]:
-    [(payload,)] = sql.fetch(
-        "SELECT payload FROM events WHERE session_id = %s AND sequence = 1", [session_id]
+    [(event_id, payload, salt)] = sql.fetch(
+        "SELECT id, payload, salt FROM events WHERE session_id = %s AND sequence = 1", [session_id]
     )
-    first: dict[str, Any] = json.loads(payload)
+    first: dict[str, Any] = json.loads(payload) if salt else store.load_event(event_id).data
     return first
 
 

@@ -4,7 +4,7 @@ from django.db import models
 
 from events_app.envelope import Event
 from events_app.payloads.guided import GuidedOpened, PlanningBound
-from events_app.projections import projection
+from events_app.projections import Remade, projection
 
 
 class GuidedSession(models.Model):
@@ -21,12 +21,12 @@ class GuidedSession(models.Model):
         return self.index
 
 
-@projection(GuidedSession, on=[GuidedOpened, PlanningBound])
+@projection(GuidedSession, on=[GuidedOpened, PlanningBound], forgets=Remade({GuidedSession: "id"}))
 def project_guided_session(events: Sequence[Event]) -> None:
     for event in events:
         match event.payload:
             case GuidedOpened(index=index, slug=slug):
                 GuidedSession.objects.create(id=event.session_id, index=index, slug=slug)
             case PlanningBound(planning=planning):
-                kept = planning.slug if planning.keeper == event.session_id else None
+                kept = planning.slug if planning.keeper == event.session_id and not event.is_erased else None
                 GuidedSession.objects.filter(id=event.session_id).update(slug=kept)

@@ -74,7 +74,7 @@ def test_a_running_correx_is_backed_up_and_goes_on_elsewhere(any_home, tmp_path,
         decision = {"decision": "approve", "digest": pending.terms.digest}
         assert client.post(f"/approvals/{pending.approval_id}/decision", json=decision).status_code == 200
         assert waiting.run().row.status == "completed"
-        assert verify_database.verify(attestation_path=tmp_path / "attestation.json").passed
+        assert verify_database.verify(attestation_paths=[tmp_path / "attestation.json"]).passed
         with pytest.raises(IntegrityError, match="append-only"), connection.cursor() as cursor:
             cursor.execute("DELETE FROM events")
         with pytest.raises(backups.BackupFailed, match=r"exists|has tables"):
@@ -261,5 +261,5 @@ def test_moving_to_postgresql_keeps_every_hash_user_and_token(home, postgres, tm
         assert accounts.user("newcomer", "auditor").id > accounts.user("approver-2").id
         assert bearer(token).get("/approvals").status_code == 200
         assert history.waiting.decide().run().row.status == "completed"
-        assert verify_database.verify(attestation_path=tmp_path / "attestation.json").passed
+        assert verify_database.verify(attestation_paths=[tmp_path / "attestation.json"]).passed
         assert store.load(history.release.id)[-1].type == "session.completed"

@@ -78,6 +78,7 @@ def tampering():
         for table in TABLES:
             if connection.vendor == "postgresql":
                 cursor.execute(f"DROP TRIGGER {table}_append_only ON {table}")
+                cursor.execute(f"DROP TRIGGER {table}_only_erased ON {table}")
             else:
                 for change in ("update", "delete", "replace"):
                     cursor.execute(f"DROP TRIGGER {table}_no_{change}")

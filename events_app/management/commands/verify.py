@@ -24,7 +24,14 @@ class Command(CorrexCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("file", nargs="?", type=Path, metavar="FILE", help="a JSONL export")
-        parser.add_argument("--attestation", type=Path, metavar="FILE", help="what `correx attest` wrote")
+        parser.add_argument(
+            "--attestation",
+            type=Path,
+            action="append",
+            default=[],
+            metavar="FILE",
+            help="what `correx attest` wrote; may be repeated",
+        )
         parser.add_argument(
             "--public-key", type=public_key, metavar="KEY", help="the key that must have signed it"
         )
@@ -36,18 +43,18 @@ class Command(CorrexCommand):
         return options["file"] is None
 
     def handle(self, *args: Any, **options: Any) -> None:
-        file, attestation, key = options["file"], options["attestation"], options["public_key"]
-        if key and not attestation:
+        file, attestations, key = options["file"], options["attestation"], options["public_key"]
+        if key and not attestations:
             raise BadInput("--public-key checks an attestation, so it needs --attestation.")
         with on_standard_error("Verifying") as progress:
             if file is None:
                 report = verify_database.verify(
-                    attestation_path=attestation, pinned_key=key, progress=progress
+                    attestation_paths=attestations, pinned_key=key, progress=progress
                 )
             else:
                 report = verify_export(
                     file,
-                    attestation_path=attestation,
+                    attestation_paths=attestations,
                     public_key=key,
                     may_be_partial=options["partial"],
                     progress=progress,

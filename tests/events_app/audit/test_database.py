@@ -71,8 +71,9 @@ def test_only_an_attestation_shows_that_the_end_was_removed(attested, removed_fr
     """V1"""
     made, attestation = attested
     change(f"DELETE FROM events WHERE id >= {removed_from}")
+    change(f"DELETE FROM artifacts WHERE event_id >= {removed_from}")
 
-    alone, against = verify_database.verify(), verify_database.verify(attestation_path=attestation)
+    alone, against = verify_database.verify(), verify_database.verify(attestation_paths=[attestation])
 
     assert alone.passed
     assert "cannot prove that the newest events or sessions were not removed" in str(alone)
@@ -87,7 +88,7 @@ def test_a_session_removed_from_the_middle_leaves_a_gap_and_the_attestation_name
 
     assert "No event has an id from 4 to 6" in str(verify_database.verify())
     named = f"Session {made[1]}, sequence 1: the whole session is missing"
-    assert named in str(verify_database.verify(attestation_path=attestation))
+    assert named in str(verify_database.verify(attestation_paths=[attestation]))
 
 
 def test_an_attestation_catches_a_rewrite_by_the_holder_of_the_key(attested):
@@ -102,7 +103,7 @@ def test_an_attestation_catches_a_rewrite_by_the_holder_of_the_key(attested):
         )
 
     assert verify_database.verify().passed
-    report = verify_database.verify(attestation_path=attestation)
+    report = verify_database.verify(attestation_paths=[attestation])
     assert f"Session {made[0]}, sequence 3: this is not the attested hash" in str(report)
 
 
@@ -110,12 +111,12 @@ def test_an_attestation_still_holds_after_more_events_but_not_under_another_key(
     _, attestation = attested
     streams()
 
-    report = verify_database.verify(attestation_path=attestation)
+    report = verify_database.verify(attestation_paths=[attestation])
 
     assert report.passed
     assert "cannot vouch for 9 later events" in str(report)
     with pytest.raises(BadAttestation, match="forged, or from another installation"):
-        verify_database.verify(attestation_path=attestation, pinned_key="0" * 64)
+        verify_database.verify(attestation_paths=[attestation], pinned_key="0" * 64)
 
 
 def test_a_row_planted_below_the_first_id_is_found(streams):
@@ -214,7 +215,7 @@ def test_writers_go_on_while_the_log_is_verified_and_rebuilt_and_their_log_passe
             assert verify_database.rebuild()[1] == 0
             # A whole write at each report of progress, also in the last phase, under the snapshot.
             report = verify_database.verify(
-                attestation_path=attestation, progress=lambda *_: pool.submit(write_one).result(timeout=25)
+                attestation_paths=[attestation], progress=lambda *_: pool.submit(write_one).result(timeout=25)
             )
         finally:
             done.set()

@@ -30,7 +30,7 @@ class Exported:
         if isinstance(content, list):
             content = "".join(f"{json.dumps(record)}\n" for record in content).encode()
         self.file.write_bytes(self.content if content is None else content)
-        return verify_export(self.file, **{"attestation_path": self.attestation} | options)
+        return verify_export(self.file, **{"attestation_paths": [self.attestation]} | options)
 
     def with_event(self, event_id, **changes):
         return [record | changes if record.get("id") == event_id else record for record in self.records]
@@ -87,7 +87,7 @@ def test_removed_events_are_named_against_an_attestation(exported, removed, stre
 
 def test_without_an_attestation_or_a_pinned_key_the_report_says_what_is_not_proved(exported):
     """V1"""
-    alone = exported.verify(exported.without(9), attestation_path=None)
+    alone = exported.verify(exported.without(9), attestation_paths=[])
 
     assert alone.passed
     assert "cannot prove" in str(alone)
@@ -133,8 +133,8 @@ def test_a_forgery_with_new_hashes_passes_alone_and_fails_against_an_attestation
         "reordered": records[:at] + records[at + 1 : at + 4] + [records[at]] + records[at + 4 :],
     }
     for name, forgery in forgeries.items():
-        assert not exported.verify(forgery, attestation_path=None).passed, name
-        assert exported.verify(rehashed(forgery), attestation_path=None).passed, name
+        assert not exported.verify(forgery, attestation_paths=[]).passed, name
+        assert exported.verify(rehashed(forgery), attestation_paths=[]).passed, name
         report = exported.verify(rehashed(forgery), public_key=verify_database.public_key())
         assert not report.passed, name
         assert f"Session {stream}, sequence " in str(report), name
@@ -186,7 +186,7 @@ def test_one_sessions_export_verifies_and_says_that_it_covers_no_other(exported)
     assert "3 events in 1 stream" in str(report)
     assert "only the chosen sessions" in str(report)
     assert not exported.verify([header, *rest[:-2], rest[-1]]).passed
-    assert not exported.verify([header, rest[-1]], attestation_path=None).passed
+    assert not exported.verify([header, rest[-1]], attestation_paths=[]).passed
     with pytest.raises(NotFound):
         export.export("jsonl", sessions=[uuid4()])
 

@@ -62,6 +62,22 @@ def test_keys_seals_and_attestations_are_the_golden_ones(tmp_path, settings):
     ]
 
 
+def test_the_golden_blanks_pass_only_with_the_attestation_from_after_their_erasure(tmp_path):
+    golden, export = VECTORS["erasure"], tmp_path / "log.jsonl"
+    header = {"record": "header", "format": "correx.export", "version": 2}
+    records = [header | {"sessions": [golden["event"]["session_id"]]}, *golden["blanks"], golden["event"]]
+    export.write_text("".join(f"{json.dumps(record)}\n" for record in (*records, {"record": "end"})))
+    (old := tmp_path / "old.json").write_text(json.dumps(VECTORS["attestation"]))
+    (new := tmp_path / "new.json").write_text(json.dumps(golden["attestation"]))
+    key = golden["attestation"]["public_key"]
+
+    assert outside_verifier.verify(export, old, key, new) == len(records) - 1
+    assert verify_export(export, attestation_paths=[old, new]).passed
+    assert not verify_export(export, attestation_paths=[old]).passed
+    with pytest.raises(SystemExit, match="blank"):
+        outside_verifier.verify(export, old, key)
+
+
 def test_a_verifier_written_from_the_format_page_agrees_with_correx(home, tmp_path):
     history = make_history(home)
     export, attestation, key = (
@@ -75,7 +91,9 @@ def test_a_verifier_written_from_the_format_page_agrees_with_correx(home, tmp_pa
         content = b"".join(log_export.export("jsonl", sessions=sessions))
         export.write_bytes(content)
         assert outside_verifier.verify(export, attestation, key) == content.count(b'{"record":"event"') > 30
-        assert verify_export(export, attestation_path=attestation, public_key=key, may_be_partial=True).passed
+        assert verify_export(
+            export, attestation_paths=[attestation], public_key=key, may_be_partial=True
+        ).passed
 
         export.write_bytes(content.replace(b"replicas = 5\\", b"replicas = 6\\"))
         with pytest.raises(SystemExit, match=str(history.release.id)):
