@@ -54,6 +54,10 @@ def test_every_route_answers_each_kind_of_caller_as_its_role_allows(home, caller
     assert answers[-1].status_code == decides
     assert client.delete(f"/grants/{grant.id}").status_code == decides
 
+    answers += [client.get("/pause"), client.post("/unpause", json={})]
+    assert answers[-2].status_code == reads
+    assert (answers[-1].status_code < 400) == (caller == "admin")
+
     tried = {answer.resolver_match.route for answer in answers}
     assert tried == {str(route.pattern) for route in urls.urlpatterns} - {""}
     assert selectors.describe(local_principal(), request.id).status == (

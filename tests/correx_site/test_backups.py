@@ -232,7 +232,7 @@ def test_postgresql_is_restored_and_backed_up_by_an_ordinary_role_with_a_passwor
         backups.back_up(tmp_path / "second", print)
     with (
         Home(tmp_path / "guarded", postgres.url(name).replace("correx@", "guarded@")).in_use(),
-        pytest.raises(backups.BackupFailed, match=r"pg_dump failed.*password"),
+        pytest.raises(backups.BackupFailed, match="no password supplied"),
     ):
         backups.back_up(tmp_path / "third", print)
 

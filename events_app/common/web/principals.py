@@ -26,7 +26,7 @@ _allowances_lock = threading.Lock()
 
 def user_id(username: str) -> UUID:
     """A name is never changed or used again, so the id can follow from it."""
-    return uuid5(_USERS, username)
+    return uuid5(_USERS, username.encode(errors="backslashreplace").decode())
 
 
 def user_actor(username: str) -> Actor:

@@ -82,7 +82,7 @@ def test_a_clients_id_makes_starting_safe_to_retry(operator, key):
 def test_every_role_reads_and_only_an_operator_writes(operator):
     clients = {role: api(f"{role}-1", role) for role in ROLES} | {None: JsonClient()}
     for role, client in clients.items():
-        waiting, failed = start(operator, "gate", text="x" * 2000), start(operator, "stuck")
+        waiting, failed = start(operator, "gate", text="x" * 2000), start(operator, "agent")
         [address] = operator.get(f"/sessions/{waiting}/events").json()["results"][0]["artifacts"]
         reads = [
             "/sessions",

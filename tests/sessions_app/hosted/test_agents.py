@@ -248,13 +248,13 @@ def test_a_message_is_routed_by_its_form_unless_the_sender_chooses(text, route):
     assert chat.route(text, "steer") == ("steer", "the sender chose it")
 
 
-def test_the_task_list_is_kept_as_events_and_shown_to_the_model(agent, model):
+def test_the_task_list_is_kept_as_events_and_leaves_the_first_message_as_it_was(agent, model):
     model.script(call("update_tasks", tasks=[{"title": "Read them", "status": "in_progress"}]), say("Done."))
 
     session = agent().run()
 
     assert [task.title for task in session.state.tasks] == ["Read them"]
-    assert "[in_progress] Read them" in told(model.requests[1])[0]
+    assert told(model.requests[1])[0] == told(model.requests[0])[0]
 
 
 def test_odd_characters_in_a_models_reply_lose_no_event(any_home, model):

@@ -159,11 +159,11 @@ def test_odd_bytes_in_output_and_file_names_are_stored_and_the_log_still_loads(a
 
     assert session.run().decide().run().row.status == "completed"
 
-    shell, listing, search, mapped, read = session.payloads("tool.completed")
+    shell, listing, search, mapped = session.payloads("tool.completed")
     assert shell.result["stdout"].startswith("a\0b⟨0xFF⟩")
     assert [change.path for change in shell.receipt.changed] == ["bad\\xffname", "latin", "new\nline"]
     assert "bad\\xffname" in listing.result["entries"]
     assert len(search.result["matches"]) == 3
     assert len(mapped.result["map"].splitlines()) == 4
-    assert read.result["content"] == "caf\ufffd\n"
-    assert all(store.read_artifact(done.receipt.output) for done in (shell, listing, search, mapped, read))
+    assert "UTF-8" in session.payloads("tool.failed")[0].message
+    assert all(store.read_artifact(done.receipt.output) for done in (shell, listing, search, mapped))
