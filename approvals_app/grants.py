@@ -64,7 +64,7 @@ def _in_force(event_id: int) -> tuple[Event, GrantCreated] | None:
     except (store.TamperedLog, NotFound):
         return None
     grant = event.payload
-    if not isinstance(grant, GrantCreated) or datetime.now(UTC) >= grant.expires_at:
+    if event.is_erased or not isinstance(grant, GrantCreated) or datetime.now(UTC) >= grant.expires_at:
         return None
     if why_ended(event.actor, grant):
         return None

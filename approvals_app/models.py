@@ -80,6 +80,7 @@ class Approval(models.Model):
     outcome = models.TextField(choices=ActionOutcome, null=True)
     outcome_detail = models.TextField()
     outcome_event_id = models.BigIntegerField(null=True)
+    erased_at = models.DateTimeField(null=True)
     audience = models.TextField(default="", help_text="Who sees it, besides those whom it names.")
 
     class Meta:
@@ -94,6 +95,11 @@ class Approval(models.Model):
             ),
             models.Index(fields=["stream_id", "call_id"], name="approvals_by_call"),
             models.Index(fields=["status", "expires_at"], name="approvals_by_deadline"),
+            models.Index(
+                fields=["resolved_at"],
+                name="approvals_retained",
+                condition=models.Q(session_id=None, erased_at=None, resolved_at__isnull=False),
+            ),
             models.Index(fields=["status", "escalates_at"], name="approvals_by_escalation"),
         ]  # fmt: skip
 

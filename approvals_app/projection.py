@@ -36,11 +36,12 @@ from events_app.payloads.approvals import (
     Terms,
     VoteLapsed,
 )
+from events_app.payloads.erasure import ContentErased
 from events_app.payloads.grants import GrantCreated, GrantRevoked
 from events_app.payloads.quorums import Quorum
 from events_app.payloads.sessions import SessionCancelled
 from events_app.payloads.tools import ToolCompleted, ToolFailed, ToolInterrupted, ToolRefused, ToolStarted
-from events_app.projections import projection
+from events_app.projections import Amended, Remade, Untouched, projection
 from events_app.store import sql
 
 SUMMARY_LENGTH = 300
@@ -53,7 +54,9 @@ SUMMARY_LENGTH = 300
     on=[
         *(ApprovalRequested, ApprovalEdited, ApprovalEscalated, ApprovalVoted, VoteLapsed, ApprovalResolved),
         *(ToolStarted, ToolCompleted, ToolFailed, ToolRefused, ToolInterrupted, SessionCancelled),
+        ContentErased,
     ],
+    forgets=Remade({Vote: "approval__stream_id", NamedGroup: "approval__stream_id", Approval: "stream_id"}),
 )
 def project_approvals(events: Sequence[Event]) -> None:
     for event in events:
@@ -90,9 +93,17 @@ def project_approvals(events: Sequence[Event]) -> None:
                 _call_ended(event, call_id, ActionOutcome.UNKNOWN, "The worker stopped while it ran.")
             case SessionCancelled():
                 _cancelled(event)
+            case ContentErased():
+                Approval.objects.filter(stream_id=event.session_id).update(erased_at=event.at)
 
 
-@projection(Grant, GrantUse, on=[GrantCreated, GrantRevoked, ToolStarted])
+def _forget_grants(blanks: Sequence[Event]) -> None:
+    for grant in (event.payload for event in blanks):
+        if isinstance(grant, GrantCreated):
+            Grant.objects.filter(id=grant.grant_id).update(summary=grant.summary, call_key=grant.call_key)
+
+
+@projection(Grant, GrantUse, on=[GrantCreated, GrantRevoked, ToolStarted], forgets=Amended(_forget_grants))
 def project_grants(events: Sequence[Event]) -> None:
     for event in events:
         match payload := event.payload:
@@ -128,7 +139,7 @@ def project_grants(events: Sequence[Event]) -> None:
                 )
 
 
-@projection(PolicyVersion, on=[PolicyChanged])
+@projection(PolicyVersion, on=[PolicyChanged], forgets=Untouched("A policy is part of no session."))
 def project_policies(events: Sequence[Event]) -> None:
     for event in events:
         if isinstance(payload := event.payload, PolicyChanged):

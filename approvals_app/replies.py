@@ -99,6 +99,7 @@ class ApprovalReply(Value):
     requested_at: datetime
     expires_at: datetime
     resolved_at: datetime | None
+    erased_at: datetime | None = Field(description="When its content was erased, if it was.")
     decided_by: tuple[Actor, ...]
     option: str | None
     comment: str
