@@ -24,6 +24,12 @@ lint: dev
 
 dev: $(UV)
 	$(SYNC) --all-extras
+	@$(MAKE) --silent .venv/oidc-provider/bin/oidc-provider-mock
+
+# The tests' sign-on provider needs an older Authlib than Correx does, so it has an environment of its own.
+.venv/oidc-provider/bin/oidc-provider-mock:
+	$(UV) venv --quiet --clear --python .tools/bin/python .venv/oidc-provider
+	$(UV) pip install --quiet --python .venv/oidc-provider oidc-provider-mock==0.3.4 authlib==1.6.12
 
 $(UV):
 	@test -w . || { echo "Cannot write to $(CURDIR), where the environment goes." >&2; exit 1; }

@@ -108,14 +108,14 @@ class ByGroup(ByRole):
 @admin.register(Account)
 class AccountAdmin(_ServiceAdmin):
     form = AccountForm
-    list_display = ("username", "role_names", "group_names", "is_active", "last_login")
+    list_display = ("username", "role_names", "group_names", "is_active", "provider", "last_login")
     list_filter = ("is_active", ByRole, ByGroup)
     search_fields = ("username",)
     ordering = ("username",)
-    readonly_fields = ("role_names", "group_names", "last_login", "date_joined")
+    readonly_fields = ("role_names", "group_names", "provider", "last_login", "date_joined")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Account]:
-        return super().get_queryset(request).prefetch_related("groups")
+        return super().get_queryset(request).select_related("identity").prefetch_related("groups")
 
     def get_fields(self, request: HttpRequest, obj: Account | None = None) -> Any:
         if obj is None:
@@ -123,6 +123,8 @@ class AccountAdmin(_ServiceAdmin):
         may_change = self.has_change_permission(request)
         editable = ("roles", "member_of", "new_password") if may_change else ("role_names", "group_names")
         hidden = ("access_shown",) if may_change else ()
+        if hasattr(obj, "identity"):
+            editable = (*editable[:2], "provider")
         return ("username", *editable, "is_active", "last_login", "date_joined", *hidden)
 
     def get_readonly_fields(self, request: HttpRequest, obj: Account | None = None) -> Any:
@@ -135,6 +137,10 @@ class AccountAdmin(_ServiceAdmin):
     @admin.display(description="groups")
     def group_names(self, account: Account) -> str:
         return ", ".join(sorted(groups_of(account)))
+
+    @admin.display(description="roles and groups follow")
+    def provider(self, account: Account) -> str:
+        return str(getattr(account, "identity", ""))
 
     def save_model(self, request: HttpRequest, obj: Account, form: Any, change: bool) -> None:
         principal, name = principal_of(request), obj.username

@@ -2,6 +2,8 @@ from django.apps import AppConfig
 from django.urls import register_converter
 from django.urls.converters import UUIDConverter
 
+from events_app.common import doctor
+
 
 class IdConverter(UUIDConverter):
     """`<id:name>` in a route. Clients may choose ids, and some platforms write a UUID in capitals."""
@@ -14,4 +16,9 @@ class SiteConfig(AppConfig):
     verbose_name = "Access"
 
     def ready(self) -> None:
+        from correx_site.accounts import provider, sign_on
+        from events_app.common.web import principals
+
         register_converter(IdConverter, "id")
+        principals.register_access_check(sign_on.why_lapsed)
+        doctor.register(provider.check_single_sign_on)

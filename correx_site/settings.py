@@ -104,7 +104,11 @@ CSRF_FAILURE_VIEW = "correx_site.server.error_views.csrf_failed"
 DATA_UPLOAD_MAX_MEMORY_SIZE = parsing.MAX_BYTES
 
 # Who may sign in.
-AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "correx_site.accounts.backend.RoleBackend"]
+AUTHENTICATION_BACKENDS = [
+    "axes.backends.AxesStandaloneBackend",
+    "correx_site.accounts.backend.RoleBackend",
+    "correx_site.accounts.backend.VouchedBackend",
+]
 AUTH_PASSWORD_VALIDATORS = [
     {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
     for name in ("MinimumLength", "CommonPassword")

@@ -12,6 +12,7 @@ from django.core.exceptions import ValidationError
 from django.utils import timezone
 
 from approvals_app import departures
+from correx_site.accounts.selectors import ways_in
 from correx_site.models import Token
 from events_app import store
 from events_app.common.actors import Principal, Role, check_group_name
@@ -34,6 +35,12 @@ def find_user(name: str) -> User:
     if user is None:
         raise NotFound(f"There is no user {name!r}. `correx user add` makes one.")
     return user
+
+
+def require_own_account(user: User) -> None:
+    """Another way into a provider's account would outlast the person's place in the company."""
+    if hasattr(user, "identity"):
+        raise Conflict(f"{user.username} signs in only through {user.identity.issuer}.")
 
 
 def check_new_name(name: str) -> str:
@@ -117,6 +124,7 @@ def set_password(principal: Principal, name: str, password: str) -> User:
     hashed = _hashed(password)
     with store.writing():
         user = find_user(name)
+        require_own_account(user)
         user.password = hashed
         user.save(update_fields=["password"])
         forget_failed_sign_ins(username=user.username)
@@ -206,7 +214,7 @@ def _require_an_admin_left(principal: Principal) -> None:
     if principal.actor.kind != "user":
         return
     for admin in User.objects.filter(groups__name=Role.ADMIN):
-        can_sign_in = admin.has_usable_password() or hasattr(admin, "identity")
+        can_sign_in = (admin.has_usable_password() and ways_in().passwords) or hasattr(admin, "identity")
         if (can_sign_in or admin.username == principal.actor.name) and not why_no_access(admin):
             return
     raise Conflict(

@@ -10,6 +10,7 @@ from django.template.response import TemplateResponse
 from django.utils import timezone
 
 from approvals_app import selectors as approvals
+from correx_site.accounts.selectors import ways_in
 from correx_site.console.decorators import View, page
 from events_app import store
 from events_app.common.actors import Principal, Role
@@ -81,6 +82,8 @@ def _shell(tab: str, principal: Principal) -> dict[str, Any]:
         "waiting": approvals.pending(principal).count(),
         "name": principal.actor.name,
         "roles": sorted(principal.roles),
+        "groups": sorted(principal.groups),
+        "has_passwords": ways_in().passwords,
         "may": {role.value: principal.has(role) for role in Role},
     }
 

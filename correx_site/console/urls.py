@@ -1,6 +1,6 @@
 from django.urls import path, re_path
 
-from correx_site.console import overview, workflows
+from correx_site.console import overview, tokens, workflows
 from correx_site.console.approvals import grants, inbox
 from correx_site.console.approvals.detail import request_page
 from correx_site.console.sessions import detail, listing
@@ -14,6 +14,7 @@ urlpatterns = [
     path("ui/sessions", listing.sessions),
     path("ui/sessions/<id:session_id>", detail.session),
     path("ui/sessions/<id:session_id>/events/<int:sequence>", detail.event),
+    path("ui/tokens", tokens.tokens),
     path("ui/workflows", workflows.workflows),
     # A faulty file may claim any id, and its page is where its faults are read.
     path("ui/workflows/<path:workflow_id>", workflows.workflow),

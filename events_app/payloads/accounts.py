@@ -39,6 +39,22 @@ class UserPasswordChanged(Payload, name="user.password_changed"):
     username: str
 
 
+class UserSignedOn(Payload, name="user.signed_on"):
+    """A single sign-on provider vouched for a user. Their access lasts for `max_age` from now."""
+
+    user_id: UUID
+    username: str
+    issuer: str
+    subject: str
+
+
+class UserLinkMade(Payload, name="user.link_made"):
+    """A link was made that signs a user in once."""
+
+    user_id: UUID
+    username: str
+
+
 class UserDisabled(Payload, name="user.disabled"):
     """A user can no longer sign in or use a token."""
 

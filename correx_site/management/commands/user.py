@@ -6,9 +6,9 @@ from typing import Any
 from django.contrib.auth.models import User
 from django.core.management.base import CommandError
 
-from correx_site.accounts import services
+from correx_site.accounts import links, services
 from events_app.common.actors import Role, local_principal
-from events_app.common.web.principals import groups_of, roles_of
+from events_app.common.web.principals import groups_of, roles_of, why_no_access
 from events_app.management.base import CorrexCommand, tabulate
 
 _ROLES = (
@@ -30,9 +30,10 @@ class Command(CorrexCommand):
         membership.add_argument("--group", action="append", help="repeat the option for several")
         membership.add_argument("--none", action="store_true", help="take the user out of every group")
         password = actions.add_parser("password", help="set a password, from the terminal or standard input")
+        link = actions.add_parser("link", help="print a link that signs a user in once, with no password")
         disable = actions.add_parser("disable", help="end a user's access, by browser and by token")
         enable = actions.add_parser("enable", help="let a disabled user back in")
-        for action in (add, roles, groups, password, disable, enable):
+        for action in (add, roles, groups, password, link, disable, enable):
             action.add_argument("name")
         for action in (add, roles):
             choices = [role.value for role in Role]
@@ -50,16 +51,18 @@ class Command(CorrexCommand):
                 self._list()
             case "roles":
                 services.set_roles(local_principal(), name, roles)
-                self.say(f"{name} is now: {', '.join(roles)}.")
+                self.say(f"{name} is now: {', '.join(roles)}.{_how_long(name)}")
             case "groups":
                 groups = options["group"] or []
                 services.set_groups(local_principal(), name, groups)
-                self.say(f"{name} is now in: {', '.join(groups) or 'no group'}.")
+                self.say(f"{name} is now in: {', '.join(groups) or 'no group'}.{_how_long(name)}")
             case "password":
-                services.find_user(name)
+                services.require_own_account(services.find_user(name))
                 typed = _ask_password() if sys.stdin.isatty() else _read_password()
                 services.set_password(local_principal(), name, typed)
                 self.say(f"Set the password of {name}.")
+            case "link":
+                self.stdout.write(links.make(local_principal(), name))
             case "disable" | "enable":
                 services.set_enabled(local_principal(), name, enabled=action == "enable")
                 self.say(f"{name} is {action}d.")
@@ -77,13 +80,20 @@ class Command(CorrexCommand):
             (
                 user.username,
                 ",".join(sorted(roles_of(user))) or "-",
-                "active" if user.is_active else "disabled",
-                "yes" if user.has_usable_password() else "no",
+                ("lapsed" if why_no_access(user) else "active") if user.is_active else "disabled",
+                "sso" if hasattr(user, "identity") else "yes" if user.has_usable_password() else "no",
                 ",".join(sorted(groups_of(user))) or "-",
             )
-            for user in User.objects.order_by("username").prefetch_related("groups")
+            for user in User.objects.order_by("username")
+            .select_related("identity")
+            .prefetch_related("groups")
         ]
         self.stdout.write(tabulate(("NAME", "ROLES", "STATUS", "PASSWORD", "GROUPS"), rows))
+
+
+def _how_long(name: str) -> str:
+    is_followed = hasattr(services.find_user(name), "identity")
+    return " Their next sign-in puts back what the provider says." if is_followed else ""
 
 
 def _ask_password(hint: str = "") -> str:
