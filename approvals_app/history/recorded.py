@@ -55,6 +55,14 @@ def started_calls(measure: Measure, roots: Sequence[UUID], after: int, until: in
         after = ids[-1] if len(ids) == PAGE else until
 
 
+def events_of(types: Sequence[str], after: int, until: int) -> Iterator[Event]:
+    """The events of these types between two ids. It reads by ranges of ids, so no page needs a sort."""
+    statement = f"SELECT id FROM events WHERE id > %s AND id <= %s AND type || '' IN ({_places(types)})"
+    for start in range(after, until, PAGE):
+        found = sql.fetch(statement, [start, min(start + PAGE, until), *types])
+        yield from store.read_ids([event_id for (event_id,) in found])
+
+
 def call_of(started: ToolStarted, caller: Caller) -> ProposedCall:
     return ProposedCall(**{"workspace": caller.workspace} | dict(started))
 
@@ -80,6 +88,11 @@ def _started(event: Event, caller_of: Callable[[UUID], Caller]) -> Started:
     if isinstance(event.payload, ToolStarted):
         caller = caller_of(event.session_id)
         return Started(event, call_of(event.payload, caller), caller)
+    return approved_outside(event)
+
+
+def approved_outside(event: Event) -> Started:
+    """The call of the outside request that this event approved."""
     [asked] = [first.payload for first in store.load(event.session_id, until=1)]
     assert isinstance(asked, ApprovalRequested)
     return Started(event, outside_call_of(asked.terms), Caller(asked.origin.starter))
@@ -89,7 +102,7 @@ def _narrowed(measure: Measure, roots: Sequence[UUID]) -> tuple[list[str], list[
     """Conditions with which the database passes over calls that cannot match."""
     conditions, parameters, rule = list[str](), list[Any](roots), measure.calls
     if roots:
-        conditions.append(f"correlation_id IN ({','.join(['%s'] * len(roots))})")
+        conditions.append(f"correlation_id IN ({_places(roots)})")
     is_plain = all(re.fullmatch(r"[\w.-]+", name, re.ASCII) for name in rule.tool)
     if rule.tool and is_plain and not rule.is_about_targets:
         conditions.append(f"({' OR '.join(['payload LIKE %s'] * len(rule.tool))})")
@@ -101,10 +114,14 @@ def _ids_in_families(roots: Sequence[UUID], after: int, until: int) -> list[int]
     # The type is spelled so that no database takes its index, and with it reads every call ever made.
     statement = (
         "SELECT events.id FROM sessions JOIN events ON events.session_id = sessions.id"
-        f" WHERE sessions.root_id IN ({','.join(['%s'] * len(roots))}) AND events.type || '' = %s"
+        f" WHERE sessions.root_id IN ({_places(roots)}) AND events.type || '' = %s"
     )
     found = sql.fetch(statement, [*roots, ToolStarted.type_name])
     return sorted(event_id for (event_id,) in found if after < event_id <= until)
+
+
+def _places(values: Sequence[object]) -> str:
+    return ",".join(["%s"] * len(values))
 
 
 def _ids(type_name: str, after: int, until: int, conditions: list[str], parameters: list[Any]) -> list[int]:

@@ -8,7 +8,9 @@ import pytest
 from approvals_app import gate
 from approvals_app.bodies import OutsideRequest
 from approvals_app.history import ledger
+from approvals_app.history.replay import replay
 from approvals_app.models import Approval
+from approvals_app.policy import loader
 from approvals_app.requests import outside
 from correx_site.accounts import services as accounts
 from events_app.common.actors import local_principal
@@ -190,3 +192,5 @@ def test_concurrent_sessions_and_requests_never_pass_a_limit_unasked(any_home, s
     assert set(statuses) <= {"completed", "approved", "waiting", "pending"}
     # Nothing was asked about that would have fitted.
     assert passed <= limit < passed + min(asked)
+    found = replay(loader.current())
+    assert (found.calls, found.changed) == (12, 0)

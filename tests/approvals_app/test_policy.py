@@ -326,7 +326,8 @@ def test_policy_check_prints_the_verdict_first_and_then_why(home):
     assert "needs: 2 different people, within 1d" in absent.stdout
 
     misspelt = run_correx(home, "policy", "check", "shel", "{}")
-    assert (misspelt.returncode, misspelt.stdout) == (1, "")
+    assert (misspelt.returncode, misspelt.stdout.split()[0]) == (0, "ask")
+    assert "outside request" in misspelt.stderr
     assert "did you mean 'shell'" in misspelt.stderr
 
 
