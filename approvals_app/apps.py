@@ -7,7 +7,7 @@ class ApprovalsConfig(AppConfig):
 
     def ready(self) -> None:
         from approvals_app.brake import state as brake
-        from approvals_app.doctor import check_notifications, check_policy
+        from approvals_app.doctor import check_approvers, check_notifications, check_policy
         from approvals_app.history import ledger
         from approvals_app.notifications.targets import CHANNELS, WEBHOOKS
         from approvals_app.projection import project_approvals, project_grants, project_policies
@@ -20,4 +20,4 @@ class ApprovalsConfig(AppConfig):
         projections.register(project_approvals, project_grants, project_policies, brake.project_pauses)
         listeners.join_transactions(brake.guard)
         listeners.join_transactions(ledger.guard)
-        doctor.register(check_policy, check_notifications)
+        doctor.register(check_policy, check_approvers, check_notifications)

@@ -9,6 +9,7 @@ from events_app.common.durations import Duration
 from events_app.common.values import JsonObject
 from events_app.common.web.parsing import Body
 from events_app.payloads.grants import GrantScope
+from workflows_app.hosted.approvers import Groups
 
 MAX_TEXT = 20_000
 
@@ -34,4 +35,5 @@ class OutsideRequest(Body):
     tool: Annotated[str, Field(pattern=r"^[\w.:/ -]{1,200}$")] | None = None
     arguments: JsonObject | None = None
     timeout: Duration | None = None
+    approvers: Annotated[Groups | None, Field(description="Groups, of which one member must approve.")] = None
     id: Annotated[UUID | None, Field(description="Makes the request safe to send again.")] = None

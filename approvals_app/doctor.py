@@ -1,11 +1,15 @@
-"""What `correx doctor` says about the policy and the notification targets."""
+"""What `correx doctor` says about the policy, the approvers and the notification targets."""
 
 from collections.abc import Iterator
 
 from approvals_app.models import Delivery, DeliveryStatus
 from approvals_app.notifications import targets, transports
 from approvals_app.policy import loader
+from approvals_app.requests import quorums, reach
 from events_app.common.doctor import Finding
+from workflows_app import registry
+from workflows_app.hosted.approvers import NamesApprovers
+from workflows_app.hosted.definition import ApprovalStage
 
 
 def check_policy() -> Iterator[Finding]:
@@ -14,6 +18,34 @@ def check_policy() -> Iterator[Finding]:
         yield Finding("policy", False, f"every call is denied: {'; '.join(map(str, policy.faults))}")
     else:
         yield Finding("policy", True, f"{len(policy.rules)} rule{'s' * (len(policy.rules) != 1)}")
+
+
+def check_approvers() -> Iterator[Finding]:
+    wants: list[tuple[str, NamesApprovers, int]] = [
+        (f"{rule.label(number)} of the policy", rule, rule.approvals)
+        for number, rule in enumerate(loader.current().rules, 1)
+    ]
+    wants += [
+        (f"stage {name} of {entry.id}", stage, stage.approvals)
+        for entry in registry.entries()
+        if entry.version
+        for name, stage in entry.version.workflow.stages.items()
+        if isinstance(stage, ApprovalStage)
+    ]
+    wants = [
+        (where, rule, count) for where, rule, count in wants if rule.approvers or rule.escalate or count > 1
+    ]
+    people, faults = reach.approvers() if wants else [], []
+    for where, rule, count in wants:
+        if shortfall := reach.shortfall(people, quorums.of_rule(rule, count, where), count):
+            faults.append(f"{where}: {shortfall}")
+        elif rule.escalate and all(person.groups.isdisjoint(rule.escalate.to) for person in people):
+            faults.append(
+                f"{where}: It escalates to {' or '.join(rule.escalate.to)}, which no approver is in."
+            )
+    yield from (Finding("approvers", False, fault) for fault in faults)
+    if wants and not faults:
+        yield Finding("approvers", True, "there are enough people for every rule and stage")
 
 
 def check_notifications() -> Iterator[Finding]:

@@ -6,17 +6,20 @@ from django.db.models import Q
 from django.utils.safestring import SafeString
 
 from approvals_app.models import Approval
+from approvals_app.requests import quorums
 from events_app import store
 from events_app.admin.display import Section, badge, block, data, facts, joined, link, list_link, note, table
 from events_app.envelope import Event
 from events_app.models import StoredEvent
 from events_app.payloads.approvals import (
     ApprovalEdited,
+    ApprovalEscalated,
     ApprovalRequested,
     ApprovalResolved,
     ApprovalVoted,
     DecisionRefused,
     Terms,
+    VoteLapsed,
 )
 from events_app.payloads.calls import Risk, Verdict
 
@@ -32,6 +35,9 @@ def request_sections(approval: Approval) -> Iterator[Section]:
                 yield Section("What was shown", _terms(event, payload.terms, claim))
             case ApprovalEdited():
                 yield Section("Edited, and then shown as", _terms(event, payload.terms, {"By": event.actor}))
+            case ApprovalEscalated():
+                escalated = {"To": ", ".join(payload.to), "At (UTC)": link("event", event.id, event.at)}
+                yield Section("Escalated", facts(escalated))
     yield Section("Votes", _votes(events))
     if refusals := _refusals(approval):
         yield Section("Refused decisions", table(["At (UTC)", "Who", "Why"], refusals))
@@ -94,6 +100,7 @@ def _terms(event: Event, terms: Terms, more: Mapping[str, object]) -> SafeString
         | judgement(terms.risk, terms.verdict)
         | {
             "Approvals needed": f"{terms.required}; whoever started it {starter} be one",
+            "Approvers": quorums.in_words(terms.quorums) or None,
             "Deadline (UTC)": terms.expires_at,
             "Digest": terms.digest,
         }
@@ -111,13 +118,24 @@ def _votes(events: list[Event]) -> SafeString:
                         link("event", event.id, event.at),
                         event.actor,
                         ", ".join(vote.roles),
+                        ", ".join(vote.groups),
                         vote.via,
                         decision,
                     ),
                     *(vote.comment, vote.digest[:12], _standing(event, events[place + 1 :])),
                 )
             )
-    headings = ["At (UTC)", "Who", "Roles then", "Through", "Decision", "Comment", "On digest", "Counted"]
+    headings = [
+        "At (UTC)",
+        "Who",
+        "Roles then",
+        "Groups then",
+        "Through",
+        "Decision",
+        "Comment",
+        "On digest",
+        "Counted",
+    ]
     return table(headings, rows)
 
 
@@ -127,6 +145,8 @@ def _standing(vote: Event, later: list[Event]) -> str:
             return "no: voided by an edit"
         if isinstance(event.payload, ApprovalVoted) and event.actor.is_same_person(vote.actor):
             return "no: they voted again"
+        if isinstance(lapse := event.payload, VoteLapsed) and lapse.voter == vote.actor and not lapse.kept:
+            return f"no: {lapse.reason}"
     return "yes"
 
 

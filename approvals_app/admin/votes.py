@@ -53,12 +53,14 @@ class VoteAdmin(RecordAdmin):
         about = {
             "Who": self.voter(row),
             "Roles then": self.roles_then(row),
+            "Groups then": row.groups.replace(",", ", ") or None,
             "Through": row.via,
             "Decision": self.vote(row),
             "Option": row.option,
             "Comment": data(row.comment) if row.comment else None,
             "On digest": row.digest,
             "Counted": not row.voided,
+            "Lapsed": row.lapse or None,
             "At (UTC)": link("event", row.event_id, row.at),
             "Request": self.about(row),
         }

@@ -7,6 +7,7 @@ from approvals_app.policy.declared_call import parts_in
 from approvals_app.policy.rules import Policy
 from approvals_app.policy.totals import Scene
 from approvals_app.policy.verdict import Hit, judged
+from approvals_app.requests import quorums
 from events_app.common.durations import format_duration
 from events_app.common.visible_text import quoted
 from events_app.payloads.calls import Assessment, ProposedCall
@@ -22,6 +23,12 @@ def explain(
         besides = "" if verdict.self_approval else " other than whoever started the session"
         timeout = format_duration(timedelta(seconds=verdict.timeout_seconds))
         yield f"needs: {people}{besides}, within {timeout}"
+        for quorum in verdict.quorums:
+            who = quorums.in_words([quorum]) or "any approver"
+            if later := quorum.escalation:
+                after = format_duration(timedelta(seconds=later.after_seconds))
+                who += f", or {' or '.join(later.to)} after {after}"
+            yield f"approvers: {who}, for {quorum.rule}"
     yield f"risk: {risk.level} ({'; '.join(risk.reasons)})"
     yield f"tier: {call.tier}"
     if policy.faults:

@@ -18,9 +18,11 @@ from events_app.common.config.toml import Table
 from events_app.common.durations import Duration
 from events_app.common.values import JsonObject
 from events_app.payloads.calls import Action, Tier
+from workflows_app.hosted.approvers import NamesApprovers
 
 MAX_RULES = 2000
 MAX_QUORUM = 100
+DEFAULT_TIMEOUT = timedelta(hours=24)
 
 Item = TypeVar("Item")
 
@@ -135,7 +137,7 @@ class Measure:
         return conditions.reads_groups(self.calls.when, self.sum)
 
 
-class Rule(Calls):
+class Rule(Calls, NamesApprovers):
     """It matches a call when all of the keys that it has do."""
 
     action: Action
@@ -152,9 +154,10 @@ class Rule(Calls):
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:
         if self.action != "ask" and (
-            keys := self.model_fields_set & {"approvals", "self_approval", "timeout"}
+            keys := self.model_fields_set & {"approvals", "approvers", "escalate", "self_approval", "timeout"}
         ):
             raise ValueError(f'{min(keys)} applies only to action = "ask"')
+        self.check_escalates_within(self.timeout or DEFAULT_TIMEOUT)
         if self.action == "allow" and (self.over or self.after):
             key = "over" if self.over else "after"
             raise ValueError(
@@ -196,8 +199,8 @@ class Rule(Calls):
 
     @property
     def guards(self) -> bool:
-        """Whether neither one person nor a grant can let a matching call through."""
-        return self.action == "deny" or self.approvals > 1
+        """Whether the approval of any one approver is not enough for a matching call."""
+        return self.action == "deny" or self.approvals > 1 or bool(self.approvers)
 
     def label(self, number: int) -> str:
         return self.name or f"rule {number} ({self.listing or ('any tool' if self.when else 'every call')})"
@@ -217,4 +220,4 @@ class Policy:
     rules: tuple[Rule, ...] = ()
     faults: tuple[Fault, ...] = ()
     # How long people have to decide, where no rule says.
-    timeout: timedelta = timedelta(hours=24)
+    timeout: timedelta = DEFAULT_TIMEOUT

@@ -7,6 +7,7 @@ from approvals_app.policy.declared_call import parts_in
 from approvals_app.policy.matching import concerns, is_named, matches
 from approvals_app.policy.rules import Policy, Rule
 from approvals_app.policy.totals import UNKNOWN, Scene
+from approvals_app.requests import quorums
 from approvals_app.shell.syntax import Part
 from events_app.common.visible_text import quoted
 from events_app.payloads.calls import Action, Capability, ProposedCall, Tier, Total, Verdict
@@ -106,15 +107,26 @@ def _strictest(
     if denial := next((hit for hit in hits if hit.rule.action == "deny"), None):
         return _by_rule(policy, call, denial)
     if asks := [hit for hit in hits if hit.rule.action == "ask"]:
-        strictest = max(asks, key=lambda hit: (hit.rule.approvals, not hit.rule.self_approval))
+        strictest = max(
+            asks, key=lambda hit: (hit.rule.approvals, bool(hit.rule.approvers), not hit.rule.self_approval)
+        )
         verdict = _by_rule(policy, call, strictest)
-        # An approver must see every total and condition that was met, whichever rule is the strictest.
-        others = [_reason(call, hit) for hit in asks if hit.grounds and hit.number != strictest.number]
+        # An approver must see every total, condition and group that counts, whichever rule is the strictest.
+        telling = [hit for hit in asks if hit.grounds or hit.rule.approvers]
+        others = [_reason(call, hit) for hit in telling if hit.number != strictest.number]
+        # A rule that matches several parts of a command still wants its people only once.
+        rules = {hit.number: hit.rule for hit in asks}
+        needed = tuple(
+            quorum
+            for at, rule in rules.items()
+            for quorum in quorums.of_rule(rule, rule.approvals, rule.label(at))
+        )
         return verdict.model_copy(
             update={
                 "reason": " ".join(dict.fromkeys([verdict.reason, *others, call.must_ask])).strip(),
                 "grantable": not any(hit.rule.measures for hit in asks),
-                "approvals": strictest.rule.approvals,
+                "approvals": max(strictest.rule.approvals, quorums.seats(needed)),
+                "quorums": needed,
                 "self_approval": all(hit.rule.self_approval for hit in asks),
                 "timeout_seconds": min(hit.rule.timeout or policy.timeout for hit in asks).total_seconds(),
             }

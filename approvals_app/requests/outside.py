@@ -11,11 +11,13 @@ from approvals_app.history import ledger
 from approvals_app.history.callers import Caller
 from approvals_app.models import Approval
 from approvals_app.policy.declared_call import for_outsiders, outside_call
+from approvals_app.requests import quorums
 from approvals_app.requests.stream import History
 from events_app import canonical, store
 from events_app.common.actors import SYSTEM, Actor, Principal, Role
 from events_app.common.errors import BadInput
 from events_app.payloads.approvals import ApprovalRequested, ApprovalResolved, Origin, Outcome, Terms
+from events_app.payloads.quorums import Quorum
 
 
 def ask(principal: Principal, body: OutsideRequest) -> tuple[UUID, bool]:
@@ -26,12 +28,14 @@ def ask(principal: Principal, body: OutsideRequest) -> tuple[UUID, bool]:
     approval_id = body.id or uuid4()
     person = principal.actor
     terms, outcome = _judged(body, approval_id, person)
+    # A body without approvers keeps the digest that it had before the field existed.
+    sent = body.model_dump(mode="json", exclude=None if body.approvers else {"approvers"})
     request = ApprovalRequested(
         approval_id=approval_id,
         kind="outside",
         origin=Origin(starter=person),
         terms=terms,
-        request_digest=canonical.digest([person.kind, person.id, body.model_dump(mode="json")]),
+        request_digest=canonical.digest([person.kind, person.id, sent]),
     )
     with store.writing():
         if Approval.objects.filter(id=approval_id).exists():
@@ -57,13 +61,27 @@ def _judged(
 ) -> tuple[Terms, ApprovalResolved | None]:
     """The request's terms, and its outcome if the policy settles it at once."""
     call, now = outside_call(body.tool or "", body.arguments or {}, summary=body.message), datetime.now(UTC)
+    if body.approvers:
+        must_ask = f"{must_ask} The requester wants the approval of {' or '.join(body.approvers)}.".strip()
     call = call.model_copy(update={"must_ask": f"{call.must_ask} {must_ask}".strip()})
     policy = for_outsiders(gate.policy_in_force(), body.timeout)
     assessment = gate.assess_under(policy, call, "", ledger.Live(lambda: Caller(person)))
     terms = ruling.terms_for_call(call, assessment, now, by=now + body.timeout if body.timeout else None)
     terms = terms.model_copy(update={"call": call if body.tool else None, "self_approval": False})
+    if body.approvers:
+        terms = _also_needing(Quorum(groups=body.approvers, rule="the requester"), terms)
     ruled = ruling.decide(call, assessment, None, now)
     if isinstance(ruled, ruling.Ask):
         return terms, None
     status: Outcome = "approved" if isinstance(ruled, ruling.Run) else "rejected"
     return terms, ApprovalResolved(approval_id=approval_id, status=status, comment=assessment.verdict.reason)
+
+
+def _also_needing(wanted: Quorum, terms: Terms) -> Terms:
+    """Add the requester's groups to the policy's. Naming those that it names anyway adds nobody."""
+    if quorums.covers(terms.quorums, [wanted]):
+        return terms
+    needed = (*terms.quorums, wanted)
+    return terms.model_copy(
+        update={"quorums": needed, "required": max(terms.required, quorums.seats(needed))}
+    )

@@ -33,12 +33,14 @@ class Prompter:
         request = selectors.describe(self._principal, approval_id)
         if request.status != "pending":
             return
-        if request.self_approval and not self._is_closed and _has_terminal():
+        is_theirs = not request.approvers or not self._principal.groups.isdisjoint(request.approvers)
+        if is_theirs and request.self_approval and not self._is_closed and _has_terminal():
             self._put(request)
             request = selectors.describe(self._principal, approval_id)
         if request.status == "pending" and not self._is_interrupted():
             who = f"{request.required} approvals" if request.required > 1 else "approval"
             who += "" if request.self_approval else " by someone else"
+            who += f" from {', '.join(request.approvers)}" * bool(request.approvers)
             what = request.tool or request.stage
             self._screen.line(
                 f"  {what} waits for {who}, with `correx serve` running: {request.url}", "yellow"

@@ -110,6 +110,7 @@ def _show(request: ApprovalReply) -> None:
         "Workflow": request.workflow_id,
         "Stage": request.stage,
         "Started by": request.starter.name + ", who may not approve it" * (not request.self_approval),
+        "Approvers": ", ".join(request.approvers),
         "Tool": request.tool and f"{request.tool} ({request.tier}, {request.risk.level} risk)",
         "Workspace": request.workspace,
         "Expires": is_pending and request.expires_at,
