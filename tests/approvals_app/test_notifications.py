@@ -280,4 +280,4 @@ def test_a_faulty_table_is_named_by_validation(home, table, cause):
 
 def test_the_manuals_config_loads(home):
     home.write("config.toml", manual.examples("notifications", "toml")[0])
-    assert list(targets.configured()) == ["notifications.team", "webhooks.tracker"]
+    assert list(targets.configured()) == ["notifications.team", "notifications.finance", "webhooks.tracker"]

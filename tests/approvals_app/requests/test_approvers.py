@@ -65,7 +65,7 @@ def test_each_rule_needs_its_own_people_and_the_tables_rebuild_the_same(any_home
     assert (reply["status"], [one["approved_votes"] for one in reply["quorums"]]) == ("pending", [1, 0])
     assert send(member("lawyer", "legal"), request).json()["status"] == "approved"
     assert runs(session.run()) == 1
-    assert verify().ok
+    assert verify().passed
 
 
 LOSSES = {
@@ -189,7 +189,7 @@ def test_an_escalation_is_recorded_once_and_lets_its_groups_decide_but_not_grant
         assert refusal(send(lead, request, grant=GRANT)) == NOT_THEIRS
         assert send(lead, request, arguments={"command": f"{COUNT}; {COUNT}"}).json()["status"] == "approved"
         assert runs(session.run()) == 2
-    assert verify().ok
+    assert verify().passed
 
 
 def test_a_stage_escalates_at_its_deadline_even_if_no_server_was_there_to_record_it(home):
