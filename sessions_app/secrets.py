@@ -12,7 +12,7 @@ from events_app.common.config.sections import ConfigSection
 from events_app.common.config.toml import Table
 from events_app.common.masking import SHORTEST
 from sessions_app.inference.config import PROVIDERS
-from sessions_app.tools.config import MCP_SERVERS, VariableName
+from sessions_app.tools.config import MCP_SERVERS, TOOLS, VariableName
 from sessions_app.tools.network.credentials import CREDENTIALS
 
 # Each line of a key file, if it is this long, is masked by itself: `grep` and `cat -n` part them.
@@ -51,6 +51,7 @@ def variables() -> tuple[str, ...]:
             *(server.token_env for server in servers),
             *(credential.variable for credential in CREDENTIALS.current().values()),
             *(name for each in (*PROVIDERS.current().values(), *servers) for name in each.header_variables),
+            *TOOLS.current().header_variables,
             *(variable for server in servers for variable in server.pass_env),
         ]
         names = tuple(dict.fromkeys(filter(None, named)))

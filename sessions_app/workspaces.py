@@ -19,6 +19,7 @@ from events_app.payloads.workspaces import Workspace
 from sessions_app.tools.base import ToolError, WorkspaceUnavailable
 from sessions_app.tools.config import AbsolutePath
 from sessions_app.tools.files import worktrees
+from sessions_app.tools.network.credentials import CredentialName
 
 
 class UnknownWorkspace(CorrexError):
@@ -34,6 +35,8 @@ class WorkspaceSettings(Table):
     base: Annotated[str, Field(pattern=r"^[^-\s\x00][^\s\x00]*$")] = "HEAD"
     # `base` is taken from the remote, as it is when the session starts.
     fetch: StrictBool = False
+    # What a push or a fetch signs in with, at a remote that is among the credential's hosts.
+    credential: CredentialName | None = None
 
     @model_validator(mode="after")
     def _base_needs_a_worktree(self) -> Self:
@@ -69,7 +72,13 @@ def prepare(name: str | None, session_id: UUID) -> Workspace:
         folder, configured = locate(name), WORKSPACES.current()[name]
         if configured.worktree:
             return worktrees.check_out(
-                folder, configured.base, own, name=name, branch=branch_for(session_id), fetch=configured.fetch
+                folder,
+                configured.base,
+                own,
+                name=name,
+                branch=branch_for(session_id),
+                fetch=configured.fetch,
+                credential=configured.credential,
             )
         return Workspace(path=str(folder), name=name, base=worktrees.head_of(folder))
     except WorkspaceUnavailable:

@@ -14,12 +14,23 @@ class ChangedPath(Value):
     after: str | None
 
 
+class Traffic(Value):
+    """Where a command asked its proxy to connect, each as `host:port`."""
+
+    reached: tuple[str, ...] = ()
+    refused: tuple[str, ...] = ()
+    # False if there were more than are listed.
+    complete: bool = True
+
+
 class Receipt(Value):
     duration_ms: int
     exit_status: int | None = None
     changed: tuple[ChangedPath, ...] = ()
     # False if the workspace was too large to compare, or more paths changed than are listed.
     changes_complete: bool = True
+    # None unless it was a sandboxed command that named hosts.
+    hosts: Traffic | None = None
     # The address of the artifact that holds the result.
     output: str | None = None
 

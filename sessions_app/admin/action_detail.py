@@ -139,5 +139,7 @@ def _receipt(receipt: Receipt | None, late: bool) -> dict[str, object]:
         "Took": f"{receipt.duration_ms:,} ms",
         "Exit status": receipt.exit_status,
         "Files changed": table(["Path", "SHA-256 before", "SHA-256 after"], changed) if changed else None,
+        "Hosts reached": receipt.hosts and (", ".join(receipt.hosts.reached) or "None"),
+        "Hosts refused": (receipt.hosts and ", ".join(receipt.hosts.refused)) or None,
         "Output": link("artifact", receipt.output) if receipt.output else None,
     }

@@ -11,7 +11,7 @@ from events_app.common.errors import CorrexError
 from events_app.common.values import JsonObject
 from events_app.payloads import Payload
 from events_app.payloads.calls import ProposedCall
-from events_app.payloads.tools import ChangedPath
+from events_app.payloads.tools import ChangedPath, Traffic
 from events_app.payloads.workspaces import Workspace
 from sessions_app import pauses
 
@@ -23,6 +23,7 @@ class ToolError(CorrexError):
     # What a call changed before it failed.
     changed: tuple[ChangedPath, ...] = ()
     changes_complete = True
+    hosts: Traffic | None = None
 
 
 class InvalidArguments(ToolError):
@@ -87,6 +88,7 @@ class ToolResult:
     changed: tuple[ChangedPath, ...] = ()
     changes_complete: bool = True
     events: tuple[Payload, ...] = ()
+    hosts: Traffic | None = None
 
 
 class Tool(ABC):

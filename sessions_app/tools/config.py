@@ -13,6 +13,7 @@ from events_app.common.config.toml import Table
 from events_app.common.durations import Duration
 from events_app.common.network import NetworkSettings
 from events_app.payloads.calls import Tier
+from sessions_app.tools.network import egress
 
 
 def _absolute(path: Path) -> Path:
@@ -45,11 +46,12 @@ AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
 VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 Word = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 Command = Annotated[tuple[Word, ...], Field(min_length=1)]
+HostEntry = Annotated[str, AfterValidator(egress.checked_entry)]
 # No double underscore: one separates a server's name from its tool's.
 ServerName = Annotated[str, Field(pattern=r"^[A-Za-z0-9]+([_-][A-Za-z0-9]+)*$", max_length=32)]
 
 
-class ToolSettings(Table):
+class ToolSettings(NetworkSettings):
     sandbox: Literal["auto", "required", "off"] = "auto"
     bubblewrap: Word = "bwrap"
     read_only: tuple[Annotated[AbsolutePath, AfterValidator(_mountable)], ...] = ()
@@ -61,9 +63,19 @@ class ToolSettings(Table):
     max_tmp: Size | None = None
     max_processes: Annotated[int, Field(ge=8, le=1_000_000, strict=True)] = 4096
     private_addresses: tuple[IPvAnyNetwork, ...] = ()
+    # The hosts that are reached directly, though there is a `proxy`.
+    no_proxy: tuple[HostEntry, ...] = ()
     ranking: Literal["lexical", "semantic"] = "lexical"
     git_name: Word = "Correx"
     git_email: Word = "correx@localhost"
+
+    @model_validator(mode="after")
+    def _headers_are_for_the_proxy(self) -> Self:
+        if any(name.lower() != "proxy-authorization" for name in self.headers):
+            raise ValueError("`headers` takes only Proxy-Authorization; for a host, add [credentials.NAME]")
+        if (self.headers or self.no_proxy) and not self.proxy:
+            raise ValueError("`headers` and `no_proxy` go with `proxy`")
+        return self
 
 
 class McpToolSettings(Table):

@@ -80,6 +80,8 @@ def check_workspaces() -> Iterator[Finding]:
     for name, configured in workspaces.WORKSPACES.current().items():
         try:
             folder = workspaces.locate(name)
+            if configured.credential:
+                credentials.find(configured.credential)
         except CorrexError as error:
             yield Finding(f"workspace {name}", False, error.message)
             continue
@@ -140,6 +142,16 @@ def check_ranking() -> Iterator[Finding]:
         )
 
 
+def check_proxy() -> Iterator[Finding]:
+    config = TOOLS.current()
+    try:
+        if config.proxy or config.ca_file:
+            config.route()
+            yield Finding("network", True, f"through {config.proxy}" if config.proxy else "with no proxy")
+    except CorrexError as error:
+        yield Finding("network", False, error.message)
+
+
 def check_credentials() -> Iterator[Finding]:
     for name, credential in credentials.CREDENTIALS.current().items():
         try:
@@ -171,6 +183,7 @@ CHECKS = (
     check_language_servers,
     check_installed_tools,
     check_ranking,
+    check_proxy,
     check_credentials,
     check_secrets,
 )

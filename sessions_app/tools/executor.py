@@ -62,6 +62,7 @@ async def executing(call_id: str, call: ProposedCall, context: ToolContext) -> l
                 exit_status=result.exit_status,
                 changed=result.changed,
                 changes_complete=result.changes_complete,
+                hosts=result.hosts,
                 output=encoding.address_of(output),
             )
     except ToolError as error:
@@ -69,6 +70,7 @@ async def executing(call_id: str, call: ProposedCall, context: ToolContext) -> l
             duration_ms=_milliseconds_since(began),
             changed=error.changed,
             changes_complete=error.changes_complete,
+            hosts=error.hosts,
         )
         message = masking.clean(error.message)
         return [

@@ -11,6 +11,7 @@ from sessions_app.tools.builtin.conversation import AskHuman, UpdateTasks
 from sessions_app.tools.builtin.diagnostics import Diagnostics
 from sessions_app.tools.builtin.git_push import GitPush
 from sessions_app.tools.builtin.http_fetch import HttpFetch
+from sessions_app.tools.builtin.http_request import HttpRequest
 from sessions_app.tools.builtin.read import ListDir, ReadFile
 from sessions_app.tools.builtin.repo_map import RepoMap
 from sessions_app.tools.builtin.search import Search
@@ -24,7 +25,7 @@ LONGEST_NAME = 100
 
 _ALL: tuple[TypedTool[Any], ...] = (
     *(ReadFile(), ListDir(), Search(), RepoMap(), Diagnostics(), WriteFile(), EditFile(), CopyFile()),
-    *(Shell(), HttpFetch(), GitPush(), UpdateTasks(), AskHuman()),
+    *(Shell(), HttpFetch(), HttpRequest(), GitPush(), UpdateTasks(), AskHuman()),
 )
 BUILT_IN: Mapping[str, TypedTool[Any]] = {tool.name: tool for tool in _ALL}
 

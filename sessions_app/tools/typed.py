@@ -78,5 +78,6 @@ class TypedTool(Tool, Generic[Given]):
                 ": ".join(filter(None, (".".join(map(str, problem["loc"])), problem["msg"])))
                 for problem in error.errors()[:10]
             )
-            takes = ", ".join(self.shape.model_fields) or "no arguments"
+            names = (field.alias or name for name, field in self.shape.model_fields.items())
+            takes = ", ".join(names) or "no arguments"
             raise InvalidArguments(f"Invalid arguments. {problems}. {self.name} takes: {takes}.") from error

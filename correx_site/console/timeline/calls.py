@@ -36,9 +36,10 @@ def of_tool(event: Event, around: Around) -> Card | None:
             return Card(title, "terminal", "busy", _subject(started), notes, body, folded=True, minor=minor)
         case tools.ToolCompleted() as completed:
             return _of_result(completed, around)
-        case tools.ToolFailed(call_id=call_id, tool=tool, reason=reason, message=message):
+        case tools.ToolFailed(call_id=call_id, tool=tool, reason=reason, message=message, receipt=receipt):
             subject = _subject(around.started[call_id]) if call_id in around.started else ""
-            return Card(f"{tool} failed", "cross", "bad", subject, [words(reason)], blocks.of_text(message))
+            body = [*blocks.of_text(message), *_hosts(receipt)]
+            return Card(f"{tool} failed", "cross", "bad", subject, [words(reason)], body)
         case tools.ToolRefused(tool=tool, reason=reason, message=message):
             body = blocks.of_text(message) if reason == "denied" else []
             return Card(f"{tool} was not run", "cross", "plain", notes=[reason], body=body)
@@ -58,6 +59,7 @@ def _of_result(completed: tools.ToolCompleted, around: Around) -> Card:
     card = Card(f"Ran {tool}", "terminal", tone, subject, notes, minor=tool == "update_tasks")
     if tool == "shell":
         printed = [Block("code", result[name], name) for name in ("stdout", "stderr") if result.get(name)]
+        printed += _hosts(receipt)
         if "\n" in subject or len(subject) > _LONGEST_SUBJECT:
             return replace(card, subject="", body=[Block("command", subject), *printed])
         return replace(card, body=printed)
@@ -66,6 +68,13 @@ def _of_result(completed: tools.ToolCompleted, around: Around) -> Card:
         return replace(card, body=[blocks.of_change(old, new)])
     asked = [Block("code", as_json(call.arguments), "arguments")] if call and not subject else []
     return replace(card, body=[*asked, *blocks.of_data(result)], folded=True)
+
+
+def _hosts(receipt: tools.Receipt | None) -> list[Block]:
+    if receipt is None or receipt.hosts is None:
+        return []
+    lists = {"hosts reached": receipt.hosts.reached or ("none",), "hosts refused": receipt.hosts.refused}
+    return [Block("code", "\n".join(hosts), label) for label, hosts in lists.items() if hosts]
 
 
 def of_approval(event: Event, around: Around) -> Card | None:

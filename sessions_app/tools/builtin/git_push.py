@@ -4,6 +4,7 @@ import os
 import re
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from pydantic import Field
@@ -24,7 +25,7 @@ from sessions_app.tools.base import (
 )
 from sessions_app.tools.config import TOOLS
 from sessions_app.tools.files import git as gits
-from sessions_app.tools.files import lfs, paths, remotes
+from sessions_app.tools.files import lfs, paths, remote_access, remotes
 from sessions_app.tools.files.git import Git, GitFailed
 from sessions_app.tools.files.remotes import Remote
 from sessions_app.tools.sandbox import processes
@@ -56,6 +57,13 @@ class Push:
     # The Git LFS content that must go first, and its server if that is not the remote.
     large_files: tuple[str, ...] = ()
     lfs_server: Remote | None = None
+    # The name of the workspace's credential.
+    credential: str | None = None
+
+    @property
+    def uses_credential(self) -> bool:
+        places = filter(None, (self.remote, self.lfs_server))
+        return any(remote_access.credential_for(place, self.credential) for place in places)
 
     @property
     def bound(self) -> dict[str, str]:
@@ -67,6 +75,7 @@ class Push:
                 "base": self.base or "none",
             }
             | ({"lfs_url": self.lfs_server.shown} if self.lfs_server else {})
+            | ({"credential": self.credential} if self.uses_credential else {})
         )
         return facts
 
@@ -98,6 +107,8 @@ class GitPush(TypedTool[PushArguments]):
                 f"{commits or '  none'}\nEarlier commits that the remote is not known to have:\n{earlier}"
             )
         heading = f"Push {push.head}\nto {push.branch}\nat {push.remote.shown}\n"
+        if push.uses_credential:
+            heading += f"with the credential {push.credential}\n"
         if push.large_files:
             server = push.lfs_server or push.remote
             heading += f"with the content of {len(push.large_files):,} Git LFS files, to {server.shown}\n"
@@ -118,16 +129,21 @@ class GitPush(TypedTool[PushArguments]):
             if push.bound != call.bound:
                 raise Outdated("The commit or the remote's URL")
             source = gits.source_of(context.workspace)
-            online = replace(git, env=remotes.environment(git.folder, context.root))
+            access = remote_access.Access(git, git.folder, context.root, push.credential)
             if push.large_files:
-                stores = (context.root / ".git", source)
-                lfs.upload(online, push.large_files, push.head, push.remote, push.lfs_server, stores)
+                upload = partial(_upload, push, (context.root / ".git", source))
+                access.run(push.lfs_server or push.remote, upload, is_lfs=True)
             # A partial clone can send only what is new, so it must find out what the remote has.
-            _send(push, online.with_config({"push.negotiate": "true"}) if gits.is_partial(source) else online)
+            config = {"push.negotiate": "true"} if gits.is_partial(source) else {}
+            access.run(push.remote, lambda online: _send(push, online.with_config(config)))
         pushed = BranchPushed(
             remote=given.remote, url=push.remote.shown, branch=push.branch, base=push.base, head=push.head
         )
         return ToolResult(pushed.model_dump(), exit_status=0, events=(pushed,))
+
+
+def _upload(push: Push, stores: tuple[Path, ...], git: Git) -> None:
+    lfs.upload(git, push.large_files, push.head, push.remote, push.lfs_server, stores)
 
 
 def _send(push: Push, git: Git) -> None:
@@ -176,7 +192,9 @@ def _plan(given: PushArguments, git: Git, context: ToolContext) -> Push:
     known = _known_to_the_remote(given.remote, base, git, context)
     large_files = lfs.pointed_at(git, head, known)
     lfs_server = lfs.own_server(git, head, given.remote, config, to_push=True) if large_files else None
-    return Push(remote, branch, base, head, tuple(known), large_files, lfs_server)
+    settings = workspaces.WORKSPACES.current().get(workspace.name or "")
+    credential = settings.credential if settings else None
+    return Push(remote, branch, base, head, tuple(known), large_files, lfs_server, credential)
 
 
 def _known_to_the_remote(remote: str, base: str | None, git: Git, context: ToolContext) -> list[str]:

@@ -1,4 +1,4 @@
-"""Where a repository's remote is, and the environment in which the server's git reaches it."""
+"""Where a repository's remote is."""
 
 import os
 import re
@@ -8,13 +8,11 @@ from urllib.parse import unquote
 
 from sessions_app.tools.base import ToolError
 from sessions_app.tools.files.git import Git
-from sessions_app.tools.sandbox import processes
+from sessions_app.tools.network.connections import PORTS
 
 _HOST = r"(?P<host>[A-Za-z0-9][A-Za-z0-9._-]*|\[[0-9A-Fa-f:]+\])"
-_URL = re.compile(rf"(?:https?|ssh)://(?P<login>[^/@\s\\?#]+@)?{_HOST}(?::\d+)?/\S*")
+_URL = re.compile(rf"(?P<scheme>https?|ssh)://(?P<login>[^/@\s\\?#]+@)?{_HOST}(?::(?P<port>\d{{1,5}}))?/\S*")
 _SCP_STYLE = re.compile(rf"(?:\w[\w.-]*@)?{_HOST}:(?!:|//)\S+")
-# The operator's own git config and ssh agent hold the credentials.
-_CREDENTIAL_VARIABLES = ("SSH_AUTH_SOCK", "XDG_CONFIG_HOME", "GIT_SSH_COMMAND", "GIT_SSL_CAINFO")
 
 
 @dataclass(frozen=True)
@@ -23,12 +21,16 @@ class Remote:
     # With no credentials in it.
     shown: str
     host: str | None = None
+    # The scheme, host and port, unless it is reached by ssh or is a folder.
+    over_http: tuple[str, str, int] | None = None
 
 
 def parse_remote(url: str, relative_to: Path) -> Remote:
     if found := _URL.fullmatch(url):
         shown = url.replace(found["login"], "", 1) if found["login"] and url.startswith("http") else url
-        return Remote(url, shown, found["host"].strip("[]").lower())
+        scheme, host = found["scheme"], found["host"].strip("[]").lower()
+        over_http = (scheme, host, int(found["port"] or PORTS[scheme])) if scheme in PORTS else None
+        return Remote(url, shown, host, over_http)
     if found := _SCP_STYLE.fullmatch(url):
         return Remote(url, url, found["host"].strip("[]").lower())
     path = unquote(url.removeprefix("file://")) if url.startswith("file:///") else url
@@ -60,12 +62,3 @@ def find(name: str, config: dict[str, str], git_folder: Path, *, to_push: bool) 
         known = ", ".join(names_in(config))[:500] or "none"
         raise ToolError(f"There is no remote {name!r}. The remotes are: {known}.")
     return parse_remote(url, git_folder.parent if git_folder.name == ".git" else git_folder)
-
-
-def environment(git_folder: Path, root: Path) -> dict[str, str]:
-    """For git to reach a remote from `git_folder`, on behalf of the workspace at `root`."""
-    env = processes.bare_environment(*_CREDENTIAL_VARIABLES)
-    for variable in ("HOME", "XDG_CONFIG_HOME"):
-        if variable in env and Path(env[variable]).resolve().is_relative_to(root):
-            raise ToolError(f"The workspace contains the server's {variable}, and so its git config.")
-    return env | {"GIT_DIR": str(git_folder), "GIT_ALLOW_PROTOCOL": "file:ssh:https:http"}

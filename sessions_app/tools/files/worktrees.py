@@ -8,7 +8,7 @@ import os
 import shutil
 import tempfile
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from events_app.payloads.workspaces import Workspace
@@ -16,6 +16,7 @@ from sessions_app.tools.base import ToolError
 from sessions_app.tools.files import disk, git_settings, lfs, remotes
 from sessions_app.tools.files import git as gits
 from sessions_app.tools.files.git import Git, GitFailed
+from sessions_app.tools.files.remote_access import Access
 from sessions_app.tools.sandbox.processes import Deadline
 
 SECONDS = 600
@@ -33,6 +34,7 @@ class _Source:
     common: Path
     own: Path
     config: dict[str, str]
+    credential: str | None
 
     @property
     def is_partial(self) -> bool:
@@ -47,7 +49,14 @@ def head_of(folder: Path) -> str | None:
 
 
 def check_out(
-    source: Path, revision: str, folder: Path, *, name: str, branch: str, fetch: bool = False
+    source: Path,
+    revision: str,
+    folder: Path,
+    *,
+    name: str,
+    branch: str,
+    fetch: bool = False,
+    credential: str | None = None,
 ) -> Workspace:
     """Build it aside and rename it, so that neither a crash nor a racing retry leaves half a checkout."""
     deadline = Deadline(SECONDS)
@@ -62,7 +71,7 @@ def check_out(
             (draft := Path(scratch, "checkout")).mkdir()
             git = Git(draft, deadline)
             config = remotes.config_of(common, git) | remotes.config_of(own, git, "config.worktree")
-            _build(git, _Source(common, own, config), revision, branch, fetch)
+            _build(git, _Source(common, own, config, credential), revision, branch, fetch)
             try:
                 draft.rename(folder)
             except OSError:
@@ -136,9 +145,12 @@ def _fetch(git: Git, source: _Source, revision: str) -> str | None:
     if git.ask("check-ref-format", "--allow-onelevel", wanted) is None:
         raise GitFailed(f"With `fetch`, `base` must name a branch or a tag, and {revision} does not.")
     remote = remotes.find(name, source.config, source.common, to_push=False)
-    env = remotes.environment(git.folder / ".git", git.folder) | {"GIT_LFS_SKIP_SMUDGE": "1"}
+    access = Access(git, git.folder / ".git", git.folder, source.credential)
     config = {f"{_PROMISOR}.url": remote.url, "core.hooksPath": os.devnull, "maintenance.auto": "false"}
-    online = replace(git, env=env).with_config(config)
+
+    def online(*arguments: str) -> None:
+        access.run(remote, lambda reaching: reaching.with_config(config)(*arguments))
+
     only_trees = ["--filter=blob:none"] if source.is_partial else []
     options = ("--quiet", "--no-tags", "--no-recurse-submodules", *only_trees)
     online("fetch", *options, "--", _PROMISOR.removeprefix("remote."), wanted)
@@ -155,5 +167,10 @@ def _fetch(git: Git, source: _Source, revision: str) -> str | None:
         # Checking out is what fetches the files of a partial clone.
         online("reset", "--quiet", "--hard", base)
     if lfs.is_installed() and git.ask("grep", "--quiet", "filter=lfs", base, "--", ".gitattributes") == "":
-        lfs.download(online, base, remote, lfs.own_server(git, base, name, source.config, to_push=False))
+        server = lfs.own_server(git, base, name, source.config, to_push=False)
+        access.run(
+            server or remote,
+            lambda reaching: lfs.download(reaching.with_config(config), base, remote, server),
+            is_lfs=True,
+        )
     return base

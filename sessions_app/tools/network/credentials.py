@@ -3,14 +3,14 @@
 import os
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from events_app.common import masking
 from events_app.common.config.faults import suggest
 from events_app.common.config.sections import ConfigSection
 from events_app.common.config.toml import Table
 from sessions_app.tools.base import ToolError
-from sessions_app.tools.config import VariableName
+from sessions_app.tools.config import HostEntry, VariableName
 from sessions_app.tools.network import egress
 
 HEADER_NAME = r"^[A-Za-z0-9!#$%&'*+.^_`|~-]+$"
@@ -30,7 +30,7 @@ class CredentialUnusable(ToolError):
 
 
 class Credential(Table):
-    hosts: Annotated[tuple[Annotated[str, AfterValidator(egress.checked_entry)], ...], Field(min_length=1)]
+    hosts: Annotated[tuple[HostEntry, ...], Field(min_length=1)]
     bearer_env: VariableName | None = None
     header: Annotated[str, Field(pattern=HEADER_NAME)] | None = None
     value_env: VariableName | None = None

@@ -8,6 +8,8 @@ from urllib.parse import urlsplit
 
 Address = IPv4Address | IPv6Address
 Network = IPv4Network | IPv6Network
+# A host and a port. With no port, it is all of them.
+Place = tuple[str, int | None]
 
 _GLOBAL_UNICAST = IPv6Network("2000::/3")
 _NAT64 = IPv6Network("64:ff9b::/96")
@@ -44,6 +46,32 @@ class AllowList:
         return any(_same(str(address), name) for name in names) or (
             address.is_loopback and "localhost" in names
         )
+
+    def why_refused(self, host: str, address: Address, port: int) -> str:
+        """For an address that `may_connect` refuses."""
+        spellings = {str(_carried(address)), *(["localhost"] if _carried(address).is_loopback else [])}
+        if ports := sorted({each for name in spellings for each in self.ports_of(name) if each}):
+            return (
+                f"Port {port} of {host} is refused: the session's list has that address only with port "
+                f"{', '.join(map(str, ports))}. "
+                f"The workflow's `hosts` would need {joined(str(address), port)}."
+            )
+        where = "a private address" if literal(host) else f"at the private address {address}"
+        return (
+            f"{host} is {where}, which is refused. Only the workflow's "
+            "`hosts` or the config's `private_addresses` can list that address."
+        )
+
+    def meant_by(self, entry: str) -> list[Place]:
+        """The hosts and ports that a command gets by naming an entry. With no port, it means those listed."""
+        host, port = split(entry)
+        listed = self.ports_of(host)
+        if port or None in listed:
+            return [(host, port)]
+        if listed:
+            return [(host, each) for each in sorted(filter(None, listed))]
+        # As in `entry_for`, a bare address must not open all its private ports.
+        return [(host, None)] if entry_for(host, 443) == host else [(host, 443), (host, 80)]
 
     def _names(self, port: int) -> list[str]:
         return [name for name, only_port in map(split, self.hosts) if only_port in (None, port)]
@@ -104,7 +132,7 @@ def _same(host: str, name: str) -> bool:
     return (literal(host) or host) == (literal(name) or name)
 
 
-def split(text: str) -> tuple[str, int | None]:
+def split(text: str) -> Place:
     """An entry's host and port. The host is empty if the entry cannot be read."""
     if literal(text):
         return text.lower(), None

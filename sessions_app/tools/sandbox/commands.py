@@ -11,19 +11,22 @@ import os
 import re
 import selectors
 import signal
+import subprocess
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from contextvars import copy_context
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import BinaryIO, TypeVar
 
 from approvals_app import gate
+from events_app.payloads.tools import Traffic
 from sessions_app.tools.base import ToolContext, ToolError, ToolTimedOut, ToolUnavailable
 from sessions_app.tools.files.changes import Changes, Snapshot
-from sessions_app.tools.output import Capture, capped
+from sessions_app.tools.output import Capture, capped, masked
 from sessions_app.tools.sandbox import bubblewrap, journal, limits, processes, settle, views
+from sessions_app.tools.sandbox.gateway import Gateway
 from sessions_app.tools.sandbox.processes import POLL_SECONDS, Deadline
 
 MOST_RUNS = 20
@@ -46,7 +49,9 @@ class Command:
     # The characters to keep of each stream.
     limit: int
     sandboxed: bool
+    # The machine's whole network, or else only `hosts`, through a proxy.
     network: bool = False
+    hosts: tuple[str, ...] = ()
     needs_copy: bool = False
 
 
@@ -59,10 +64,11 @@ class Outcome:
     # What the policy's guards kept out of the workspace, in words.
     undone: str = ""
     runs: int = 1
+    hosts: Traffic | None = None
 
 
 class RunAgain(Exception):
-    """A run had no effect at all, since its view was dropped and it had no network. Another may succeed."""
+    """A run had no effect at all, since its view was dropped and it reached no host. Another may succeed."""
 
     def __init__(self, command: Command, otherwise: ToolError) -> None:
         self.command, self.otherwise = command, otherwise
@@ -77,6 +83,7 @@ class Running:
         self._stdout, self._stderr = Capture(command.limit), Capture(command.limit)
         self._view: views.View | None = None
         self._init: int | None = None
+        self._gateway: Gateway | None = None
         limits.require_room()
         with ExitStack() as held:
             self._selector = held.enter_context(selectors.DefaultSelector())
@@ -128,16 +135,19 @@ class Running:
         """End whatever is left of the command, and apply the changes that it may make."""
         with self._held:
             self._processes.close()
-            stdout, stderr = self._stdout.text(), self._stderr.text()
+            done = Outcome(self._process.returncode, self._stdout.text(), self._stderr.text(), Changes())
+            if proxy := self._gateway and self._gateway.proxy:
+                stderr = done.stderr + "".join(f"[{masked(problem)}]\n" for problem in proxy.problems)
+                done = replace(done, stderr=stderr, hosts=proxy.traffic)
             try:
-                settled = self._settle(stdout, stderr)
+                settled = self._settle(done.stdout, done.stderr)
             except ToolError as error:
-                raise _with_output(
-                    error, stdout, stderr, Changes(error.changed, error.changes_complete)
-                ) from None
+                changes = Changes(error.changed, error.changes_complete)
+                raise _with_outcome(error, replace(done, changes=changes)) from None
+        done = replace(done, changes=settled.changes, undone=settled.undone)
         if self._stopped:
-            raise _with_output(self._stopped, stdout, stderr, settled.changes, settled.undone)
-        return Outcome(self._process.returncode, stdout, stderr, settled.changes, settled.undone)
+            raise _with_outcome(self._stopped, done)
+        return done
 
     def close(self) -> None:
         """End the command and drop its view. After `finish` this does nothing."""
@@ -165,11 +175,16 @@ class Running:
         with os.fdopen(info, "rb") as told, os.fdopen(release, "wb"), ExitStack() as starting:
             with os.fdopen(info_end, "wb"), os.fdopen(block, "rb"):
                 options = [*view.options(), "--info-fd", str(info_end), "--block-fd", str(block)]
-                launch = bubblewrap.launch(
-                    command.argv, context.workspace, sandboxed=True, network=command.network, view=options
-                )
+                if command.hosts:
+                    self._gateway = starting.enter_context(closing(Gateway(command.hosts, context)))
+                    launch = self._gateway.launch(command.argv, options, view.scratch.folder)
+                else:
+                    launch = bubblewrap.launch(
+                        command.argv, context.workspace, sandboxed=True, network=command.network, view=options
+                    )
                 starting.callback(self._end_sandbox)
-                started = processes.started(replace(launch, descriptors=(info_end, block)))
+                stdin = self._gateway.stdin.fileno() if self._gateway else subprocess.DEVNULL
+                started = processes.started(replace(launch, descriptors=(info_end, block)), stdin=stdin)
                 self._process = starting.enter_context(started)
             # If bubblewrap has failed, its own message and exit status say so.
             with suppress(ValueError, ProcessLookupError):
@@ -201,7 +216,8 @@ class Running:
             self._stopped = error
         if isinstance(self._stopped, limits.OutOfRoom):
             raise limits.OutOfRoom(f"{self._stopped} None of its changes were kept.")
-        may_repeat = not command.network and not self._stopped
+        may_have_acted = command.network or (self._gateway and self._gateway.proxy.was_used)
+        may_repeat = not may_have_acted and not self._stopped
         has_failed = self._process.returncode != 0
         if may_repeat and not view.is_copy and _OVERLAY_TROUBLE.search(stderr + stdout * has_failed):
             raise RunAgain(replace(command, needs_copy=True), ToolError("The command needs a copy."))
@@ -282,12 +298,13 @@ async def _off_loop(work: Callable[[], Result]) -> Result:
             await asyncio.wait([done])
 
 
-def _with_output(error: ToolError, stdout: str, stderr: str, changes: Changes, undone: str = "") -> ToolError:
-    message = f"{error} {undone}".strip()
+def _with_outcome(error: ToolError, done: Outcome) -> ToolError:
+    message, stdout, stderr = f"{error} {done.undone}".strip(), done.stdout, done.stderr
     if isinstance(error, ToolTimedOut):
         message += f" Its output so far:\n{capped(stdout)}{capped(stderr)}"
     elif (stdout or stderr) and not isinstance(error, ToolUnavailable):
         message += f" Its output:\n{capped(stdout)}{capped(stderr)}"
     told = type(error)(message)
-    told.changed, told.changes_complete = changes.paths, changes.complete
+    told.changed, told.changes_complete = done.changes.paths, done.changes.complete
+    told.hosts = done.hosts
     return told

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 import pytest
 
 from events_app.payloads.workspaces import HostAllowed
-from sessions_app.tools.builtin import http_fetch
+from sessions_app.tools.network import requests
 from sessions_app.tools.network.egress import AllowList, entry_for, is_public
 from tests.support.sessions import save_workflow, start
 
@@ -94,7 +94,7 @@ class Pages(BaseHTTPRequestHandler):
             "loop": (302, {"Location": "/loop"}, b""),
             "latin": (404, {"Content-Type": "text/plain; charset=latin-1"}, b"caf\xe9"),
             "long": (200, {}, b"a" * 30_000 + b"end"),
-            "huge": (200, {}, b"a" * (http_fetch.LARGEST_BODY + 1)),
+            "huge": (200, {}, b"a" * (requests.LARGEST_BODY + 1)),
             "binary": (200, {}, b"\0\1"),
         }.get(route, (200, {}, b"hello"))
         if route == "hang":
@@ -147,7 +147,7 @@ def test_an_unlisted_private_address_is_never_contacted_however_it_is_spelled(be
 def test_each_redirect_is_judged_again(bench, site):
     with serving() as other:
         hop = f"{site.url}/to/http://localhost:{other.server_port}"
-        assert "private address" in bench.failure("http_fetch", url=hop)
+        assert "is refused" in bench.failure("http_fetch", url=hop)
 
         bench.configure('[tools]\nprivate_addresses = ["127.0.0.1"]')
         assert "needs its own permission" in bench.failure("http_fetch", url=hop)
@@ -204,7 +204,7 @@ def test_tls_is_checked_against_the_name_though_the_connection_is_to_the_address
     bench.configure('[tools]\nprivate_addresses = ["127.0.0.1"]')
     with serving(tls) as server:
         assert bench.result("http_fetch", url=f"https://localhost:{server.server_port}")["body"] == "hello"
-        assert "CERTIFICATE_VERIFY_FAILED" in bench.failure("http_fetch", url=f"https://{server.host}")
+        assert "certificate was refused" in bench.failure("http_fetch", url=f"https://{server.host}")
 
     assert server.seen == [(f"localhost:{server.server_port}", "/")]
 
