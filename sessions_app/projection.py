@@ -12,7 +12,7 @@ from events_app.payloads.approvals import ApprovalRequested
 from events_app.payloads.brake import BrakeReleased
 from events_app.payloads.erasure import ContentErased
 from events_app.payloads.inference import InferenceCompleted, InferenceFailed, InferenceStarted
-from events_app.payloads.sessions import SessionFailed, SessionStarted, SessionSuspended
+from events_app.payloads.sessions import SessionFailed, SessionQueued, SessionStarted, SessionSuspended
 from events_app.payloads.stages import StageStarted
 from events_app.projections import Remade, projection
 from events_app.store import sql
@@ -99,6 +99,8 @@ def _changes(events: Sequence[Event], *, is_hosted: bool, has_ended: bool) -> Co
 def _waiting_for(payload: Payload) -> str | None:
     if isinstance(payload, SessionSuspended):
         return payload.waiting_for
+    if isinstance(payload, SessionQueued):
+        return column_text(payload.queue)
     return "approval" if isinstance(payload, ApprovalRequested) else None
 
 

@@ -33,7 +33,8 @@ class SessionSummary(Value):
     status: Status
     stage: str | None
     waiting_for: str | None = Field(
-        description="`approval`, `children`, `retry`, `signal`, `timer` or `pause`."
+        description="`approval`, `children`, `retry`, `signal`, `timer` or `pause`. "
+        "A queued session may wait for `tools` or `provider:NAME`."
     )
     workspace_path: str
     starter: Actor

@@ -59,6 +59,12 @@ class _Present(Collector):
         )
         yield GaugeMetricFamily("correx_oldest_pending_approval_seconds", "The oldest one's age, or 0.", age)
 
+        in_queues = selectors.sessions(self.principal).filter(status=Status.QUEUED).exclude(waiting_for=None)
+        queued = GaugeMetricFamily("correx_queued_calls", "Calls that wait for a limit.", labels=["queue"])
+        for queue, count in selectors.count_by(in_queues, "waiting_for").items():
+            queued.add_metric([queue], count)
+        yield queued
+
         work = runners.statistics()
         yield GaugeMetricFamily("correx_queue_depth", "Sessions that wait for a worker.", work.queue_depth)
         yield GaugeMetricFamily("correx_live_workers", "Processes that run sessions.", work.live_workers)

@@ -61,3 +61,8 @@ def words(name: object) -> str:
 @register.filter
 def short(identifier: object) -> str:
     return str(identifier)[:8]
+
+
+@register.filter
+def queue(name: str) -> str:
+    return f"the {name.replace(':', ' ', 1)}"

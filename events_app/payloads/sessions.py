@@ -74,6 +74,12 @@ class SessionSuspended(Payload, name="session.suspended"):
     until: datetime | None = None
 
 
+class SessionQueued(Payload, name="session.queued"):
+    """The next call waits its turn under a `concurrency` limit. `queue` is `tools` or `provider:NAME`."""
+
+    queue: str
+
+
 class SessionCompleted(Payload, name="session.completed"):
     """The last stage finished."""
 

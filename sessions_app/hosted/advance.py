@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import closing
 from datetime import UTC, datetime
 from typing import assert_never
 from uuid import UUID
@@ -39,7 +40,7 @@ async def advancing(session_id: UUID, should_stop: Callable[[], bool]) -> None:
 
     If this raises, the session still has work to do and the log holds all that happened.
     """
-    with cancellation.watching(session_id) as watch:
+    with cancellation.watching(session_id) as watch, closing(watch.place):
         writer = Writer(state_cache.recall(session_id))
         if writer.state.origin.kind != "hosted" or writer.state.has_ended:
             return

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, TypeVar
@@ -10,9 +10,11 @@ from uuid import UUID
 
 from events_app import store
 from events_app.envelope import Event
-from events_app.payloads.sessions import SessionCancelled
+from events_app.payloads.sessions import SessionCancelled, SessionQueued
 from events_app.store import sql
 from sessions_app import pauses
+from sessions_app.hosted.queues import Place
+from sessions_app.hosted.writer import Writer
 from sessions_app.models import Session, Status
 
 Result = TypeVar("Result")
@@ -27,6 +29,7 @@ class Watch:
 
     def __init__(self) -> None:
         self.deadline: datetime | None = None
+        self.place = Place()
         self._is_cancelled = False
         self._interrupt: Callable[[], object] = lambda: None
 
@@ -36,6 +39,21 @@ class Watch:
     def cancel(self) -> None:
         self._is_cancelled = True
         self._interrupt()
+
+    async def is_its_turn(self, writer: Writer, queue: str, limit: int | None) -> bool:
+        """Whether a call may start under its limit. If not, this has waited, and the loop decides again.
+
+        The wait comes before the intent, so a crash leaves no doubt about a call that was only queued.
+        """
+        if self.place.take(queue, limit):
+            return True
+        writer.record(SessionQueued(queue=queue))
+        await writer.commit()
+        with suppress(Interrupted):
+            await self.on_loop(self.place.reached())
+        if self._is_cancelled:
+            raise store.SequenceTaken(writer.session_id)
+        return False
 
     async def on_loop(self, work: Coroutine[Any, Any, Result]) -> Result:
         """Like `pauses.on_loop`, but once the session is over it cancels `work` and raises `Interrupted`."""

@@ -17,8 +17,7 @@ from events_app.payloads.inference import (
     Usage,
 )
 from events_app.payloads.sessions import Failure
-from sessions_app import pauses
-from sessions_app.hosted import spending
+from sessions_app.hosted import queues, spending
 from sessions_app.hosted.cancellation import Interrupted, Watch
 from sessions_app.hosted.context import tokens, truncation
 from sessions_app.hosted.context.pack import Packed, pack
@@ -55,7 +54,9 @@ async def take_turn(writer: Writer, workflow: Workflow, watch: Watch) -> Wait | 
     if not isinstance(chosen, str):
         return chosen
     provider = chain[chosen]
-    served = await pauses.blocking(served_context, provider.name)
+    if not await watch.is_its_turn(writer, queues.of_provider(chosen), provider.concurrency):
+        return None
+    served = await served_context(provider.name)
     why_small = truncation.smaller_context(served) if served and served < provider.context_tokens else ""
     prepared = turns.prepare(state, turns.window_of(provider, served), specs, why_small=why_small)
     if isinstance(prepared, End):
@@ -85,7 +86,9 @@ async def answer_question(writer: Writer, workflow: Workflow, watch: Watch) -> N
     if provider is None:
         writer.record(MessageAnswered(text=state.answer_failures[-1].message, answered=False))
         return
-    served = await pauses.blocking(served_context, provider.name)
+    if not await watch.is_its_turn(writer, queues.of_provider(provider.name), provider.concurrency):
+        return
+    served = await served_context(provider.name)
     packed = pack(state, "answer", turns.window_of(provider, served))
     if refusal := await _commit_intent(writer, provider, packed, state.answer_failures):
         writer.record(MessageAnswered(text=refusal.message, answered=False))
@@ -150,11 +153,13 @@ async def _call(writer: Writer, provider: Provider, packed: Packed, retry: Retry
         failed = _failed(state, provider, error.reason, str(error), retry, error.retry_after, error.usage)
     else:
         # Ollama tells a model's context only once a call has loaded the model.
-        served = await pauses.blocking(served_context, provider.name)
+        served = await served_context(provider.name)
         if (unusable := _unusable(state, provider, packed, reply, retry, served)) is None:
             writer.record_result(_completed(state, provider, packed, reply, _milliseconds_since(began)))
             return
         failed = unusable
+    finally:
+        watch.place.close()
     writer.record_result([failed.model_copy(update={"latency_ms": _milliseconds_since(began)})])
 
 

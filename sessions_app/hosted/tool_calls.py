@@ -8,9 +8,9 @@ from uuid import UUID, uuid4
 from approvals_app import gate, grants
 from events_app.common.values import JsonObject
 from events_app.payloads.approvals import ApprovalRequested, Origin
-from events_app.payloads.calls import Assessment, ProposedCall
+from events_app.payloads.calls import Assessment, ProposedCall, Tier
 from events_app.payloads.tools import ToolAssessed, ToolFailed, ToolRefused, ToolStarted
-from sessions_app.hosted import earlier_runs
+from sessions_app.hosted import earlier_runs, queues
 from sessions_app.hosted.cancellation import Watch
 from sessions_app.hosted.rules import repeats
 from sessions_app.hosted.rules.calls import judge
@@ -20,6 +20,7 @@ from sessions_app.hosted.state_cache import load_state
 from sessions_app.hosted.writer import Writer
 from sessions_app.tools import executor
 from sessions_app.tools.base import ToolContext, ToolError
+from sessions_app.tools.config import TOOLS
 from workflows_app import versions
 from workflows_app.hosted.definition import AgentStage, ToolStage, Workflow
 
@@ -38,8 +39,11 @@ async def gate_and_run(writer: Writer, workflow: Workflow, step: GateCall, watch
     assessed = ToolAssessed(call_id=call.id, tool=call.tool, assessment=assessment)
     match judge(call, proposed, assessment, datetime.now(UTC)):
         case ToolStarted() as started:
-            if await _commit_intent(writer, assessed, started):
-                writer.record_result(await executor.executing(call.id, proposed, context))
+            limit = None if started.tier is Tier.T0 else TOOLS.current().concurrency
+            if await watch.is_its_turn(writer, queues.TOOLS, limit):
+                if await _commit_intent(writer, assessed, started):
+                    writer.record_result(await executor.executing(call.id, proposed, context))
+                watch.place.close()
         case ToolRefused() as refused:
             writer.record(assessed, refused)
         case AskPeople() as asking:

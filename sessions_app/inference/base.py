@@ -82,6 +82,8 @@ class Provider(ABC):
     model: str
     context_tokens: int
     max_output_tokens: int
+    # The most calls that one process makes at once.
+    concurrency: int | None = None
 
     @abstractmethod
     async def reply(self, request: ModelRequest, *, on_text: Callable[[str], None]) -> Reply:

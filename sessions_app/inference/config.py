@@ -80,6 +80,7 @@ class ProviderConfig(NetworkSettings):
     context_tokens: Tokens = 32_000
     max_output_tokens: Tokens | None = None
     fallback: Word | None = None
+    concurrency: Annotated[int, Field(ge=1, le=100_000, strict=True)] | None = None
     timeout: Duration = timedelta(minutes=5)
     max_duration: Duration = timedelta(minutes=30)
     prices: Prices | None = None

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from events_app.common.network import NetworkMisconfigured
-from sessions_app import background
+from sessions_app import pauses
 from sessions_app.inference.base import ProviderError
 from sessions_app.inference.config import PROVIDERS, ProviderConfig
 
@@ -31,7 +31,7 @@ _READERS: dict[str, Callable[[Any, str], Any]] = {"/api/ps": _of_ollama, "/props
 _routes: dict[str, tuple[float, tuple[str, ...]]] = {}
 
 
-def served_context(provider: str) -> int | None:
+async def served_context(provider: str) -> int | None:
     """The size in tokens, if the server tells it. It is asked each time, since a reload can change it."""
     config = PROVIDERS.current().get(provider)
     # A vendor's service, which needs both TLS and a key, refuses what is too long and has no such route.
@@ -40,7 +40,7 @@ def served_context(provider: str) -> int | None:
     known_until, routes = _routes.get(config.base_url, (0, ()))
     if time.monotonic() >= known_until:
         routes = tuple(_READERS)
-    return background.submit(_ask(config, routes)).result() if routes else None
+    return await pauses.on_loop(_ask(config, routes)) if routes else None
 
 
 async def _ask(config: ProviderConfig, routes: tuple[str, ...]) -> int | None:

@@ -57,6 +57,7 @@ class ToolSettings(NetworkSettings):
     read_only: tuple[Annotated[AbsolutePath, AfterValidator(_mountable)], ...] = ()
     env: dict[VariableName, Word] = {}
     timeout: Duration = timedelta(minutes=10)
+    concurrency: Annotated[int, Field(ge=1, le=100_000, strict=True)] | None = None
     max_output: Annotated[int, Field(ge=1000, le=1_000_000, strict=True)] = 30_000
     # Unless they are set, these two follow from the machine's memory.
     max_memory: Size | None = None

@@ -3,7 +3,7 @@
 from correx_site.console.timeline import blocks
 from correx_site.console.timeline.blocks import Block
 from correx_site.console.timeline.card import Card
-from correx_site.templatetags.console import dollars, milliseconds, words
+from correx_site.templatetags.console import dollars, milliseconds, queue, words
 from events_app.envelope import Event
 from events_app.payloads import chat, inference, sessions, signals, stages
 from events_app.payloads.sessions import Failure
@@ -13,6 +13,8 @@ def of_session(event: Event) -> Card | None:
     match event.payload:
         case sessions.SessionStarted(starter=starter, inputs=inputs):
             return Card(f"Started by {starter.name}", "play", "accent", body=blocks.of_data(inputs))
+        case sessions.SessionQueued(queue=name):
+            return Card(f"Queued for {queue(name)}", "clock")
         case sessions.SessionCompleted():
             return Card("Session completed", "flag", "good")
         case sessions.SessionFailed(failure=failure):

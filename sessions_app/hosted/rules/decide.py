@@ -9,6 +9,7 @@ from approvals_app.requests.rules import terms_for_message
 from events_app.common.values import JsonObject
 from events_app.common.visible_text import shortened
 from events_app.payloads.approvals import Option
+from events_app.payloads.attribution import Attribution
 from events_app.payloads.sessions import Failure
 from events_app.payloads.stages import StageRetryScheduled
 from events_app.payloads.tools import ToolInterrupted
@@ -66,7 +67,7 @@ def _next_step(state: SessionState, workflow: Workflow, now: datetime) -> Step:
         # Children share the deadline, so they fail by themselves. Cancelled, they could not be resumed.
         if state.run and state.run.live_children:
             return Wait("children")
-        return fail("budget_exhausted", "The time budget ran out.")
+        return End(_out_of_time(state))
     if state.questions:
         return AnswerQuestion()
     name = state.stage_at_hand or workflow.start
@@ -74,6 +75,13 @@ def _next_step(state: SessionState, workflow: Workflow, now: datetime) -> Step:
         return _in_stage(state, workflow, name, now)
     except (ExpressionFailed, TemplateFailed) as error:
         return fail(error.code, f"Stage {name}: {error}")
+
+
+def _out_of_time(state: SessionState) -> Failure:
+    if state.status != "queued":
+        return Failure.of("budget_exhausted", "The time budget ran out.")
+    message = "The time budget ran out while the session was queued."
+    return Failure(reason="budget_exhausted", message=message, attribution=Attribution.ENVIRONMENT)
 
 
 def _in_stage(state: SessionState, workflow: Workflow, name: str, now: datetime) -> Step:

@@ -9,6 +9,7 @@ from events_app.payloads.sessions import (
     SessionCancelled,
     SessionCompleted,
     SessionFailed,
+    SessionQueued,
     SessionResumed,
     SessionStarted,
     SessionSuspended,
@@ -26,6 +27,7 @@ REOPENING = (SessionResumed,)
 STATUS_AFTER: dict[type[Payload], str] = {
     SessionStarted: "queued",
     SessionResumed: "queued",
+    SessionQueued: "queued",
     StageStarted: "running",
     ToolStarted: "running",
     InferenceStarted: "running",
