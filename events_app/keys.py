@@ -15,7 +15,7 @@ from events_app.common.errors import CorrexError
 
 KEY_BYTES = 32
 
-Purpose = Literal["seal", "fingerprint", "session-index", "trace-token", "attestation", "django"]
+Purpose = Literal["seal", "fingerprint", "session-index", "trace-token", "attestation", "django", "trigger"]
 
 
 class KeyUnusable(CorrexError):

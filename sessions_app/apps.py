@@ -25,13 +25,17 @@ class SessionsConfig(AppConfig):
         from sessions_app.tools.config import LANGUAGE_SERVERS, MCP_SERVERS, TOOLS
         from sessions_app.tools.network.credentials import CREDENTIALS
         from sessions_app.tracing.follower import check_tracing
+        from sessions_app.triggers.models import project_triggers
+        from sessions_app.triggers.scheduler import check_triggers
         from sessions_app.workspaces import WORKSPACES
         from workflows_app.hosted import known_tools
 
         sections.register(PROVIDERS, TOOLS, MCP_SERVERS, LANGUAGE_SERVERS, WORKSPACES)
         sections.register(CREDENTIALS, secrets.SECRETS)
-        projections.register(project_session, project_actions, project_guided_session)
-        doctor.register(check_providers, layer.check_redis, check_tracing, *tool_checks.CHECKS)
+        projections.register(project_session, project_actions, project_guided_session, project_triggers)
+        doctor.register(
+            check_providers, layer.check_redis, check_tracing, check_triggers, *tool_checks.CHECKS
+        )
 
         # The packages below this one cannot import these for themselves.
         edits.use_inspector(tool_calls.inspect_edit)

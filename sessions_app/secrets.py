@@ -14,6 +14,7 @@ from events_app.common.masking import SHORTEST
 from sessions_app.inference.config import PROVIDERS
 from sessions_app.tools.config import MCP_SERVERS, TOOLS, VariableName
 from sessions_app.tools.network.credentials import CREDENTIALS
+from workflows_app import registry
 
 # Each line of a key file, if it is this long, is masked by itself: `grep` and `cat -n` part them.
 SHORTEST_LINE = 24
@@ -37,7 +38,7 @@ _named: tuple[SecretSettings | None, tuple[str, ...]] = None, ()
 
 
 def variables() -> tuple[str, ...]:
-    """The environment variables that the config names as secrets or as credentials of any kind."""
+    """The environment variables that the config or a trigger names as secrets or as credentials."""
     global _named
     listed, (known_for, names) = SECRETS.current(), _named
     # This runs for every event. A table is the same object until the file changes, so one read tells.
@@ -56,7 +57,7 @@ def variables() -> tuple[str, ...]:
         ]
         names = tuple(dict.fromkeys(filter(None, named)))
         _named = listed, names
-    return names
+    return (*names, *sorted(registry.secret_variables().difference(names)))
 
 
 def current() -> dict[str, str]:

@@ -1,6 +1,6 @@
 """What people can do to a session."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from typing import NamedTuple
 from uuid import UUID, uuid4
@@ -44,7 +44,14 @@ class Started(NamedTuple):
     created: bool
 
 
-def start_session(principal: Principal, request: StartRequest, *, traceparent: str = "") -> Started:
+def start_session(
+    principal: Principal,
+    request: StartRequest,
+    *,
+    traceparent: str = "",
+    also: Callable[[], None] = lambda: None,
+) -> Started:
+    """`also` runs in the transaction that stores the session. It may append, or raise to prevent that."""
     principal.require(Role.OPERATOR)
     session_id = request.session_id or uuid4()
     if session_id == SYSTEM_STREAM:
@@ -77,6 +84,7 @@ def start_session(principal: Principal, request: StartRequest, *, traceparent: s
     def record() -> Started:
         if request.session_id and _was_started(session_id, digest):
             return Started(session_id, created=False)
+        also()
         for pinned in (version, *descendants.values()):
             versions.pin(pinned)
         store.append(session_id, [started], actor=principal.actor, after=0)

@@ -41,7 +41,7 @@ class SignalReply(Value):
 
 def send_signal(principal: Principal, session_id: UUID, name: str, request: SignalRequest) -> SignalReply:
     principal.require(Role.OPERATOR)
-    session = selectors.find(principal, session_id)
+    session = selectors.find_to_change(principal, session_id)
     if session.kind != "hosted":
         raise WrongStatus(f"Session {session_id} is {session.kind}, so it has no `wait` stages.")
     stages = versions.load(session.workflow_hash).stages.values()

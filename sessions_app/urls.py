@@ -1,6 +1,7 @@
 from django.urls import path
 
 from sessions_app.api import reports, sessions
+from sessions_app.triggers import api as triggers
 
 urlpatterns = [
     path("sessions", sessions.Sessions.as_view()),
@@ -9,6 +10,10 @@ urlpatterns = [
     path("sessions/<id:session_id>/messages", sessions.SessionMessages.as_view()),
     path("sessions/<id:session_id>/resume", sessions.SessionResume.as_view()),
     path("sessions/<id:session_id>/signals/<str:name>", sessions.SessionSignal.as_view()),
+    path("triggers", triggers.Triggers.as_view()),
+    path("triggers/<str:workflow_id>/<str:name>", triggers.TriggerWebhook.as_view()),
+    path("triggers/<str:workflow_id>/<str:name>/run", triggers.TriggerRun.as_view()),
+    path("triggers/<str:workflow_id>/<str:name>/pause", triggers.TriggerPause.as_view()),
     path("providers", reports.Providers.as_view()),
     path("failures", reports.Failures.as_view()),
     path("artifacts/<str:sha256>", reports.OneArtifact.as_view()),

@@ -25,6 +25,7 @@ class _Seen:
 
 
 _seen: dict[str, _Seen] = {}
+_secret_variables: frozenset[str] = frozenset()
 
 
 def get(workflow_id: str, is_shown: Callable[[str | None], bool] = lambda team: True) -> Version:
@@ -50,6 +51,17 @@ def entries() -> list[WorkflowEntry]:
     return sorted(found, key=lambda entry: (entry.id, bool(entry.faults)))
 
 
+def hosted_files() -> list[WorkflowEntry]:
+    """The file that holds each hosted id, judged by its own text alone, which is cheap enough to poll."""
+    by_claim = sorted(_scan(), key=_strength_of_claim)
+    return sorted({entry.id: entry for entry in by_claim}.values(), key=lambda entry: entry.id)
+
+
+def secret_variables() -> frozenset[str]:
+    """The variables that any trigger which this process has read names as its secret."""
+    return _secret_variables
+
+
 def find(workflow_id: str) -> WorkflowEntry | None:
     return next((entry for entry in entries() if entry.id == workflow_id), None)
 
@@ -64,9 +76,12 @@ def check_file(path: Path) -> WorkflowEntry:
 
 
 def _scan() -> list[WorkflowEntry]:
-    global _seen
+    global _seen, _secret_variables
     # Replaced whole, so that threads need no lock.
     _seen = seen = _read_folder(workflows_folder(), _seen)
+    workflows = (item.entry.version.workflow for item in seen.values() if item.entry.version)
+    named = {trigger.secret_env for workflow in workflows for trigger in workflow.triggers.values()}
+    _secret_variables = _secret_variables.union(filter(None, named))
     return [item.entry for item in seen.values()]
 
 
@@ -135,8 +150,7 @@ def _in_context(entry: WorkflowEntry, hosted: Sequence[WorkflowEntry]) -> Workfl
     """Add the faults of a workflow that depend on more than its own text."""
     if entry.version is None:
         return entry
-    # Where an id is contested, the file that is named after it comes last, and so is the one kept.
-    by_claim = sorted(hosted, key=lambda other: (_is_named_by_id(other), other.version is not None))
+    by_claim = sorted(hosted, key=_strength_of_claim)
     neighbours = {other.id: other.version.workflow if other.version else None for other in by_claim}
     faults = reference_checks.faults_of(entry.version.workflow, entry.file, neighbours)
     # A copy whose id was not changed yet must not disable its original, nor stand in for a broken one.
@@ -149,6 +163,11 @@ def _in_context(entry: WorkflowEntry, hosted: Sequence[WorkflowEntry]) -> Workfl
         message = f"{entry.id!r} is also the id of {Path(rivals[0].file).name}"
         faults.append(Fault(entry.file, "id", message, "give each workflow its own id"))
     return replace(entry, faults=tuple(faults), version=None) if faults else entry
+
+
+def _strength_of_claim(entry: WorkflowEntry) -> tuple[bool, bool]:
+    """Where an id is contested, the file that is named after it sorts last, and so is the one kept."""
+    return _is_named_by_id(entry), entry.version is not None
 
 
 def _is_named_by_id(entry: WorkflowEntry) -> bool:

@@ -39,11 +39,16 @@ def holding(session_id: UUID | None) -> Pause | None:
     # Plain SQL, as this runs before every call and nearly always finds nothing.
     if not sql.prepared("SELECT 1 FROM pauses LIMIT 1"):
         return None
-    workflows = [EVERYTHING]
+    workflows = []
     for event in store.load(session_id, until=1) if session_id else ():
         if isinstance(start := event.payload, SessionStarted):
             workflows += [start.workflow_id, *(ancestor.workflow_id for ancestor in start.ancestry)]
-    return Pause.objects.filter(workflow_id__in=workflows).order_by("event_id").first()
+    return holding_any(workflows)
+
+
+def holding_any(workflow_ids: Sequence[str]) -> Pause | None:
+    """The oldest pause of everything, or of one of these workflows."""
+    return Pause.objects.filter(workflow_id__in=[EVERYTHING, *workflow_ids]).order_by("event_id").first()
 
 
 def guard(events: Sequence[Event]) -> None:

@@ -9,7 +9,7 @@ from rest_framework.response import Response
 
 from correx_site.operations import health
 from events_app.common.doctor import Finding
-from events_app.common.web.api import ApiView, documented
+from events_app.common.web.api import OpenView, documented
 from sessions_app.live.layer import check_redis
 
 State = Literal["ok", "failing", "not_configured"]
@@ -29,13 +29,6 @@ class Readiness(BaseModel):
     runner: State
     redis: State
     not_enforced: list[str] = Field(description="What nothing holds commands to here; see `correx doctor`.")
-
-
-class OpenView(ApiView):
-    authentication_classes = ()
-
-    def check_permissions(self, request: Request) -> None:
-        """Anyone may ask."""
 
 
 class Health(OpenView):

@@ -4,7 +4,10 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import islice
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 from django.conf import settings
 
@@ -16,6 +19,7 @@ from workflows_app import registry
 from workflows_app.entries import WorkflowEntry
 from workflows_app.guided import registry as guided_registry
 from workflows_app.guided.folders import is_guided
+from workflows_app.hosted import schedules
 
 
 @dataclass(frozen=True)
@@ -90,9 +94,17 @@ def _policy(path: Path) -> Report:
 
 
 def _workflow(entry: WorkflowEntry) -> Report:
-    return Report(
-        entry.file, entry.faults, entry.notices if isinstance(entry, guided_registry.GuidedEntry) else ()
-    )
+    notices = entry.notices if isinstance(entry, guided_registry.GuidedEntry) else tuple(_next_times(entry))
+    return Report(entry.file, entry.faults, notices)
+
+
+def _next_times(entry: WorkflowEntry) -> Iterator[Fault]:
+    for name, trigger in entry.version.workflow.triggers.items() if entry.version else ():
+        if trigger.cron:
+            slots = islice(schedules.slots(trigger.cron, trigger.timezone, datetime.now(UTC)), 3)
+            form = f"%a %Y-%m-%d %H:%M{':%S' * (len(trigger.cron.split()) > 5)} %Z"
+            times = (slot.astimezone(ZoneInfo(trigger.timezone)).strftime(form) for slot in slots)
+            yield Fault(entry.file, f"triggers.{name}", f"runs next at {', '.join(times)}")
 
 
 def _refused(path: Path, message: str) -> Report:

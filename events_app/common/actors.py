@@ -18,7 +18,7 @@ Channel = Literal["browser", "token", "local"]
 class Actor(Value):
     """A `user` has an account, `local` is the OS user of a command, and an `agent` relays for someone."""
 
-    kind: Literal["user", "local", "agent", "system"]
+    kind: Literal["user", "local", "agent", "system", "trigger"]
     id: str
     name: str
 

@@ -14,6 +14,7 @@ from events_app.payloads import (  # noqa: F401
     signals,
     stages,
     tools,
+    triggers,
     workflows,
     workspaces,
 )

@@ -16,7 +16,7 @@ from events_app.store import listeners
 from sessions_app.hosted.rules.status import WAKING
 from sessions_app.runners import job
 from sessions_app.runners.base import Statistics
-from sessions_app.runners.periodic import SHARED, Chores
+from sessions_app.runners.periodic import SCHEDULES, SHARED, Chores
 from sessions_app.runners.scheduler import Scheduler
 
 logger = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ class EmbeddedRunner:
         # For each session that is being advanced, whether it was woken meanwhile and must run once more.
         self._again: dict[UUID, bool] = {}
         self._unsubscribe = listeners.subscribe(self._on_commit)
-        self._chores = Chores((self._find_work, POLL_SECONDS), *SHARED)
+        self._chores = Chores((self._find_work, POLL_SECONDS), *SHARED, *([] if only else [SCHEDULES]))
 
     def is_healthy(self) -> bool:
         return self._chores.are_running()

@@ -12,6 +12,7 @@ from events_app.store import sql
 from sessions_app.hosted import cancellation
 from sessions_app.hosted.writer import DATABASE_TROUBLE
 from sessions_app.tools.sandbox import journal
+from sessions_app.triggers.scheduler import run_schedules
 
 logger = logging.getLogger(__name__)
 
@@ -24,6 +25,8 @@ SHARED: tuple[Chore, ...] = (
     (cancellation.poll, 0.25),
     (journal.recover_all, 10),
 )
+# Not for the runner of `correx run`, which would start sessions and then leave them.
+SCHEDULES: Chore = (run_schedules, 0.5)
 
 
 class Chores:

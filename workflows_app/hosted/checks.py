@@ -33,8 +33,8 @@ SESSION_KEYS = ("id", "branch", "base", "worktree", "changes")
 Problem = tuple[str, str, str]
 
 WORKFLOW_ID = re.compile(r"\w[\w.-]{0,99}")
-# Of a signal or a trigger, which goes into an address as it is.
-PLAIN_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
+# It goes into an address as it is.
+_SIGNAL_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
 _STAGE_ID = re.compile(r"(?!(?:in|true|false|null)$)[A-Za-z_][A-Za-z0-9_]{0,99}")
 # `{{.Name}}` is left alone: it is how docker, kubectl and gh are told what to print.
 _PLACEHOLDER = re.compile(r"\{\{(?![-\s]*+(?:json |range )?\.)|\{%[-+\s]*+(?:if|for|set|raw)\b")
@@ -147,7 +147,7 @@ def _wait(stage: WaitStage) -> Iterator[Problem]:
             yield key, "applies only with a `signal`", "after a `duration` the stage goes to its `next`"
     elif stage.duration is not None:
         yield "duration", "cannot go with a `signal`", "use `timeout` and `on_expire`"
-    elif not PLAIN_NAME.fullmatch(stage.signal):
+    elif not _SIGNAL_NAME.fullmatch(stage.signal):
         yield "signal", "is not a usable name", "use up to 100 ASCII letters, digits, '-', '_' and '.'"
 
 

@@ -10,6 +10,7 @@ from events_app.common.config.toml import Table
 from events_app.common.durations import Duration
 from events_app.common.values import JsonObject
 from workflows_app.hosted.approvers import NamesApprovers
+from workflows_app.hosted.triggers import Trigger, TriggerName
 
 Count = Annotated[int, Field(ge=1, strict=True)]
 
@@ -152,4 +153,5 @@ class Workflow(Table):
     workspace: Annotated[str, Field(min_length=1, max_length=200)] | None = None
     hosts: tuple[str, ...] = ()
     budget: Limits | None = None
+    triggers: dict[TriggerName, Trigger] = {}
     stages: dict[str, Stage]

@@ -6,9 +6,9 @@ from functools import cache
 
 from pydantic import TypeAdapter
 
-from events_app.common.config.faults import FaultyFile
+from events_app.common.config.faults import MAX_FAULTS, Fault, FaultyFile
 from events_app.common.config.toml import parse_toml, validate
-from workflows_app.hosted import checks
+from workflows_app.hosted import checks, trigger_checks
 from workflows_app.hosted.definition import Workflow
 
 
@@ -31,8 +31,10 @@ def parse(text: str, file: str) -> Workflow:
 
 def load(text: str, file: str) -> Version:
     workflow = parse(text, file)
-    if faults := checks.faults_of(workflow, file):
-        raise FaultyFile(faults)
+    faults = checks.faults_of(workflow, file)
+    faults += [Fault(file, *problem) for problem in trigger_checks.problems(workflow)]
+    if faults:
+        raise FaultyFile(faults[:MAX_FAULTS])
     return Version(workflow, hash_of(text), text, file)
 
 

@@ -29,6 +29,7 @@ from events_app.common.web.principals import admit, principal_of
 
 __all__ = [
     "ApiView",
+    "OpenView",
     "PageQuery",
     "async_api",
     "documented",
@@ -80,6 +81,13 @@ class ApiView(APIView):
         if isinstance(exc, exceptions.MethodNotAllowed):
             exc = MethodNotAllowed(f"This address takes {', '.join(self.allowed_methods)}.")
         return _refusal(exc, self.call)
+
+
+class OpenView(ApiView):
+    authentication_classes = ()
+
+    def check_permissions(self, request: Request) -> None:
+        """Anyone may ask. A route that needs proof of its own checks that itself."""
 
 
 def async_api(view: Callable[..., Awaitable[Any]]) -> Callable[..., Coroutine[Any, Any, HttpResponseBase]]:

@@ -12,7 +12,7 @@ from django.conf import settings
 from sessions_app.hosted.writer import DATABASE_TROUBLE
 from sessions_app.runners import job
 from sessions_app.runners.cluster import jobs, worker
-from sessions_app.runners.periodic import SHARED, Chores
+from sessions_app.runners.periodic import SCHEDULES, SHARED, Chores
 from sessions_app.runners.scheduler import Scheduler
 
 logger = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ class ClusterRunner:
         working = worker.work(self._advance, concurrency or CONCURRENCY, lambda: self._is_stopping)
         self._thread = threading.Thread(target=asyncio.run, args=[working], name="correx-worker", daemon=True)
         self._thread.start()
-        self._chores = Chores((jobs.enqueue_due, POLL_SECONDS), *SHARED)
+        self._chores = Chores((jobs.enqueue_due, POLL_SECONDS), *SHARED, SCHEDULES)
 
     def is_healthy(self) -> bool:
         return self._thread.is_alive() and self._chores.are_running()

@@ -1,0 +1,1 @@
+"""Schedules and webhooks, which start sessions when no person does."""
