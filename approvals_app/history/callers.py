@@ -39,7 +39,7 @@ def of_session(session_id: UUID) -> Caller:
 
 
 def start_of(session_id: UUID) -> SessionStarted:
-    for event in store.load(session_id, until=1):
+    for event in store.load(session_id, until=1, or_erased=True):
         if isinstance(event.payload, SessionStarted):
             return event.payload
     raise NotFound(f"There is no session {session_id}.")

@@ -14,9 +14,10 @@ from uuid import UUID
 from django.db import connection
 
 from approvals_app.history import callers, recorded
+from approvals_app.history.amounts import added
 from approvals_app.history.callers import Caller, Memberships
 from approvals_app.history.errors import JudgeAgain
-from approvals_app.policy import loader, totals
+from approvals_app.policy import loader
 from approvals_app.policy.conditions import Starter
 from approvals_app.policy.rules import MAX_RULES, Measure
 from approvals_app.policy.totals import Scene, Tally
@@ -99,12 +100,8 @@ def amounts(
 ) -> Iterator[tuple[str, Fraction, datetime]]:
     """For each call that started between two event ids: whose total it joins, what it adds, and when."""
     memberships = Memberships()
-    for event, call, caller in recorded.started_calls(measure, roots, after, until):
-        starter = Starter(caller.starter.name)
-        if measure.reads_groups:
-            starter = memberships.starter_at(caller, event.id)
-        amount = totals.counted(measure, call, caller.workflow_id, starter)
-        yield measure.owner(caller.person), amount, event.at
+    for started in recorded.started_calls(measure, roots, after, until):
+        yield measure.owner(started.caller.person), added(measure, started, memberships), started.event.at
 
 
 def beginning(measure: Measure, now: datetime) -> int:

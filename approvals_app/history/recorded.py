@@ -41,8 +41,7 @@ def started_calls(measure: Measure, roots: Sequence[UUID], after: int, until: in
     """
     caller_of = lru_cache(maxsize=256)(callers.of_session)
     if roots and until - after > _LONG_STRETCH:
-        for ids in sql.batches(_ids_in_families(roots, after, until)):
-            yield from (_started(event, caller_of) for event in store.read_ids(ids))
+        yield from _read(_ids_in_families(roots, after, until), caller_of)
         return
     while after < until:
         ids = _ids(ToolStarted.type_name, after, until, *_narrowed(measure, roots))
@@ -51,8 +50,15 @@ def started_calls(measure: Measure, roots: Sequence[UUID], after: int, until: in
         if not roots:
             ids += _ids(ApprovalResolved.type_name, after, reached, [_APPROVED_OUTSIDE], [])
             ids = sorted(ids)[:PAGE]
-        yield from (_started(event, caller_of) for event in store.read_ids(ids))
+        yield from _read(ids, caller_of)
         after = ids[-1] if len(ids) == PAGE else until
+
+
+def in_stream(stream_id: UUID) -> Iterator[Started]:
+    """One session's started calls, or one outside request if it was approved."""
+    statement = f"SELECT id FROM events WHERE session_id = %s AND (type || '' = %s OR {_APPROVED_OUTSIDE})"
+    found = sorted(event_id for (event_id,) in sql.fetch(statement, [stream_id, ToolStarted.type_name]))
+    return _read(found, lru_cache(callers.of_session))
 
 
 def events_of(types: Sequence[str], after: int, until: int) -> Iterator[Event]:
@@ -84,16 +90,19 @@ def last_id_before(moment: datetime) -> int:
     return low
 
 
-def _started(event: Event, caller_of: Callable[[UUID], Caller]) -> Started:
-    if isinstance(event.payload, ToolStarted):
-        caller = caller_of(event.session_id)
-        return Started(event, call_of(event.payload, caller), caller)
-    return approved_outside(event)
+def _read(ids: Sequence[int], caller_of: Callable[[UUID], Caller]) -> Iterator[Started]:
+    for start in range(0, len(ids), PAGE):
+        for event in store.read_ids(ids[start : start + PAGE]):
+            if isinstance(event.payload, ToolStarted):
+                caller = caller_of(event.session_id)
+                yield Started(event, call_of(event.payload, caller), caller)
+            else:
+                yield approved_outside(event)
 
 
 def approved_outside(event: Event) -> Started:
     """The call of the outside request that this event approved."""
-    [asked] = [first.payload for first in store.load(event.session_id, until=1)]
+    [asked] = [first.payload for first in store.load(event.session_id, until=1, or_erased=True)]
     assert isinstance(asked, ApprovalRequested)
     return Started(event, outside_call_of(asked.terms), Caller(asked.origin.starter))
 
@@ -105,7 +114,8 @@ def _narrowed(measure: Measure, roots: Sequence[UUID]) -> tuple[list[str], list[
         conditions.append(f"correlation_id IN ({_places(roots)})")
     is_plain = all(re.fullmatch(r"[\w.-]+", name, re.ASCII) for name in rule.tool)
     if rule.tool and is_plain and not rule.is_about_targets:
-        conditions.append(f"({' OR '.join(['payload LIKE %s'] * len(rule.tool))})")
+        # An erased event has no salt, and its tool is named only by its erasure.
+        conditions.append(f"({' OR '.join(['payload LIKE %s'] * len(rule.tool))} OR length(salt) = 0)")
         parameters += [f'%"{name}"%' for name in rule.tool]
     return conditions, parameters
 

@@ -8,10 +8,10 @@ from functools import lru_cache
 from uuid import UUID
 
 from approvals_app.history import callers, ledger, recorded
+from approvals_app.history.amounts import added
 from approvals_app.history.callers import Caller, Memberships
 from approvals_app.history.findings import Findings
 from approvals_app.models import Approval
-from approvals_app.policy import totals
 from approvals_app.policy import verdict as verdicts
 from approvals_app.policy.conditions import Starter
 from approvals_app.policy.declared_call import for_outsiders
@@ -57,7 +57,7 @@ class _Totals:
     def add(self, call: ProposedCall, scene: "_Then", *, would_run: bool) -> None:
         caller, event = scene.caller, scene.event
         for measure in self._measures:
-            amount = totals.counted(measure, call, caller.workflow_id, scene.starter())
+            amount = added(measure, recorded.Started(event, call, caller), scene.memberships)
             # A call that would not have run opens its tally too, or reading the log later would count it.
             for tally in self._tallies(measure, caller, event)[:1] if amount else ():
                 tally.add(measure.owner(caller.person), amount * would_run, event.at)
@@ -166,7 +166,7 @@ class _Replay:
         if action != "ask":
             self._needless.add(request.approval_id)
             self._totals.add(call, scene, would_run=action == "allow")
-        elif self._is_wanted(scene) and verdict.action == "ask":
+        elif self._is_wanted(scene) and verdict.action == "ask" and not scene.event.is_erased:
             self.findings.asked(request.approval_id, call, verdict)
 
     def _resolved(self, event: Event, outcome: ApprovalResolved) -> None:
@@ -182,6 +182,10 @@ class _Replay:
 
     def _judge(self, scene: _Then, call: ProposedCall, before: Verdict | None) -> Action:
         """Give the draft's verdict, and report it if there is a recorded one to compare it with."""
+        if scene.event.is_erased:
+            self.findings.skipped += bool(before) and self._is_wanted(scene)
+            # It then counts if, and when, it really ran.
+            return "ask"
         policy = self._draft if scene.caller.roots else self._for_outsiders
         verdict, hits = verdicts.judged(policy, call, scene.caller.workflow_id, scene)
         if before and self._is_wanted(scene):

@@ -1,10 +1,11 @@
 """The one change that is ever made to the log. All of it runs inside the caller's `writing`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from uuid import UUID
 
 from events_app import chain, projections
 from events_app.common.actors import Actor
+from events_app.common.values import JsonObject
 from events_app.envelope import Event
 from events_app.payloads.erasure import ContentErased, Outline
 from events_app.store import reading, sql
@@ -13,11 +14,24 @@ from events_app.store.appending import append
 # Reading an erased event means parsing its erasure event, so a long stream gets several.
 EVENTS_PER_ERASURE = 1000
 
+# Given a stream that is about to be erased, it names more for outlines to keep, each with its sequence.
+Keeper = Callable[[UUID], Iterable[tuple[int, JsonObject]]]
+
+_keepers: list[Keeper] = []
+
+
+def also_keep(keeper: Keeper) -> None:
+    """Register what works out numbers from events' content that must outlive it."""
+    _keepers.append(keeper)
+
 
 def erase(
     stream_id: UUID, summary: Sequence[Outline], *, reason: str, actor: Actor, after: int | None
 ) -> list[Event]:
     """Blank the outlined events of one stream, and give the erasure events that now answer for them."""
+    for keeper in _keepers:
+        more = dict(keeper(stream_id))
+        summary = [one.model_copy(update={"kept": one.kept | more.get(one.sequence, {})}) for one in summary]
     parts = [
         summary[start : start + EVENTS_PER_ERASURE] for start in range(0, len(summary), EVENTS_PER_ERASURE)
     ]

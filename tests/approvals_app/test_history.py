@@ -13,7 +13,10 @@ from approvals_app.models import Approval
 from approvals_app.policy import loader
 from approvals_app.requests import outside
 from correx_site.accounts import services as accounts
-from events_app.common.actors import local_principal
+from events_app import store
+from events_app.common.actors import SYSTEM, local_principal
+from events_app.payloads.outlines import outlines
+from events_app.store import erasing
 from sessions_app.hosted.advance import advance
 from tests.approvals_app.calls import policy
 from tests.approvals_app.sessions import at_once, refusal, send, shown
@@ -116,6 +119,26 @@ def test_no_grant_covers_a_call_that_a_total_stops(home):
     assert pay(1).row.status == "completed"
     request = shown(pay(1))
     assert refusal(send(api("approver-1", "approver"), request, grant=grant)) == (400, "invalid_decision")
+
+
+def erase(stream_id):
+    with store.writing():
+        summary = list(outlines((event.sequence, event.payload) for event in store.load(stream_id)))
+        erasing.erase(stream_id, summary, reason="Asked for", actor=SYSTEM, after=None)
+
+
+def test_erasing_calls_does_not_reset_their_total(any_home):
+    rule = f'tool = %s, over = {{ sum = "{AMOUNT}", limit = 1000, within = "1h" }}, action = "ask"'
+    install(any_home, rule % '["write_file", "refund"]')
+    erase(pay(600).id)
+    erase(refund(0, content="300").stream_id)
+    restart()
+    assert "is 900 so far" in shown(pay(101)).reason
+    found = replay(loader.current())
+    assert (found.calls, found.changed, found.skipped) == (1, 0, 2)
+
+    install(any_home, rule % '"write_*"')
+    assert "is 600 so far" in shown(pay(401)).reason
 
 
 def stages(*steps):
