@@ -7,6 +7,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from approvals_app.brake import services
+from events_app.common.actors import Principal
 from events_app.common.values import Value
 from events_app.common.web.api import ApiView, documented, parse_body
 from events_app.common.web.parsing import Body
@@ -35,14 +36,14 @@ class Pausing(ApiView):
     @documented(replies={200: BrakeReply})
     def get(self, request: Request) -> Response:
         """List the pauses in force."""
-        return _brake()
+        return _brake(self.principal)
 
     @documented(body=PauseRequest, replies={200: BrakeReply}, errors=[404])
     def post(self, request: Request) -> Response:
         """Stop new model and tool calls from starting. Needs the admin role."""
         body = parse_body(request, PauseRequest)
         services.pause(self.principal, body.reason, body.workflow_id)
-        return _brake()
+        return _brake(self.principal)
 
 
 class Unpausing(ApiView):
@@ -50,10 +51,10 @@ class Unpausing(ApiView):
     def post(self, request: Request) -> Response:
         """End a pause. Needs the admin role, and a token that can approve."""
         services.unpause(self.principal, parse_body(request, UnpauseRequest).workflow_id)
-        return _brake()
+        return _brake(self.principal)
 
 
-def _brake() -> Response:
+def _brake(principal: Principal) -> Response:
     pauses = [
         PauseReply(
             workflow_id=row.workflow_id or None,
@@ -61,6 +62,6 @@ def _brake() -> Response:
             paused_by=row.paused_by,
             paused_at=row.paused_at,
         )
-        for row in services.in_force()
+        for row in services.in_force(principal)
     ]
     return Response(BrakeReply(pauses=pauses))

@@ -11,6 +11,7 @@ from events_app.envelope import SYSTEM_STREAM
 from events_app.payloads.brake import BrakeApplied, BrakeReleased
 from events_app.store import sql
 from workflows_app import registry
+from workflows_app import selectors as workflows
 
 MAX_REASON = 500
 
@@ -19,9 +20,11 @@ class PausedOtherwise(Conflict):
     code = "paused_otherwise"
 
 
-def in_force() -> list[Pause]:
-    """The pauses, oldest first. Everyone who is signed in may see them."""
-    return list(Pause.objects.order_by("event_id"))
+def in_force(principal: Principal) -> list[Pause]:
+    """The pauses, oldest first, but for those of workflows that are kept from the principal."""
+    pauses = list(Pause.objects.order_by("event_id"))
+    hidden = workflows.hidden_ids(principal) if any(each.workflow_id for each in pauses) else ()
+    return [each for each in pauses if each.workflow_id not in hidden]
 
 
 def pause(principal: Principal, reason: str, workflow_id: str | None = None) -> None:
@@ -42,7 +45,7 @@ def unpause(principal: Principal, workflow_id: str | None = None) -> None:
         raise CannotApprove
     released = BrakeReleased(workflow_id=workflow_id or EVERYTHING)
     with store.writing():
-        pauses = in_force()
+        pauses = in_force(principal)
         if any(each.workflow_id == released.workflow_id for each in pauses):
             store.append(SYSTEM_STREAM, [released], actor=principal.actor, after=None)
         elif pauses:

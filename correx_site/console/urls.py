@@ -1,12 +1,13 @@
 from django.urls import path, re_path
 
-from correx_site.console import overview, tokens, triggers, workflows
+from correx_site.console import overview, pause, tokens, triggers, workflows
 from correx_site.console.approvals import grants, inbox
 from correx_site.console.approvals.detail import request_page
 from correx_site.console.sessions import detail, listing
 
 urlpatterns = [
     path("ui/", overview.overview),
+    path("ui/pause", pause.pause),
     path("ui/inbox", inbox.inbox),
     path("ui/inbox/<id:approval_id>", request_page),
     path("ui/grants", grants.grants),

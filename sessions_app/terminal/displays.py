@@ -125,6 +125,8 @@ class StoryDisplay:
             case sessions.SessionSuspended(waiting_for="signal" | "timer" as awaited, until=until) if until:
                 what = " for a signal" * (awaited == "signal")
                 self._say(event, f"  Waiting{what} until {until.astimezone():%Y-%m-%d %H:%M:%S}.", "dim")
+            case sessions.SessionSuspended(waiting_for="pause"):
+                self._say(event, "  Waiting for an admin to end the pause.", "dim")
             case signals.SignalReceived(name=name):
                 self._say(event, f"  {event.actor.name} sent the signal {name}.", "dim")
             case stages.StageCompleted(failure=sessions.Failure() as failure):

@@ -9,8 +9,9 @@ from events_app.common.actors import local_principal
 from events_app.envelope import SYSTEM_STREAM
 from tests.approvals_app.sessions import agent, counting_workflow, refusal, runs, waiting_to_count
 from tests.support import sessions
-from tests.support.accounts import api
+from tests.support.accounts import api, signed_in
 from tests.support.model import say
+from tests.support.pages import press, text_of
 from tests.support.server import run_correx
 from tests.support.services import wait_until
 
@@ -105,3 +106,28 @@ def test_only_an_admin_pauses_and_a_token_unpauses_only_if_it_can_approve(home):
     assert api("admin-1").post("/unpause", json={}).json() == {"pauses": []}
     recorded = [event.type for event in store.load(SYSTEM_STREAM) if event.type.startswith("brake.")]
     assert recorded == ["brake.paused", "brake.unpaused"]
+
+
+def test_an_admin_pauses_with_a_button_and_every_page_says_who_and_why(home):
+    session = waiting_to_count(home)
+    admin, approver = signed_in("admin-1", "admin"), signed_in("approver-1", "approver")
+    assert approver.get("/ui/pause").status_code == 403
+    assert approver.post("/ui/pause", {"action": "pause", "reason": "Mine"}).status_code == 403
+
+    page = press(admin.get("/ui/pause"), "Pause", {"reason": "An <incident>"})
+
+    session.decide().run()
+    for path in ("/ui/", "/ui/inbox", "/ui/workflows", f"/ui/sessions/{session.id}", "/ui/sessions"):
+        shown = text_of(approver.get(path))
+        assert "Correx is paused by admin-1, just now: An <incident>" in shown
+    assert "Waits for the pause to end" in shown
+    assert "paused by admin-1: An &lt;incident&gt;" in admin.get("/admin/").text
+    assert "is paused" not in text_of(press(page, "Unpause everything"))
+    assert runs(session.run()) == 1
+
+
+def test_the_pause_of_a_teams_workflow_is_shown_only_to_those_who_see_it(home):
+    sessions.save_workflow(home, '[stages.a]\nkind = "set"\nvalues = {}', top='team = "finance"')
+    brake.pause(ADMIN, "An incident", "job")
+    shown = [len(api(role, role).get("/pause").json()["pauses"]) for role in ("operator", "auditor")]
+    assert shown == [0, 1]

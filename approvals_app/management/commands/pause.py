@@ -16,5 +16,5 @@ class Command(CorrexCommand):
 
     def handle(self, *args: Any, workflow: str | None, reason: str, **options: Any) -> None:
         services.pause(local_principal(), reason, workflow)
-        for pause in services.in_force():
+        for pause in services.in_force(local_principal()):
             self.stdout.write(reveal(str(pause)))

@@ -15,4 +15,6 @@ class Command(CorrexCommand):
 
     def handle(self, *args: Any, workflow: str | None, **options: Any) -> None:
         services.unpause(local_principal(), workflow)
-        self.stdout.write(reveal("\n".join(map(str, services.in_force()))) or "Nothing is paused.")
+        self.stdout.write(
+            reveal("\n".join(map(str, services.in_force(local_principal())))) or "Nothing is paused."
+        )

@@ -94,7 +94,7 @@ function show(page) {
   document.title = page.title;
   document.dispatchEvent(new Event("correx:refreshing"));
   const drafts = [...main.querySelectorAll("textarea")].filter((box) => box.value !== box.defaultValue);
-  for (const id of ["tabs", "live"]) morph(document.getElementById(id), page.getElementById(id));
+  for (const id of ["tabs", "pauses", "live"]) morph(document.getElementById(id), page.getElementById(id));
   drafts.filter((box) => !box.isConnected && box.value.trim()).forEach(rescue);
   document.dispatchEvent(new Event("correx:refreshed"));
 }
