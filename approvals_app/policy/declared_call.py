@@ -55,6 +55,7 @@ def described_call(
     is_command = "shell" in tools_like(tool) and isinstance(command, str) and len(arguments) == 1
     listing = json.dumps(arguments, indent=2, ensure_ascii=False, default=str) if arguments else ""
     reading = _READS | _WRITES if tools_like(tool) == ["read_file"] else _READS
+    texts = [("host" if (tool, key) == ("shell", "network") else key, text) for key, text in texts]
     patched = [path for _, text in texts for path in _PATCHED.findall(text)]
     return ProposedCall(
         tool=tool,

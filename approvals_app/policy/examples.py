@@ -45,7 +45,8 @@ def _matches(rule: Rule, given: str | Example) -> bool:
 def _spelled_out(rule: Rule, text: str) -> Example:
     """A string is a command, a path, an address or a tool's name, whichever the rule is about."""
     if rule.is_for_commands:
-        return Example(tool="shell", arguments={"command": text})
+        network = {"network": [host.replace("*", "any") for host in rule.host]} if rule.host else {}
+        return Example(tool="shell", arguments={"command": text, **network})
     if rule.path:
         return Example(arguments={"path": text})
     if rule.host:

@@ -15,7 +15,7 @@ from pathspec import PathSpec
 from approvals_app.policy import declared_call
 from approvals_app.policy.rules import Rule, folded
 from approvals_app.shell.syntax import Part, Word
-from events_app.payloads.calls import ProposedCall
+from events_app.payloads.calls import Capability, ProposedCall
 
 _NOT_RELATIVE = re.compile(r"[/~$]|\.\./|[A-Za-z]:/")
 
@@ -26,8 +26,12 @@ def concerns(rule: Rule, call: ProposedCall, workflow_id: str) -> bool:
         return False
     if not _is_for_tool(rule, call):
         return False
-    hosts = [is_named(host.lower().rstrip("."), rule.host) for host in call.intent.hosts]
-    return not rule.host or _enough(rule, hosts)
+    return not rule.host or _is_for_hosts(rule, call)
+
+
+def names_hosts(call: ProposedCall) -> bool:
+    """Whether it is a command of ours that asks for a network of named hosts."""
+    return call.tool == "shell" and not call.declared and bool(call.intent.hosts)
 
 
 def matches(rule: Rule, call: ProposedCall, part: Part | None) -> bool:
@@ -55,6 +59,16 @@ def _is_for_tool(rule: Rule, call: ProposedCall) -> bool:
         (not rule.tool or is_named(tool, rule.tool)) and (not rule.tier or tier in rule.tier)
         for tool, tier in guises
     )
+
+
+def _is_for_hosts(rule: Rule, call: ProposedCall) -> bool:
+    if rule.action == "allow" and rule.is_for_commands and not names_hosts(call):
+        # Nothing holds another program's command to the hosts that it declares.
+        return False
+    if call.tool == "shell" and Capability.USES_NETWORK in call.capabilities and not call.intent.hosts:
+        # The whole network has every host. That is enough for a quorum to apply, but not to refuse outright.
+        return rule.action == "ask"
+    return _enough(rule, [is_named(host.lower().rstrip("."), rule.host) for host in call.intent.hosts])
 
 
 def _guards_cargo(rule: Rule, call: ProposedCall) -> bool:

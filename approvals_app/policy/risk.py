@@ -66,7 +66,7 @@ def _files(call: ProposedCall) -> Iterator[Finding]:
 def _network(call: ProposedCall) -> Iterator[Finding]:
     for host in call.intent.hosts:
         yield "medium", f"contacts {quoted(host)}"
-    if call.sandboxed and Capability.USES_NETWORK in call.capabilities:
+    if call.sandboxed and Capability.USES_NETWORK in call.capabilities and not call.intent.hosts:
         yield "high", "runs with the network open"
 
 

@@ -88,8 +88,6 @@ class Calls(Table):
     def _can_match(self) -> Self:
         if self.prefix and self.tool and "shell" not in self.tool:
             raise ValueError('prefix applies only to tool = "shell"')
-        if self.is_for_commands and self.host:
-            raise ValueError("host never matches a shell command, as what one contacts cannot be known")
         return self
 
     @property

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from approvals_app.policy import conditions, totals
 from approvals_app.policy.declared_call import parts_in
-from approvals_app.policy.matching import concerns, is_named, matches
+from approvals_app.policy.matching import concerns, is_named, matches, names_hosts
 from approvals_app.policy.rules import Policy, Rule
 from approvals_app.policy.totals import UNKNOWN, Scene
 from approvals_app.requests import quorums
@@ -138,7 +138,7 @@ def _strictest(
     if not hits:
         return _verdict(policy, "allow", f"{_HARMLESS[call.tier]} is allowed unless a rule stops it.")
     if len(parts) == 1:
-        return _by_rule(policy, call, hits[0])
+        return _by_rule(policy, call, max(hits, key=lambda hit: names_hosts(call) and bool(hit.rule.host)))
     labels = " and ".join(dict.fromkeys(hit.rule.label(hit.number) for hit in hits))
     return _verdict(policy, "allow", f"Each of its {len(parts)} commands is allowed, by {labels}.", labels)
 
@@ -163,12 +163,24 @@ def hidden_paths(policy: Policy, workflow_id: str) -> list[str]:
 
 
 def _why_it_asks(call: ProposedCall, parts: tuple[Part | None, ...], allows: list[Hit]) -> str:
-    allowed = {id(hit.part) for hit in allows}
+    # A rule that has hosts and names no tool opens those hosts, but does not allow every command with them.
+    allowed = {
+        id(hit.part)
+        for hit in allows
+        if hit.rule.tool or hit.rule.prefix or not (hit.rule.host and names_hosts(call))
+    }
     left = [part for part in parts if id(part) not in allowed]
     if blocked := next((part for part in left if part and part.obstacle), None):
         return f"{quoted(blocked.text)} {blocked.obstacle}, so no rule can allow it."
     if left and call.tier not in _HARMLESS:
         return f"{_deed(call)} needs approval, and no rule allows {_subject(call, left[0])}."
+    if names_hosts(call):
+        opened = {id(hit.part) for hit in allows if hit.rule.host}
+        hosts = quoted(", ".join(call.intent.hosts))
+        closed = (
+            f"No rule lets {_subject(call, part)} reach {hosts}." for part in parts if id(part) not in opened
+        )
+        return next(closed, "")
     if not call.must_ask and call.sandboxed and Capability.USES_NETWORK in call.capabilities:
         return "The command asks for the network, which only a person can open."
     return ""

@@ -156,7 +156,6 @@ def test_the_sandbox_protects_paths_under_a_deny_or_quorum_rule():
         ('action = "deny", host = "a.test, b.test"', "rules.0.host.0", "one host name"),
         ('action = "deny", host = ".example.com"', "rules.0.host.0", "*.example.com"),
         ('action = "deny", path = "*.{pem,key}"', "rules.0.path.0", "give a list"),
-        ('action = "deny", prefix = ["curl"], host = "a.test"', "rules.0", "never matches"),
         ('action = "allow", tool = "shell", path = "docs/**"', "rules.0", "never allows"),
         ('action = "allow", prefix = ["ls"], match = ["ls; rm x"]', "rules.0.match.0", "ls; rm x"),
         ('action = "deny", path = "*.md", not_match = ["a", "b/c.md"]', "rules.0.not_match.1", "b/c.md"),
