@@ -43,7 +43,7 @@ class Failure(Value):
 class SessionStarted(Payload, name="session.started"):
     """A session began, pinned to one version of its workflow."""
 
-    kind: Literal["hosted", "guided"] = "hosted"
+    kind: Literal["hosted", "guided", "governed"] = "hosted"
     workflow_id: str
     workflow_hash: str
     # The pinned version of each workflow that this session's descendants may run.
@@ -63,6 +63,8 @@ class SessionStarted(Payload, name="session.started"):
     checks_exit_codes: bool = False
     # On a root: the earlier root sessions whose calls count as its own, for `after` and session totals.
     history_from: tuple[UUID, ...] = ()
+    # Shared by the governed sessions that one person's agent calls by one name.
+    governed_run: UUID | None = None
     # The W3C header of the request that started it, which makes the caller's span the parent of its trace.
     traceparent: str = ""
 

@@ -98,10 +98,11 @@ class ToolRefused(Payload, name="tool.refused"):
 
 
 class ToolInterrupted(Payload, name="tool.interrupted"):
-    """The worker stopped between a call's start and its result."""
+    """The worker stopped between a call's start and its result, or an agent never reported one."""
 
     call_id: str
     tool: str
+    unreported: bool = False
 
 
 class BranchPushed(Payload, name="git.pushed"):

@@ -42,7 +42,7 @@ STATUS_AFTER: dict[type[Payload], str] = {
 
 def status_after(payload: Payload) -> str | None:
     """Give the status after an event, or None if the event leaves it as it was."""
-    if isinstance(payload, SessionStarted) and payload.kind == "guided":
+    if isinstance(payload, SessionStarted) and payload.kind != "hosted":
         return "running"
     if isinstance(payload, InferenceStarted) and payload.purpose == "answer":
         return None
