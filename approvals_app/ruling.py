@@ -5,12 +5,18 @@ from typing import Literal, NamedTuple
 from uuid import UUID
 
 from approvals_app.requests import quorums
-from events_app.payloads.approvals import ApprovalResolved, Terms
+from events_app.payloads.approvals import ApprovalResolved, Option, Terms
 from events_app.payloads.calls import Assessment, ProposedCall, Verdict
 from events_app.payloads.tools import ToolStarted
 
 # The terms of the latest request about a call, and its outcome unless it is still pending.
 Earlier = tuple[Terms, ApprovalResolved | None]
+
+_UNKNOWN_OUTCOME_OPTIONS = (
+    Option(id="rerun", label="Run it again"),
+    Option(id="done", label="Treat it as done"),
+)
+_UNKNOWN_OUTCOME_TIMEOUT = timedelta(hours=24)
 
 
 class Run(NamedTuple):
@@ -70,6 +76,18 @@ def terms_for_call(
         quorums=quorums.timed(verdict.quorums, now),
         self_approval=verdict.self_approval,
         expires_at=min(expires_at, by or expires_at),
+    )
+
+
+def terms_for_unknown_outcome(
+    started: ToolStarted, assessment: Assessment, workspace: str, failing: Option, now: datetime
+) -> Terms:
+    message = f"Interrupted, and may or may not have taken effect: {started.summary or started.tool}"
+    ran = ProposedCall.model_validate(started.model_dump() | {"summary": message, "workspace": workspace})
+    # With the call's own digest and quorum, "run it again" is as strong an approval as the first one.
+    options = (*_UNKNOWN_OUTCOME_OPTIONS, failing)
+    return terms_for_call(ran, assessment, now).model_copy(
+        update={"options": options, "expires_at": now + _UNKNOWN_OUTCOME_TIMEOUT}
     )
 
 

@@ -15,12 +15,6 @@ QUESTION_TOOL = "ask_human"
 # An idempotent call that keeps dying may be what kills the worker.
 MOST_AUTOMATIC_ATTEMPTS = 5
 
-_UNKNOWN_OUTCOME_OPTIONS = (
-    Option(id="rerun", label="Run it again"),
-    Option(id="done", label="Treat it as done"),
-)
-_UNKNOWN_OUTCOME_TIMEOUT = timedelta(hours=24)
-
 
 def decide(state: SessionState, now: datetime, *, catches_failure: bool = False) -> Step:
     """The next step for a batch in which some call has no outcome yet."""
@@ -86,15 +80,7 @@ def _may_run_again(call: Call) -> bool:
 def _ask_about_unknown_outcome(call: Call, workspace: str, failing: Option, now: datetime) -> AskPeople:
     assert call.started is not None
     assert call.assessment is not None
-    message = f"Interrupted, and may or may not have taken effect: {call.started.summary or call.tool}"
-    ran = ProposedCall.model_validate(
-        call.started.model_dump() | {"summary": message, "workspace": workspace}
-    )
-    # With the call's own digest and quorum, "run it again" is as strong an approval as the first one.
-    options = (*_UNKNOWN_OUTCOME_OPTIONS, failing)
-    terms = ruling.terms_for_call(ran, call.assessment, now).model_copy(
-        update={"options": options, "expires_at": now + _UNKNOWN_OUTCOME_TIMEOUT}
-    )
+    terms = ruling.terms_for_unknown_outcome(call.started, call.assessment, workspace, failing, now)
     return AskPeople("unknown_outcome", terms, call.id)
 
 
