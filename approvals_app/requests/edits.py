@@ -13,14 +13,22 @@ from events_app.payloads.approvals import Terms
 from events_app.payloads.calls import ProposedCall
 
 Inspector = Callable[[UUID, str, JsonObject], ProposedCall]
+# It takes the call's id, and the new arguments.
+GovernedInspector = Callable[[str, JsonObject], ProposedCall]
 
 _inspector: Inspector | None = None
+_governed_inspector: GovernedInspector | None = None
 
 
 def use_inspector(inspector: Inspector) -> None:
     """Name what validates and describes a call in a session. It raises `CorrexError` for an invalid one."""
     global _inspector
     _inspector = inspector
+
+
+def use_governed_inspector(inspector: GovernedInspector) -> None:
+    global _governed_inspector
+    _governed_inspector = inspector
 
 
 def edited_terms(history: History, arguments: JsonObject) -> Terms:
@@ -30,7 +38,10 @@ def edited_terms(history: History, arguments: JsonObject) -> Terms:
     if clean(arguments) != arguments:
         # The log would hold it masked, and what runs is what the log holds.
         raise InvalidDecision("The new arguments contain a configured secret.")
-    call = _inspector(history.stream_id, request.terms.call.tool, arguments)
+    if request.terms.call.governed and _governed_inspector and request.asked.call_id:
+        call = _governed_inspector(request.asked.call_id, arguments)
+    else:
+        call = _inspector(history.stream_id, request.terms.call.tool, arguments)
     workflow_id = request.asked.origin.workflow_id
     assessment = gate.assess(call, workflow_id=workflow_id, session_id=history.stream_id, with_grants=False)
     if assessment.verdict.action == "deny":
