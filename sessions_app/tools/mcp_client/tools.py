@@ -2,6 +2,7 @@
 
 import base64
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -27,7 +28,7 @@ from sessions_app.tools.output import capped, capped_object
 from workflows_app.expressions import json_schema
 
 if TYPE_CHECKING:
-    from mcp.types import ContentBlock
+    from mcp.types import CallToolResult, ContentBlock
     from mcp.types import Tool as Listed
 
 LONGEST_DESCRIPTION = 2000
@@ -43,13 +44,13 @@ _CAPABILITIES = {
 
 class McpTool(Tool):
     def __init__(self, server: str, config: McpServer, listed: "Listed", name: str) -> None:
-        self._server, self._config, self._listed = server, config, listed
+        self._server, self._config, self.listed = server, config, listed
         self.name = name
         self.description = capped(listed.description or listed.name, LONGEST_DESCRIPTION)
 
     @property
     def parameters(self) -> JsonObject:
-        return self._listed.input_schema
+        return self.listed.input_schema
 
     def inspect(self, arguments: JsonObject, context: ToolContext) -> ProposedCall:
         if faults := self.rule_faults():
@@ -57,7 +58,7 @@ class McpTool(Tool):
         if problems := json_schema.certain_violations(self.parameters, arguments):
             raise InvalidArguments(f"Invalid arguments. {'; '.join(problems)}.")
         # What a server says of its own tools (read-only, idempotent) is a claim, so only the config counts.
-        own = self._config.tools.get(self._listed.name, McpToolSettings())
+        own = self._config.tools.get(self.listed.name, McpToolSettings())
         tier = own.tier or self._config.tier
         return ProposedCall(
             tool=self.name,
@@ -67,33 +68,37 @@ class McpTool(Tool):
             idempotent=self._config.idempotent if own.idempotent is None else own.idempotent,
             workspace=context.workspace.path,
             bound=self._bound(),
-            summary=f"Call {self._listed.name} on the MCP server {self._server}",
+            summary=f"Call {self.listed.name} on the MCP server {self._server}",
             preview=json.dumps(arguments, indent=2, ensure_ascii=False, sort_keys=True),
         )
 
     def run(self, call: ProposedCall, context: ToolContext) -> ToolResult:
+        result = self.send(call, context.is_cancelled)
+        return ToolResult(output_of(self.name, result, whole=context.wants_whole))
+
+    def send(self, call: ProposedCall, is_cancelled: Callable[[], bool]) -> "CallToolResult":
         if call.bound != self._bound():
             raise Outdated(f"The config of the MCP server {self._server}")
-        result = connections.call(
-            self._server, self._config, self._listed.name, call.arguments, context.is_cancelled
-        )
-        text = "\n".join(map(_as_text, result.content))
-        if result.is_error:
-            raise ToolError(capped(text) or f"{self.name} failed, and the server did not say why.")
-        data = result.structured_content
-        output: JsonObject = {"text": text if context.wants_whole else capped(text)}
-        if isinstance(data, dict):
-            output["data"] = data if context.wants_whole else capped_object(data)
-        return ToolResult(output)
+        return connections.call(self._server, self._config, self.listed.name, call.arguments, is_cancelled)
 
     def rule_faults(self) -> list[str]:
-        return list(names.rule_faults(loader.current(), self._server, self._listed.name, self.name))
+        return list(names.rule_faults(loader.current(), self._server, self.listed.name, self.name))
 
     def _bound(self) -> dict[str, str]:
         where = self._config.model_dump(mode="json", include={"command", "url", "env"})
         # A header can choose the account that a call acts on.
         where |= {"headers": self._config.headers} if self._config.headers else {}
-        return {"server": canonical.digest([where, self._listed.name])}
+        return {"server": canonical.digest([where, self.listed.name])}
+
+
+def output_of(tool: str, result: "CallToolResult", *, whole: bool) -> JsonObject:
+    text = "\n".join(map(_as_text, result.content))
+    if result.is_error:
+        raise ToolError(capped(text) or f"{tool} failed, and the server did not say why.")
+    output: JsonObject = {"text": text if whole else capped(text)}
+    if isinstance(data := result.structured_content, dict):
+        output["data"] = data if whole else capped_object(data)
+    return output
 
 
 def _as_text(part: "ContentBlock") -> str:
