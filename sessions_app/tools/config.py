@@ -94,6 +94,8 @@ class McpServer(NetworkSettings):
     tier: Tier = Tier.T4
     idempotent: bool = False
     tools: dict[str, McpToolSettings] = {}
+    # Whether outside MCP clients may call it through Correx.
+    gateway: bool = False
     # Only this group starts sessions that use it, and sees them.
     team: GroupName | None = None
 
