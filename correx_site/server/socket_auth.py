@@ -26,12 +26,12 @@ Application = Callable[..., Awaitable[None]]
 _open_sockets: Counter[str] = Counter()
 
 
-def authenticated(application: Application) -> Application:
+def authenticated(application: Application, *, agents: bool = False) -> Application:
     async def gateway(scope: Scope, receive: Any, send: Any) -> None:
         is_socket = scope["type"] == "websocket"
         try:
             with audited("socket" if is_socket else "mcp", f"connect {scope['path']}", None) as call:
-                principal = await off_loop(_admitted)(scope)
+                principal = await off_loop(_admitted)(scope, agents)
                 call.actor = principal.actor
                 limit = settings.CORREX_SOCKETS_PER_USER
                 if is_socket and _open_sockets[principal.actor.id] >= limit:
@@ -63,12 +63,12 @@ def headers_of(scope: Scope) -> dict[str, str]:
     return {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
 
 
-def _admitted(scope: Scope) -> Principal:
+def _admitted(scope: Scope, agents: bool) -> Principal:
     try:
         principal = _identify(scope)
     except Exception as error:
         raise explain(error) or error from None
-    admit(principal)
+    admit(principal, agents=agents)
     return principal
 
 
