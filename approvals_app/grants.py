@@ -8,7 +8,7 @@ from django.db.models import Q
 from approvals_app.models import Grant
 from approvals_app.requests import quorums
 from approvals_app.requests.rules import call_key, loss
-from events_app import store
+from events_app import audiences, store
 from events_app.common.actors import Actor
 from events_app.common.errors import NotFound
 from events_app.common.web.principals import current_principal
@@ -40,6 +40,7 @@ def covering(call: ProposedCall, verdict: Verdict, *, workflow_id: str, session_
             in_scope
             and grant.call_key == key
             and is_by_a_member
+            and (groups or _is_in_team(event.actor, session_id))
             and (verdict.self_approval or not _started(event.actor, session_id))
         ):
             return grant.grant_id
@@ -55,7 +56,14 @@ def holds(grant_id: UUID) -> bool:
 def why_ended(giver: Actor, grant: GrantCreated) -> str:
     """A grant lasts only while its giver could give it again."""
     reason, kept = loss(giver, current_principal(giver), grant.groups)
+    if not (reason or grant.groups or _is_in_team(giver, grant.session_id)):
+        return f"{giver.name} is not in the session's team."
     return "" if kept else reason
+
+
+def _is_in_team(giver: Actor, session_id: UUID) -> bool:
+    now = current_principal(giver)
+    return now is not None and audiences.belongs(now, audiences.of_stream(session_id))
 
 
 def _in_force(event_id: int) -> tuple[Event, GrantCreated] | None:

@@ -40,6 +40,7 @@ from events_app.payloads.erasure import ContentErased
 from events_app.payloads.grants import GrantCreated, GrantRevoked
 from events_app.payloads.quorums import Quorum
 from events_app.payloads.sessions import SessionCancelled
+from events_app.payloads.teams import SessionsRestricted
 from events_app.payloads.tools import ToolCompleted, ToolFailed, ToolInterrupted, ToolRefused, ToolStarted
 from events_app.projections import Amended, Remade, Untouched, projection
 from events_app.store import sql
@@ -54,7 +55,7 @@ SUMMARY_LENGTH = 300
     on=[
         *(ApprovalRequested, ApprovalEdited, ApprovalEscalated, ApprovalVoted, VoteLapsed, ApprovalResolved),
         *(ToolStarted, ToolCompleted, ToolFailed, ToolRefused, ToolInterrupted, SessionCancelled),
-        ContentErased,
+        *(ContentErased, SessionsRestricted),
     ],
     forgets=Remade({Vote: "approval__stream_id", NamedGroup: "approval__stream_id", Approval: "stream_id"}),
 )
@@ -93,6 +94,11 @@ def project_approvals(events: Sequence[Event]) -> None:
                 _call_ended(event, call_id, ActionOutcome.UNKNOWN, "The worker stopped while it ran.")
             case SessionCancelled():
                 _cancelled(event)
+            case SessionsRestricted(session_ids=ids):
+                for stream_id in ids:
+                    Approval.objects.filter(stream_id=stream_id).update(
+                        audience=audiences.of_request(stream_id)
+                    )
             case ContentErased():
                 Approval.objects.filter(stream_id=event.session_id).update(erased_at=event.at)
 

@@ -11,7 +11,7 @@ from approvals_app.errors import AlreadySettled, EditDenied, OwnRequest, StaleDi
 from approvals_app.models import Approval, Status
 from approvals_app.requests import edits, rules
 from approvals_app.requests.stream import History
-from events_app import store
+from events_app import audiences, store
 from events_app.common.actors import SYSTEM, Actor, Principal, Role
 from events_app.common.errors import CorrexError, Forbidden
 from events_app.common.web.principals import current_principal
@@ -121,6 +121,12 @@ def revoke_grant(principal: Principal, grant_id: UUID) -> None:
     rules.require_approver(principal)
     with store.writing():
         grant = selectors.find_grant(principal, grant_id)
+        if (
+            not selectors.requests(principal)
+            .filter(selectors.naming(principal), id=grant.approval_id)
+            .exists()
+        ):
+            audiences.require_member(principal, audiences.of_stream(grant.session_id), "This grant")
         if grant.revoked_at is None:
             revoked = GrantRevoked(grant_id=grant_id)
             store.append(
@@ -143,7 +149,7 @@ def _vote(history: History, principal: Principal, decision: Decision, edited: Te
     current = current_principal(principal.actor)
     if current is None:
         raise Forbidden(f"{principal.actor.name} no longer has access.")
-    rules.require_approver(current)
+    rules.require_decider(history.request, replace(current, via=principal.via))
     principal = replace(principal, groups=principal.groups & current.groups)
     history = departures.without_lapsed_votes(_past_deadlines(history))
     events = rules.decide(history.request, principal, decision, now, edited=edited)

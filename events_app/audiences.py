@@ -14,6 +14,7 @@ from events_app.common.errors import Forbidden
 from events_app.envelope import SYSTEM_STREAM, Event
 from events_app.models import JointAudience, PrivateStream
 from events_app.payloads.sessions import SessionStarted
+from events_app.payloads.teams import SessionsRestricted
 from events_app.projections import Untouched, projection
 from events_app.store import sql
 
@@ -62,7 +63,7 @@ def sees(principal: Principal, audience: str | None) -> bool:
 
 def belongs(principal: Principal, audience: str | None) -> bool:
     """Whether someone may act on what a team keeps. An auditor sees it all, which is no leave to use it."""
-    return principal.has(Role.ADMIN) or principal.groups.issuperset(teams_in(audience or EVERYONE))
+    return principal.is_in(teams_in(audience or EVERYONE))
 
 
 def require_member(principal: Principal, audience: str | None, subject: str) -> None:
@@ -89,23 +90,27 @@ def hidden_streams(principal: Principal) -> QuerySet[PrivateStream]:
 @projection(
     PrivateStream,
     JointAudience,
-    on=[SessionStarted],
+    on=[SessionStarted, SessionsRestricted],
     forgets=Untouched("An erased stream stays as private as it was."),
 )
 def project_audiences(events: Sequence[Event]) -> None:
     for event in events:
-        started = event.payload
-        assert isinstance(started, SessionStarted)
-        names = [*started.teams, *[_person(started.starter)] * (started.kind in _PERSONAL_KINDS)]
-        # A child is at least as private as its parent, and a session as those whose history it carries.
-        sources = [*(parent.session_id for parent in started.ancestry[-1:]), *started.history_from]
-        for inherited in of_streams(sources).values():
-            names += _names(inherited)
-        keep(event.session_id, of_teams(names))
+        match event.payload:
+            case SessionStarted() as started:
+                _keep(event.session_id, _at_start(started))
+            case SessionsRestricted(session_ids=ids, team=team, replaces=former):
+                for stream_id, before in of_streams(ids).items():
+                    _keep(stream_id, of_teams({*_names(before)} - {former} | {team}))
 
 
-def keep(stream_id: UUID, audience: str) -> None:
-    """For projections only."""
+def _at_start(started: SessionStarted) -> str:
+    names = [*started.teams, *[_person(started.starter)] * (started.kind in _PERSONAL_KINDS)]
+    # A child is at least as private as its parent, and a session as those whose history it carries.
+    sources = [*(parent.session_id for parent in started.ancestry[-1:]), *started.history_from]
+    return of_teams([*names, *(name for source in of_streams(sources).values() for name in _names(source))])
+
+
+def _keep(stream_id: UUID, audience: str) -> None:
     if audience:
         replace = "ON CONFLICT (id) DO UPDATE SET audience = excluded.audience"
         sql.insert("private_streams", ("id", "audience"), [(stream_id, audience)], otherwise=replace)

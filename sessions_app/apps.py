@@ -19,7 +19,7 @@ class SessionsConfig(AppConfig):
         from sessions_app.inference.config import PROVIDERS
         from sessions_app.inference.doctor import check_providers
         from sessions_app.live import layer, wakeups
-        from sessions_app.projection import project_session
+        from sessions_app.projection import project_restrictions, project_session
         from sessions_app.tools import doctor as tool_checks
         from sessions_app.tools import registry
         from sessions_app.tools.config import LANGUAGE_SERVERS, MCP_SERVERS, TOOLS
@@ -32,7 +32,9 @@ class SessionsConfig(AppConfig):
 
         sections.register(PROVIDERS, TOOLS, MCP_SERVERS, LANGUAGE_SERVERS, WORKSPACES)
         sections.register(CREDENTIALS, secrets.SECRETS)
-        projections.register(project_session, project_actions, project_guided_session, project_triggers)
+        projections.register(
+            project_session, project_restrictions, project_actions, project_guided_session, project_triggers
+        )
         doctor.register(
             check_providers, layer.check_redis, check_tracing, check_triggers, *tool_checks.CHECKS
         )

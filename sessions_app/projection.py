@@ -14,7 +14,8 @@ from events_app.payloads.erasure import ContentErased
 from events_app.payloads.inference import InferenceCompleted, InferenceFailed, InferenceStarted
 from events_app.payloads.sessions import SessionFailed, SessionQueued, SessionStarted, SessionSuspended
 from events_app.payloads.stages import StageStarted
-from events_app.projections import Remade, projection
+from events_app.payloads.teams import SessionsRestricted
+from events_app.projections import Remade, Untouched, projection
 from events_app.store import sql
 from sessions_app.hosted.rules.state import ENDED
 from sessions_app.hosted.rules.status import REOPENING, STATUS_AFTER, WAKING, status_after
@@ -53,6 +54,14 @@ def project_session(events: Sequence[Event]) -> None:
         changes = _changes(events, is_hosted=kind == "hosted", has_ended=status in ENDED)
         if changes or totals:
             sql.update_row(Session, first.session_id, assign=changes, add=totals)
+
+
+@projection(Session, on=[SessionsRestricted], forgets=Untouched("A remade row asks for its audience anew."))
+def project_restrictions(events: Sequence[Event]) -> None:
+    for event in events:
+        assert isinstance(event.payload, SessionsRestricted)
+        for session_id, audience in audiences.of_streams(event.payload.session_ids).items():
+            sql.update_row(Session, session_id, assign={"audience": audience}, add={})
 
 
 def _identity(event: Event, started: SessionStarted) -> Columns:

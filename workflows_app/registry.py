@@ -66,6 +66,13 @@ def find(workflow_id: str) -> WorkflowEntry | None:
     return next((entry for entry in entries() if entry.id == workflow_id), None)
 
 
+def teams() -> dict[str, str]:
+    """The team of each usable workflow that names one."""
+    hosted = _scan()
+    found = {entry.id: entry.team for entry in hosted if entry.team and _in_context(entry, hosted).version}
+    return guided_registry.teams() | found
+
+
 def check_file(path: Path) -> WorkflowEntry:
     """Any file, judged as if it and those beside it were installed in the workflows folder."""
     entry = _read(path, None)

@@ -48,6 +48,8 @@ class Request:
     # Each person's latest vote on these terms.
     ballots: tuple[Ballot, ...] = ()
     resolution: ApprovalResolved | None = None
+    # Those that its session is kept to.
+    teams: tuple[str, ...] = ()
 
     @property
     def id(self) -> UUID:
@@ -114,7 +116,9 @@ def lapses(request: Request, as_of_now: Callable[[Actor], Principal | None]) -> 
     found = []
     for ballot in () if request.resolution else request.ballots:
         held = frozenset[str]().union(*ballot.standing) if quorums.named(request.terms.quorums) else ()
-        reason, kept = loss(ballot.person, as_of_now(ballot.person), held)
+        reason, kept = loss(ballot.person, now := as_of_now(ballot.person), held)
+        if now and not reason and not is_within_reach(request, now):
+            reason, kept = f"{now.actor.name} is not in {' and '.join(request.teams)}.", ()
         if reason:
             found.append(VoteLapsed(approval_id=request.id, voter=ballot.person, reason=reason, kept=kept))
     return found
@@ -136,9 +140,32 @@ def require_approver(principal: Principal) -> None:
         raise CannotApprove
 
 
+def is_own_question(request: Request, principal: Principal) -> bool:
+    """An answer allows no call, so whoever started the agent may give it. A token may be the agent's own."""
+    terms = request.terms
+    return (
+        request.asked.kind == "question"
+        and principal.via == "browser"
+        and principal.has(Role.OPERATOR)
+        and request.asked.origin.starter.is_same_person(principal.actor)
+        and not (quorums.named(terms.quorums) or terms.required > 1 or not terms.self_approval)
+    )
+
+
+def require_decider(request: Request, principal: Principal) -> None:
+    if not is_own_question(request, principal):
+        require_approver(principal)
+
+
+def is_within_reach(request: Request, principal: Principal) -> bool:
+    """A team's request is for its members and those whom it names. An auditor only sees it."""
+    is_named = not principal.groups.isdisjoint(quorums.deciders(request.terms.quorums))
+    return is_named or principal.is_in(request.teams)
+
+
 def check(request: Request, principal: Principal, decision: Decision, now: datetime) -> None:
     """Raise unless this person may make this decision on the request as it stands."""
-    require_approver(principal)
+    require_decider(request, principal)
     if resolution := expiry(request) if request.is_overdue(now) else request.resolution:
         raise AlreadySettled(resolution)
     if decision.digest != request.terms.digest:
@@ -146,6 +173,8 @@ def check(request: Request, principal: Principal, decision: Decision, now: datet
     if not quorums.admits(request.terms.quorums, principal.groups):
         names = " or ".join(sorted(quorums.deciders(request.terms.quorums)))
         raise NotAnApprover(f"Only members of {names} can decide this request.")
+    if not is_within_reach(request, principal):
+        raise NotAnApprover(f"Only members of {' and '.join(request.teams)} can decide this request.")
     if decision.decision == "approve":
         _check_not_own(request, request.terms, principal.actor)
     _check_answer(request, decision)
@@ -169,9 +198,11 @@ def decide(
         request = evolve(request, person, events[-1])
     if decision.grant and (why_not := why_no_grant(request)):
         raise InvalidDecision(why_not)
+    if decision.grant and not (quorums.named(request.terms.quorums) or principal.is_in(request.teams)):
+        raise NotAnApprover(f"Only members of {' and '.join(request.teams)} can give a grant for this call.")
     if decision.grant and (why_not := why_not_theirs_to_grant(request.terms, principal)):
         raise NotAnApprover(why_not)
-    if not quorums.admits(request.terms.quorums, principal.groups):
+    if not (quorums.admits(request.terms.quorums, principal.groups) and is_within_reach(request, principal)):
         # Their edit has moved it out of their hands.
         return events
 

@@ -7,7 +7,7 @@ from uuid import UUID
 from approvals_app.models import Approval
 from approvals_app.requests import rules
 from approvals_app.requests.rules import Request
-from events_app import store
+from events_app import audiences, store
 from events_app.common.actors import Actor
 from events_app.envelope import Event
 from events_app.payloads import Payload
@@ -30,15 +30,18 @@ class History(Replay[Request]):
 
     @classmethod
     def of(cls, approval_id: UUID) -> Self:
-        row = one(Approval.objects.only("stream_id", "sequence"), approval_id, "approval")
+        row = one(Approval.objects.only("stream_id", "sequence", "audience"), approval_id, "approval")
         stream_id, sequence = row.stream_id, row.sequence
         events = store.load(stream_id, after=sequence - 1)
         asked = events[0].payload if events else None
         if not isinstance(asked, ApprovalRequested) or asked.approval_id != approval_id:
             raise store.TamperedLog(stream_id, sequence, f"request {approval_id} is not there")
-        return cls(stream_id, _evolve, Request(asked, asked.terms), requested_event_id=events[0].id).after(
-            events
-        )
+        return cls(
+            stream_id,
+            _evolve,
+            Request(asked, asked.terms, teams=audiences.teams_in(row.audience)),
+            requested_event_id=events[0].id,
+        ).after(events)
 
     def appended(self, *payloads: Payload, actor: Actor) -> Self:
         cause = self.requested_event_id

@@ -7,6 +7,7 @@ from itertools import count
 from django.contrib.auth.models import User
 from django.utils import timezone
 
+from approvals_app import departures
 from correx_site.accounts import services
 from correx_site.accounts.provider import Person
 from correx_site.models import Identity
@@ -43,6 +44,9 @@ def admit(person: Person, settings: OidcSettings) -> User:
     roles = roles_for(person, settings)
     with store.writing():
         user = User.objects.filter(identity__issuer=person.issuer, identity__subject=person.subject).first()
+        if user is not None and why_lapsed(user):
+            # Coming back revives their tokens, but no vote or grant.
+            departures.record(user_actor(user.username))
         if user is None and roles:
             user = services.add_user(_PROVIDER, _unused_name(person.name), roles)
         # Also for someone who is then refused, so that their tokens lose what they have lost.

@@ -3,6 +3,7 @@
 import os
 import pwd
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated, Literal
@@ -73,6 +74,10 @@ class Principal:
         if role == Role.AGENT and self.roles & {Role.OPERATOR, Role.APPROVER}:
             return True
         return role in self.roles or Role.ADMIN in self.roles
+
+    def is_in(self, teams: Iterable[str]) -> bool:
+        """Whether it may act on what is kept to all of these teams, as an admin always may."""
+        return Role.ADMIN in self.roles or self.groups.issuperset(teams)
 
     def require(self, role: Role) -> None:
         if not self.has(role):

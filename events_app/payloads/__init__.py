@@ -13,6 +13,7 @@ from events_app.payloads import (  # noqa: F401
     sessions,
     signals,
     stages,
+    teams,
     tools,
     triggers,
     workflows,

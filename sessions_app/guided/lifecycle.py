@@ -22,6 +22,7 @@ from events_app.payloads.guided import (
 )
 from events_app.payloads.sessions import Ancestor, SessionStarted
 from events_app.payloads.workspaces import Workspace
+from sessions_app import restricting
 from sessions_app.guided import planning, state_cache
 from sessions_app.guided.arguments import DispatchChild, StartSession
 from sessions_app.guided.calls import GuidedCall, Refused, Reply, as_text, given
@@ -147,6 +148,8 @@ def _promoted(call: GuidedCall, parent: State, asked: DispatchChild) -> tuple[St
         ), None
     if keeper.repo and parent.repo and keeper.repo != parent.repo:
         raise Refused(f"The planning slug {slug!r} is in use for {keeper.repo}. Choose another.")
+    for team in audiences.teams_in(audiences.of_stream(keeper.session_id)):
+        restricting.restrict_families([parent.session_id], team, actor)
     bound = PlanningBound(planning=keeper.planning or planning.new(slug, parent.repo, keeper.session_id))
     if keeper.planning is None:
         keeper = _append(actor, keeper, bound)
@@ -245,6 +248,10 @@ def _open(
 def _attach(actor: Actor, parent: State, child: State) -> None:
     if len(parent.children) >= MAX_CHILDREN:
         raise Refused(f"A session may have at most {MAX_CHILDREN:,} children.")
+    # A parent shows its children's state, and all of a family share one planning folder.
+    root_id = parent.ancestry[0].session_id if parent.ancestry else parent.session_id
+    for team in audiences.teams_in(audiences.of_stream(child.session_id)):
+        restricting.restrict_families([root_id], team, actor)
     _append(
         actor,
         parent,

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from uuid import UUID, uuid4
 
 from approvals_app.services import withdraw_open
-from events_app import store
+from events_app import audiences, store
 from events_app.common.actors import SYSTEM, Actor
 from events_app.payloads.approvals import ApprovalResolved
 from events_app.payloads.sessions import (
@@ -59,7 +59,7 @@ def start_children(writer: Writer, workflow: Workflow, step: StartChildren) -> E
                 workspace=parent.workspace,
                 hosts=child.hosts,
                 starter=parent.starter,
-                teams=parent.teams,
+                teams=audiences.teams_in(audiences.of_stream(writer.session_id)),
                 checks_exit_codes=parent.checks_exit_codes,
                 ancestry=(*parent.ancestry, Ancestor(session_id=writer.session_id, workflow_id=workflow.id)),
                 budgets=state.budgets + open_budget(child_id, child.budget, datetime.now(UTC), Spent()),

@@ -9,6 +9,7 @@ from django.db import connection
 from approvals_app import notifications
 from approvals_app.services import expire_due
 from events_app.store import sql
+from sessions_app import restricting
 from sessions_app.hosted import cancellation
 from sessions_app.hosted.writer import DATABASE_TROUBLE
 from sessions_app.tools.sandbox import journal
@@ -23,6 +24,7 @@ SHARED: tuple[Chore, ...] = (
     (expire_due, 0.5),
     (notifications.deliver_due, 0.5),
     (cancellation.poll, 0.25),
+    (restricting.follow_workflows, 1),
     (journal.recover_all, 10),
 )
 # Not for the runner of `correx run`, which would start sessions and then leave them.

@@ -13,6 +13,7 @@ from events_app import store
 from events_app.common.web.api import off_loop
 from events_app.envelope import Event
 from events_app.payloads import accounts
+from events_app.payloads.teams import SessionsRestricted
 from events_app.store import tail
 from sessions_app.live import deltas, wakeups
 from sessions_app.live.deltas import Delta
@@ -25,6 +26,7 @@ MAX_EARLY_DELTAS = 1000
 REPLIES_REMEMBERED = 1000
 
 _CHANGES_ACCESS = {
+    SessionsRestricted.type_name,
     accounts.TokenRevoked.type_name,
     accounts.UserDisabled.type_name,
     accounts.UserGroupsChanged.type_name,
@@ -137,6 +139,8 @@ class _Hub:
             if any(event.type in frames.REPLY_ENDINGS for event in events):
                 # The last words of a reply may still be on their way through the channel layer.
                 deltas.settle()
+            if any(event.type == SessionsRestricted.type_name for event in events):
+                self._audiences.forget()
             if None in self.mailboxes:
                 # Once here, and not in a thread for each socket. If it fails, each socket tries for itself.
                 with suppress(DatabaseError):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from events_app.common.actors import check_group_name
 from events_app.common.config.faults import Fault, suggest
 from events_app.common.errors import CorrexError
 from events_app.common.values import JsonObject
@@ -27,6 +28,11 @@ _JSON_TYPES: dict[type[Any], str] = {
 
 def faults_of(definition: Definition) -> Iterator[Fault]:
     folder, composer = definition.folder, definition.composer
+    try:
+        if definition.manifest.team is not None:
+            check_group_name(definition.manifest.team)
+    except ValueError as error:
+        yield Fault(definition.file, "team", str(error))
     for dropped in definition.dropped:
         yield from dropped.faults
     for path, file in folder.files.items():

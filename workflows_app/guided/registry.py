@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
+from events_app.common.actors import check_group_name
 from events_app.common.config.faults import Fault, FaultyFile, suggest
 from events_app.common.config.file_stamps import ABSENT, Stamp, stamp_of
 from events_app.common.config.sections import config_path
@@ -35,13 +36,29 @@ def installed() -> dict[str, Path]:
 
 
 def team_at(path: Path) -> str | None:
+    """The team that a folder names or, if it is faulty, seems to."""
+    text = _manifest_text(path)
     try:
-        return read_folder(path).manifest.team
+        # This is asked of every folder, and most need not be parsed for it.
+        return read_folder(path).manifest.team if "team" in text else None
     except FaultyFile:
-        for name in MANIFESTS:
-            with suppress(FaultyFile):
-                return claimed_team(read_text(path / name))
-    return None
+        return claimed_team(text)
+
+
+def teams() -> dict[str, str]:
+    found = {}
+    for workflow_id, path in installed().items():
+        with suppress(FaultyFile, ValueError):
+            if team_at(path) and (team := read_folder(path).manifest.team):
+                found[workflow_id] = check_group_name(team)
+    return found
+
+
+def _manifest_text(path: Path) -> str:
+    for name in MANIFESTS:
+        with suppress(FaultyFile):
+            return read_text(path / name)
+    return ""
 
 
 def get(workflow_id: str, is_shown: Callable[[str | None], bool] = lambda team: True) -> Definition:

@@ -1,0 +1,171 @@
+"""Which teams a session is kept to. `tests/correx_site/access` tries each route against one such session."""
+
+import io
+from uuid import UUID
+
+import pytest
+from django.core.management import call_command
+
+from approvals_app.models import Grant, Vote
+from events_app import encoding
+from sessions_app import restricting
+from tests.support import accounts
+from tests.support.guided import in_process
+from tests.support.sessions import Hosted, save_workflow
+
+SET = '[stages.one]\nkind = "set"'
+CHILD = '[stages.sub]\nkind = "workflow"\nworkflow = "{}"'
+WRITE = '[stages.one]\nkind = "tool"\ntool = "write_file"\nargs = { path = "a.txt", content = "a" }'
+
+
+def person(name, *groups, roles=("operator", "approver")):
+    client = accounts.api(name, *roles)
+    accounts.join(name, *groups)
+    return client
+
+
+def start(client, workflow_id="job", **body):
+    reply = client.post("/sessions", {"workflow_id": workflow_id} | body)
+    assert reply.status_code == 201, reply.text
+    return Hosted(UUID(reply.json()["id"])).run()
+
+
+def listed(client, what="sessions"):
+    return client.get(f"/{what}").json()["results"]
+
+
+def decision(client, session, **more):
+    [request] = session.requests()
+    body = {"decision": "approve", "digest": request.terms.digest} | more
+    return client.post(f"/approvals/{request.approval_id}/decision", body)
+
+
+def test_a_family_is_kept_to_every_team_in_it(any_home):
+    save_workflow(any_home, CHILD.format("books"), top='team = "legal"')
+    save_workflow(any_home, SET, id="books", top='team = "finance"')
+    both, one = person("both", "finance", "legal", "other"), person("one", "legal")
+
+    start(both)
+
+    assert [row["teams"] for row in listed(both)] == [["finance", "legal"]] * 2
+    assert listed(one) == listed(person("another", "finance")) == []
+    refused = one.post("/sessions", {"workflow_id": "job"})
+    assert (refused.status_code, "kept to the team finance" in refused.text) == (403, True)
+
+
+def test_a_workspace_keeps_its_sessions_and_is_unknown_to_others(home, tmp_path):
+    (tmp_path / "ledger").mkdir()
+    home.write("config.toml", f'[workspaces.ledger]\npath = "{tmp_path}/ledger"\nteam = "finance"')
+    save_workflow(home, SET)
+    member, outsider = person("member", "finance"), person("outsider")
+
+    private, public = start(member, workspace="ledger"), start(member)
+
+    assert (private.row.teams, [UUID(row["id"]) for row in listed(outsider)]) == (("finance",), [public.id])
+    asked = [
+        outsider.post("/sessions", {"workflow_id": "job", "workspace": name}) for name in ("ledger", "ledge")
+    ]
+    assert asked[0].text.replace("ledger", "ledge") == asked[1].text
+    assert "ledger" not in accounts.signed_in("outsider").get("/ui/workflows/job").text
+
+
+@pytest.mark.parametrize(
+    "top", ['team = "finance"\nbroken = = 1', 'teams = ["finance"]', 'team = "fin ance"']
+)
+def test_a_faulty_file_stays_hidden(home, top):
+    save_workflow(home, SET, top=top)
+
+    assert listed(person("outsider"), "workflows") == []
+    assert [entry["valid"] for entry in listed(accounts.api("auditor", "auditor"), "workflows")] == [False]
+
+
+def test_earlier_sessions_follow_the_workflows_team_and_later_ones_keep_theirs(any_home):
+    save_workflow(any_home, CHILD.format("step"))
+    save_workflow(any_home, WRITE, id="step")
+    member, outsider = person("member", "finance"), person("outsider", "finanse")
+    earlier, alone = start(member), start(member, "step")
+
+    def name_team(top):
+        save_workflow(any_home, CHILD.format("step"), top=top)
+        restricting.follow_workflows()
+
+    name_team('team = "finanse"')
+    later = start(outsider)
+    assert [UUID(row["id"]) for row in listed(member)] == [alone.id]
+    name_team('team = "finance"')
+    name_team("")
+
+    assert [each.row.teams for each in (earlier, *earlier.children, later)] == [("finance",)] * 2 + [
+        ("finanse",)
+    ]
+    assert {UUID(row["session_id"]) for row in listed(outsider, "approvals")} == {
+        later.children[0].id,
+        alone.id,
+    }
+    call_command("verify", stdout=io.StringIO(), stderr=io.StringIO())
+
+
+def test_content_that_two_sessions_hold_is_read_through_either_but_not_by_naming_it(home):
+    top = '[inputs.text]\ntype = "string"'
+    save_workflow(home, SET, top=top)
+    save_workflow(home, SET, id="books", top=f'team = "finance"\n{top}')
+    text, outsider = "ledger " * 500, person("outsider")
+    address = encoding.address_of(text)
+    start(person("member", "finance"), "books", inputs={"text": text})
+
+    for claim in (f"artifact:text:{address}", f'"artifact:text:{address}'):
+        start(outsider, inputs={"text": claim})
+    assert outsider.get(f"/artifacts/{address}").status_code == 404
+    start(outsider, inputs={"text": text})
+    assert outsider.get(f"/artifacts/{address}").text == text
+
+
+def test_leaving_the_team_ends_ones_votes_and_grants(home):
+    save_workflow(home, WRITE, top='team = "finance"')
+    save_workflow(
+        home,
+        '[stages.one]\nkind = "approval"\nmessage = "Go?"\napprovals = 2',
+        id="two",
+        top='team = "finance"',
+    )
+    member, leaver = person("member", "finance"), person("leaver", "finance")
+    waiting = start(member, "two")
+    decision(leaver, waiting)
+    decision(leaver, start(member), grant={"scope": "workflow", "duration": "1h"})
+    assert start(member).row.status == "completed"
+
+    accounts.join("leaver")
+
+    assert (Vote.objects.get(approval__session_id=waiting.id).voided, Grant.objects.get().status) == (
+        True,
+        "revoked",
+    )
+    assert decision(member, waiting).json()["status"] == "pending"
+    assert start(member).row.status == "waiting"
+
+
+def test_an_edit_that_no_longer_names_an_outsider_does_not_take_their_vote(home):
+    home.write("policy.toml", '[[rules]]\naction = "ask"\npath = ["a.txt"]\napprovers = ["leads"]')
+    save_workflow(home, WRITE, top='team = "finance"')
+    session, lead = start(person("member", "finance")), person("lead", "leads")
+
+    edited = decision(lead, session, arguments={"path": "b.txt", "content": "a"}).json()
+
+    assert (edited["status"], edited["votes"]) == ("pending", [])
+    assert decision(lead, session).status_code == 403
+
+
+def test_a_guided_parent_becomes_as_private_as_the_child_that_it_dispatches(home):
+    for name, more in (("front", ""), ("books", "team: finance")):
+        home.write(f"workflows/{name}/workflow.yaml", f"id: {name}\nversion: 1.0.0\ntitle: T\n{more}")
+    person("member", "finance")
+    member, outsider = (in_process(accounts.principal(name, "operator")) for name in ("member", "outsider"))
+    parent = member.start("front", planning_folder="/plans/shared")
+    assert outsider.on(parent.index).status
+
+    parent.child("books")
+
+    assert "There is no session" in outsider.on(parent.index).refused("inspect_session", child_index=0)
+    assert "is in use" in outsider.refused(
+        "start_session", workflow_id="front", planning_folder="/plans/shared"
+    )
