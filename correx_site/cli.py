@@ -14,7 +14,7 @@ from correx_site import VERSION
 from events_app.common.errors import CorrexError
 
 _APPS = ("correx_site", "sessions_app", "approvals_app", "workflows_app", "events_app")
-_FIRST = ("serve", "run", "session", "approval", "user", "token", "validate", "doctor")
+_FIRST = ("serve", "run", "session", "approval", "user", "token", "validate", "test", "doctor")
 
 # Django's own versions of these would change accounts, or serve, without the log knowing.
 _REPLACED = {
@@ -56,6 +56,9 @@ def _discard_output() -> None:
 
 
 def _run(arguments: list[str]) -> None:
+    if arguments[:1] == ["test"] and not any(word.startswith("--record") for word in arguments):
+        # Cases get a database of their own, and these two choose which parts of Correx are loaded.
+        os.environ.update(DATABASE_URL="", REDIS_URL="")
     django.setup()
     if arguments[:1] in (["help"], ["--help"], ["-h"]):
         arguments = [arguments[1], "--help"] if arguments[1:] and arguments[1][:1] != "-" else []

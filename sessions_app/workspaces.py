@@ -16,6 +16,7 @@ from events_app.common.config.sections import ConfigSection
 from events_app.common.config.toml import Table
 from events_app.common.errors import CorrexError
 from events_app.payloads.workspaces import Workspace
+from sessions_app import stand_ins
 from sessions_app.tools.base import ToolError, WorkspaceUnavailable
 from sessions_app.tools.config import AbsolutePath
 from sessions_app.tools.files import worktrees
@@ -65,6 +66,8 @@ def find(name: str, among: Mapping[str, WorkspaceSettings]) -> WorkspaceSettings
 def prepare(name: str | None, session_id: UUID) -> Workspace:
     """Make a session's workspace, or find it if it was made before."""
     own = session_folders() / str(session_id)
+    if stand_ins.world:
+        return stand_ins.world.workspace(name, own)
     try:
         if name is None:
             own.mkdir(parents=True, exist_ok=True)

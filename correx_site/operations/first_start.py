@@ -1,10 +1,11 @@
-"""What `serve` gives a new installation. Nothing that exists is ever replaced."""
+"""What `serve` gives a new installation. Nothing that a person wrote is ever replaced."""
 
 import os
 import secrets
 import shutil
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from django.conf import settings
@@ -12,6 +13,7 @@ from django.contrib.auth.models import User
 
 import workflows_app
 from correx_site.accounts import services
+from correx_site.operations import file_schemas
 from events_app import installation
 from events_app.common.actors import Role, local_principal
 from workflows_app.entries import workflows_folder
@@ -25,11 +27,15 @@ def write_starter_files(say: Callable[[str], None]) -> None:
     try:
         with installation.one_process_at_a_time():
             # The policy comes only with a new config: a folder deployed from git may be read-only.
-            if not (folder / "config.toml").exists():
+            if is_new := not (folder / "config.toml").exists():
                 for name in ("policy.toml", "config.toml"):
                     if not (folder / name).exists():
                         shutil.copyfile(STARTER_FILES / name, folder / name)
                 say(f"Wrote {folder / 'config.toml'}. Name your model in it.")
+            # In a folder that is read-only, editors only miss the newest keys.
+            with suppress(OSError):
+                if (folder / file_schemas.FOLDER).is_dir() or is_new:
+                    file_schemas.write_into(folder / file_schemas.FOLDER)
             if EXAMPLES.is_dir() and not (workflows.exists() and any(workflows.iterdir())):
                 _copy_examples(workflows)
                 say(f"Wrote example workflows to {workflows}.")
@@ -62,6 +68,10 @@ def _copy_examples(destination: Path) -> None:
     # Not `copytree`, which would carry over the permissions of a read-only installation.
     for source in EXAMPLES.rglob("*"):
         if source.is_file() and "__pycache__" not in source.parts:
-            copy = destination / source.relative_to(EXAMPLES)
+            name = source.relative_to(EXAMPLES)
+            # Their cases go beside the workflows folder, where `correx test` looks.
+            copy = destination.parent / name if name.parts[0] == "tests" else destination / name
+            if copy.exists():
+                continue
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, copy)

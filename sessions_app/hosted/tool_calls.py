@@ -50,7 +50,7 @@ async def gate_and_run(writer: Writer, workflow: Workflow, step: GateCall, watch
             writer.record(assessed)
             ask(writer, asking)
             for later in step.behind:
-                _ask_ahead(writer, later, context)
+                _ask_ahead(writer, later, replace(context, call_id=f"{writer.session_id}:{later.id}"))
 
 
 def ask(writer: Writer, step: AskPeople) -> None:
@@ -131,4 +131,5 @@ def _context(
         wants_whole=isinstance(stage, ToolStage),
         is_cancelled=is_cancelled,
         starter=state.origin.starter,
+        stage=state.stage or workflow.start,
     )

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from events_app.common.network import NetworkMisconfigured
-from sessions_app import pauses
+from sessions_app import pauses, stand_ins
 from sessions_app.inference.base import ProviderError
 from sessions_app.inference.config import PROVIDERS, ProviderConfig
 
@@ -33,7 +33,7 @@ _routes: dict[str, tuple[float, tuple[str, ...]]] = {}
 
 async def served_context(provider: str) -> int | None:
     """The size in tokens, if the server tells it. It is asked each time, since a reload can change it."""
-    config = PROVIDERS.current().get(provider)
+    config = None if stand_ins.world else PROVIDERS.current().get(provider)
     # A vendor's service, which needs both TLS and a key, refuses what is too long and has no such route.
     if config is None or (config.base_url.lower().startswith("https:") and config.api_key_env):
         return None

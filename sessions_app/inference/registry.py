@@ -1,6 +1,7 @@
 """The providers that the config names. No other is ever called."""
 
 from events_app.common.config.faults import FaultyFile, suggest
+from sessions_app import stand_ins
 from sessions_app.inference.base import Provider, ProviderError
 from sessions_app.inference.config import PROVIDERS, ProviderConfig, Providers
 from sessions_app.inference.health import ProviderHealth, check
@@ -13,6 +14,9 @@ def names() -> tuple[str, ...]:
 
 def route(name: str | None) -> tuple[Provider, ...]:
     """The provider of that name, or the first one, and then its chain of fallbacks."""
+    world = stand_ins.world
+    if world and not PROVIDERS.current():
+        return (world.provider(name or "scripted", None),)
     configured = _configured()
     if name is None:
         name = next(iter(configured))
@@ -24,7 +28,7 @@ def route(name: str | None) -> tuple[Provider, ...]:
     while name is not None and name not in chain:
         chain[name] = configured[name]
         name = configured[name].fallback
-    return tuple(provider_for(*entry) for entry in chain.items())
+    return tuple((world.provider if world else provider_for)(*entry) for entry in chain.items())
 
 
 def health() -> list[ProviderHealth]:

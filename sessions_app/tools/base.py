@@ -12,7 +12,7 @@ from events_app.common.values import JsonObject
 from events_app.payloads import Payload
 from events_app.payloads.calls import ProposedCall
 from events_app.payloads.tools import ChangedPath, Traffic
-from events_app.payloads.workspaces import Workspace
+from events_app.payloads.workspaces import HostAllowed, Workspace
 from sessions_app import pauses
 
 
@@ -73,6 +73,7 @@ class ToolContext:
     # It names the call among all sessions' calls, and stays the same when the call is tried again.
     call_id: str = ""
     starter: Actor = SYSTEM
+    stage: str = ""
 
     @property
     def root(self) -> Path:
@@ -110,6 +111,10 @@ class Tool(ABC):
     @abstractmethod
     def run(self, call: ProposedCall, context: ToolContext) -> ToolResult:
         """Do exactly what `inspect` described."""
+
+    def hosts_added(self, call: ProposedCall, context: ToolContext) -> tuple[HostAllowed, ...]:
+        """What the call adds to its session's list of hosts, once it has been let through and has run."""
+        return ()
 
     async def running(self, call: ProposedCall, context: ToolContext) -> ToolResult:
         """`run`, for a session's loop. A tool that mostly waits overrides this, so as to hold no thread."""

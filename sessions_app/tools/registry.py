@@ -5,6 +5,7 @@ from typing import Any
 
 from events_app.common.config.faults import suggest
 from events_app.common.values import JsonObject
+from sessions_app import stand_ins
 from sessions_app.tools import plugins
 from sessions_app.tools.base import Tool, UnknownTool
 from sessions_app.tools.builtin.conversation import AskHuman, UpdateTasks
@@ -32,7 +33,13 @@ BUILT_IN: Mapping[str, TypedTool[Any]] = {tool.name: tool for tool in _ALL}
 
 def get(name: str) -> Tool:
     """Find a tool by name. For an MCP tool this starts its server, if it is not running."""
-    name = name[:LONGEST_NAME]
+    name, world = name[:LONGEST_NAME], stand_ins.world
+    if world:
+        return world.tool(world.mcp_tool(name) if SEPARATOR in name else _real(name))
+    return _real(name)
+
+
+def _real(name: str) -> Tool:
     if name in BUILT_IN:
         return BUILT_IN[name]
     if SEPARATOR in name:
@@ -50,7 +57,7 @@ def expand(names: Iterable[str]) -> tuple[str, ...]:
     expanded: list[str] = []
     for name in names:
         is_wildcard = name.endswith(f"{SEPARATOR}*")
-        expanded += sorted(tools.offered_by(*tools.server_of(name))) if is_wildcard else [name]
+        expanded += _offered_with(name) if is_wildcard else [name]
     return tuple(dict.fromkeys(expanded))
 
 
@@ -68,6 +75,11 @@ def known_parameters(name: str) -> JsonObject | None:
         tools.server_of(name[:LONGEST_NAME])
         return None
     return get(name).parameters
+
+
+def _offered_with(wildcard: str) -> list[str]:
+    server, config = tools.server_of(wildcard)
+    return stand_ins.world.offered_by(server) if stand_ins.world else sorted(tools.offered_by(server, config))
 
 
 def _unknown(name: str, known: Iterable[str]) -> UnknownTool:

@@ -51,6 +51,10 @@ def register(*sections: ConfigSection[Any]) -> None:
     _SECTIONS.update({section.name: section for section in sections})
 
 
+def registered() -> list[ConfigSection[Any]]:
+    return list(_SECTIONS.values())
+
+
 def config_path() -> Path:
     return Path(settings.CORREX_CONFIG_DIR, "config.toml")
 

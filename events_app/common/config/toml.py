@@ -31,14 +31,14 @@ class Table(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, most_bytes: int = MAX_FILE_BYTES) -> str:
     try:
         status = path.stat()
         # Opening a pipe would wait for ever.
         if not stat.S_ISREG(status.st_mode):
             raise FaultyFile([Fault(str(path), "", "is not an ordinary file")])
-        if status.st_size > MAX_FILE_BYTES:
-            raise FaultyFile([Fault(str(path), "", f"is larger than {MAX_FILE_BYTES:,} bytes")])
+        if status.st_size > most_bytes:
+            raise FaultyFile([Fault(str(path), "", f"is larger than {most_bytes:,} bytes")])
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise FaultyFile([Fault(str(path), "", f"cannot be read: {error.strerror}")]) from error

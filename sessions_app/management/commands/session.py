@@ -7,9 +7,11 @@ from uuid import UUID
 from approvals_app import selectors as approvals
 from events_app import store
 from events_app.common.actors import Principal, local_principal
+from events_app.common.web.parsing import parse_json, validated
 from events_app.management import records
 from events_app.management.base import CorrexCommand
-from sessions_app import selectors, services
+from sessions_app import selectors, services, signals
+from sessions_app.bodies import SignalRequest
 from sessions_app.models import Status
 from sessions_app.terminal.displays import JsonDisplay, StoryDisplay
 from sessions_app.terminal.follow import Interruption, follow
@@ -19,7 +21,7 @@ _FOLLOW = "follow it here as `correx run` does, which works with no server too"
 
 
 class Command(CorrexCommand):
-    help = "List, show, cancel and resume sessions."
+    help = "List, show, cancel, resume and signal sessions."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         actions = parser.add_subparsers(dest="action", required=True)
@@ -29,6 +31,12 @@ class Command(CorrexCommand):
         records.add_action(actions, "cancel", "cancel a session and its descendants")
         resume = records.add_action(actions, "resume", "retry a failed session from its failed stage")
         resume.add_argument("--follow", action="store_true", help=_FOLLOW)
+        signal = records.add_action(actions, "signal", "send a signal, which releases one `wait` stage")
+        signal.add_argument("name", type=records.text, metavar="NAME", help="the signal's name")
+        signal.add_argument("data", nargs="?", default="null", metavar="JSON", help="its data")
+        signal.add_argument(
+            "--id", dest="key", type=records.text, help="your id for it; a repeat counts once"
+        )
 
     def handle(self, *args: Any, action: str, **options: Any) -> None:
         principal = local_principal()
@@ -42,6 +50,9 @@ class Command(CorrexCommand):
                 services.cancel_session(principal, session_id)
             case "resume":
                 services.resume_session(principal, session_id)
+            case "signal":
+                self._signal(principal, session_id, options)
+                return
         if options.get("follow"):
             _follow(principal, session_id, seen, as_json=options["json"])
         elif options["json"]:
@@ -50,6 +61,16 @@ class Command(CorrexCommand):
             self._show(principal, session_id, in_full=action == "show")
         if options.get("follow") is False:
             self.say("A server or a worker carries it on. With none, use --follow next time.")
+
+    def _signal(self, principal: Principal, session_id: UUID, options: dict[str, Any]) -> None:
+        request = validated(SignalRequest, {"data": parse_json(options["data"]), "id": options["key"]})
+        sent = signals.send_signal(principal, session_id, options["name"], request)
+        said = "already had" if sent.repeated else "has"
+        self.stdout.write(
+            records.as_json(sent)
+            if options["json"]
+            else f"Session {session_id} {said} the signal {sent.name}."
+        )
 
     def _list(self, principal: Principal, options: dict[str, Any]) -> None:
         wanted = {"status": options["status"], "workflow_id": options["workflow"]}

@@ -4,6 +4,7 @@ from pydantic import Field
 
 from events_app.common.values import JsonObject
 from events_app.payloads.calls import Capability, ProposedCall, Tier
+from events_app.payloads.workspaces import HostAllowed
 from sessions_app.tools.base import ToolContext, ToolError, ToolResult
 from sessions_app.tools.config import TOOLS
 from sessions_app.tools.network import requests
@@ -49,4 +50,7 @@ class HttpFetch(TypedTool[FetchArguments]):
         }
         if end < len(text):
             output["next_offset"] = end
-        return ToolResult(output, events=requests.additions(target, context))
+        return ToolResult(output, events=self.hosts_added(call, context))
+
+    def hosts_added(self, call: ProposedCall, context: ToolContext) -> tuple[HostAllowed, ...]:
+        return requests.additions(Target.of(self._parse(call.arguments).url), context)

@@ -10,6 +10,7 @@ from pydantic_core import from_json
 
 from events_app.common.values import JsonObject
 from events_app.payloads.calls import Capability, ProposedCall, Tier
+from events_app.payloads.workspaces import HostAllowed
 from sessions_app.tools.base import InvalidArguments, ToolContext, ToolError, ToolResult
 from sessions_app.tools.network import credentials, requests
 from sessions_app.tools.network.connections import AddressRefused, NotReached, Target
@@ -121,7 +122,10 @@ class HttpRequest(TypedTool[RequestArguments]):
             if given.only_reads or isinstance(error, AddressRefused | NotReached):
                 raise
             raise type(error)(f"{error} {_MAY_HAVE_ARRIVED}") from error
-        return ToolResult(_output(reply, context), events=requests.additions(target, context))
+        return ToolResult(_output(reply, context), events=self.hosts_added(call, context))
+
+    def hosts_added(self, call: ProposedCall, context: ToolContext) -> tuple[HostAllowed, ...]:
+        return requests.additions(Target.of(self._parse(call.arguments).url), context)
 
 
 def _credential(given: RequestArguments, target: Target) -> credentials.Credential | None:

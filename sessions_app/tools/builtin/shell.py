@@ -119,8 +119,11 @@ class Shell(TypedTool[ShellArguments]):
         given = self._parse(call.arguments)
         command = self.command_for(given, call, context)
         result = self.result_of(command, await pauses.on_loop(commands.run(command)))
-        added = _unlisted(_reach(given, context), context) if command.sandboxed else []
-        return replace(result, events=tuple(HostAllowed(host=entry) for entry in added))
+        return replace(result, events=self.hosts_added(call, context))
+
+    def hosts_added(self, call: ProposedCall, context: ToolContext) -> tuple[HostAllowed, ...]:
+        added = _unlisted(_reach(self._parse(call.arguments), context), context) if call.sandboxed else []
+        return tuple(HostAllowed(host=entry) for entry in added)
 
     def command_for(
         self, given: ShellArguments, call: ProposedCall, context: ToolContext

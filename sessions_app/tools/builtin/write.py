@@ -51,9 +51,7 @@ class FileWriter(TypedTool[Given]):
         return diffs.between(path, before, content.data)
 
     def describe(self, given: Given, context: ToolContext) -> JsonObject:
-        path = paths.resolve(context.root, given.path)
-        if ".git" in PurePosixPath(path.lower()).parts:
-            raise InvalidArguments(f"{path} belongs to git. Change a repository with git commands, in shell.")
+        path = target_of(given, context)
         before = disk.read_if_present(context.root, path)
         content = self.content(given, context.root, before)
         diff = self.preview(path, before, content)
@@ -86,6 +84,13 @@ class FileWriter(TypedTool[Given]):
         change = ChangedPath(path=path, before=disk.sha256(before), after=now["new"])
         output = {"path": path, "bytes": len(content.data), "changed": not already_done}
         return ToolResult(output, changed=() if already_done else (change,))
+
+
+def target_of(given: Target, context: ToolContext) -> str:
+    path = paths.resolve(context.root, given.path)
+    if ".git" in PurePosixPath(path.lower()).parts:
+        raise InvalidArguments(f"{path} belongs to git. Change a repository with git commands, in shell.")
+    return path
 
 
 def _bound(before: bytes | None, content: Content) -> dict[str, str]:

@@ -9,6 +9,7 @@ from events_app.common import masking
 from events_app.common.config.faults import suggest
 from events_app.common.config.sections import ConfigSection
 from events_app.common.config.toml import Table
+from sessions_app import stand_ins
 from sessions_app.tools.base import ToolError
 from sessions_app.tools.config import HostEntry, VariableName
 from sessions_app.tools.network import egress
@@ -52,6 +53,8 @@ class Credential(Table):
         return self.header or "Authorization"
 
     def secret(self) -> str:
+        if stand_ins.world:
+            return "a case sends nothing"
         value = os.environ.get(self.variable, "").strip()
         if not value:
             raise CredentialUnusable(f"The server's variable {self.variable} is not set.")
@@ -84,6 +87,8 @@ CREDENTIALS = ConfigSection("credentials", dict[CredentialName, Credential])
 
 def find(name: str) -> Credential:
     configured = CREDENTIALS.current()
+    if name not in configured and stand_ins.world and (hosts := stand_ins.world.credentials.get(name)):
+        return Credential(hosts=hosts, bearer_env="UNUSED")
     if name not in configured:
         hint = suggest(name[:100], configured) or "add [credentials.NAME] to config.toml"
         raise CredentialUnusable(f"There is no credential {name[:100]!r} ({hint}).")

@@ -9,6 +9,7 @@ from pathlib import Path
 from django.conf import settings
 
 from events_app.payloads.workspaces import Workspace
+from sessions_app import stand_ins
 from sessions_app.tools.base import ToolUnavailable
 from sessions_app.tools.config import TOOLS
 from sessions_app.tools.files import git_settings
@@ -61,6 +62,8 @@ def status() -> Status:
     config = TOOLS.current()
     if config.sandbox == "off":
         return Status("off", "the config turns it off")
+    if stand_ins.world:
+        return Status(config.sandbox, "" if stand_ins.world.has_sandbox else "the case has none")
     found = system_program(config.bubblewrap)
     return Status(config.sandbox, _try(found) if found else "bubblewrap is not installed")
 
