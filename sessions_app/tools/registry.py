@@ -43,10 +43,7 @@ def _real(name: str) -> Tool:
     if name in BUILT_IN:
         return BUILT_IN[name]
     if SEPARATOR in name:
-        offered = tools.offered_by(*tools.server_of(name))
-        if name in offered:
-            return offered[name]
-        raise _unknown(name, offered)
+        return tools.find(name)
     if entry := plugins.installed().get(name):
         return plugins.load(entry)
     raise _unknown(name, [*BUILT_IN, *plugins.installed()])

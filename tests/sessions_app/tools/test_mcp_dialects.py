@@ -44,7 +44,7 @@ def test_each_name_runs_its_own_tool_and_an_ambiguous_one_runs_none(odd):
     ran = [odd.result(name)["text"] for name in registry.expand(["odd__*"]) if name != "odd__attachments"]
 
     assert sorted(ran) == sorted({*NAMES, "spell"} - {"attachments"})
-    assert odd.result("odd__issue_close")["text"] == "issue.close"
+    assert odd.result(names.marked("odd", "issue.close"))["text"] == "issue.close"
     assert "is ambiguous. Use odd__issue_list_" in odd.failure("odd__issue_list")
 
 
