@@ -5,6 +5,7 @@ from uuid import UUID
 
 from django.db.models import Q
 
+from approvals_app.history import callers
 from approvals_app.models import Grant
 from approvals_app.requests import quorums
 from approvals_app.requests.rules import call_key, loss
@@ -30,9 +31,7 @@ def covering(call: ProposedCall, verdict: Verdict, *, workflow_id: str, session_
         if not (found := _in_force(event_id)):
             continue
         event, grant = found
-        in_scope = (
-            grant.session_id == session_id if grant.scope == "session" else grant.workflow_id == workflow_id
-        )
+        in_scope = _reaches(grant, workflow_id, session_id)
         groups = _groups_kept(event.actor, grant)
         is_by_a_member = all(set(groups) & set(quorum.groups) for quorum in quorums.named(verdict.quorums))
         # A grant of one's own would be approving one's own session.
@@ -45,6 +44,12 @@ def covering(call: ProposedCall, verdict: Verdict, *, workflow_id: str, session_
         ):
             return grant.grant_id
     return None
+
+
+def place_of(session_id: UUID) -> str | None:
+    """What a workflow grant is bound to: a named workspace, or an outside agent's project."""
+    start = callers.start_of(session_id)
+    return start.workspace.path if start.kind == "governed" else start.workspace.name
 
 
 def holds(grant_id: UUID) -> bool:
@@ -64,6 +69,12 @@ def why_ended(giver: Actor, grant: GrantCreated) -> str:
 def _is_in_team(giver: Actor, session_id: UUID) -> bool:
     now = current_principal(giver)
     return now is not None and audiences.belongs(now, audiences.of_stream(session_id))
+
+
+def _reaches(grant: GrantCreated, workflow_id: str, session_id: UUID) -> bool:
+    if grant.scope == "session":
+        return grant.session_id == session_id
+    return grant.workflow_id == workflow_id and place_of(grant.session_id) == place_of(session_id)
 
 
 def _in_force(event_id: int) -> tuple[Event, GrantCreated] | None:

@@ -122,6 +122,7 @@ class GrantPreview(Value):
     scope: GrantScope
     session_id: UUID | None
     workflow_id: str
+    workspace: str | None = Field(description="The one that it is bound to. Null for new empty folders.")
     tool: str
     arguments: JsonObject
     summary: str
@@ -138,5 +139,6 @@ class GrantReply(GrantPreview):
     revoked_at: datetime | None
     revoked_by: str | None
     revoked_because: str = Field(description="Why Correx ended it, if no person did.")
+    also_covered_by: list[UUID] = Field(description="Other active grants that let this call run unasked.")
     use_count: int
     uses: list[UseReply] = Field(description="The latest, newest first. `/grants/{id}/uses` has them all.")

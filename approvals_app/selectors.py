@@ -1,14 +1,16 @@
 """The requests, grants and notifications that a principal may see, and how they are shown."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import UTC, datetime
+from functools import cache
 from types import SimpleNamespace
 from uuid import UUID
 
 from django.db.models import Count, Exists, OuterRef, Prefetch, Q, QuerySet
 
 from approvals_app.bodies import GrantRequest
+from approvals_app.grants import place_of
 from approvals_app.models import Approval, Delivery, Grant, GrantUse, Kind, NamedGroup, Status, Vote
 from approvals_app.projection import leading
 from approvals_app.replies import (
@@ -31,6 +33,7 @@ from events_app.payloads.approvals import ApprovalEdited, ApprovalRequested, Ter
 from events_app.payloads.calls import Intent
 from events_app.payloads.grants import GrantCreated
 from events_app.selectors import one
+from events_app.store.reading import PAGE
 
 USES_SHOWN = 100
 
@@ -147,6 +150,10 @@ def describe_grant(principal: Principal, grant_id: UUID) -> GrantReply:
 def describe_grants(principal: Principal, rows: Sequence[Grant]) -> list[GrantReply]:
     """Describe grants with their latest uses, newest first."""
     payloads = _payloads(row.created_event_id for row in rows)
+    places = cache(place_of)
+    keys = {row.call_key for row in rows}
+    active = Grant.objects.filter(call_key__in=keys, revoked_at=None, expires_at__gt=datetime.now(UTC))
+    alike = _payloads(active.values_list("created_event_id", flat=True)[:PAGE]).values()
     latest = Prefetch("uses", uses(principal).order_by("-event_id")[:USES_SHOWN], to_attr="latest_uses")
     counted = Grant.objects.filter(id__in=[row.id for row in rows]).annotate(use_count=Count("uses"))
     return [
@@ -155,9 +162,26 @@ def describe_grants(principal: Principal, rows: Sequence[Grant]) -> list[GrantRe
             row,
             granted_by=Actor.in_columns(row, "granter"),
             revoked_by=row.revoker_name,
+            also_covered_by=_overlapping(payloads[row.created_event_id], alike, places),
             uses=[UseReply.taken_from(use) for use in row.latest_uses],
         )
         for row in sorted(counted.prefetch_related(latest), key=lambda row: -row.created_event_id)
+    ]
+
+
+def _overlapping(
+    grant: Payload, others: Iterable[Payload], place: Callable[[UUID], str | None]
+) -> list[UUID]:
+    """The other grants that reach some call which this one does."""
+    assert isinstance(grant, GrantCreated)
+    return [
+        other.grant_id
+        for other in others
+        if isinstance(other, GrantCreated)
+        and other.grant_id != grant.grant_id
+        and (other.call_key, other.workflow_id) == (grant.call_key, grant.workflow_id)
+        and ("workflow" in (other.scope, grant.scope) or other.session_id == grant.session_id)
+        and place(other.session_id) == place(grant.session_id)
     ]
 
 
@@ -183,7 +207,7 @@ def _approval(
         approvers=sorted(quorums.deciders(row.quorums)) if row.names_groups else [],
         quorums=_quorums(row, votes),
         editable=is_open_call,
-        grantable=is_open_call and terms.required == 1,
+        grantable=is_open_call and terms.required == 1 and (not terms.verdict or terms.verdict.grantable),
         outcome=outcome if row.outcome else None,
         replaced_by=row.replaced_by_id,
         notifications=[DeliveryReply.taken_from(delivery) for delivery in sent],
@@ -213,11 +237,14 @@ def _quorums(row: Approval, votes: list[Vote]) -> list[QuorumReply]:
 def _preview(grant: Payload) -> GrantPreview:
     assert isinstance(grant, GrantCreated)
     in_session = grant.scope == "session"
-    anywhere = f"any session of workflow {grant.workflow_id}, whatever its workspace"
+    place = place_of(grant.session_id)
+    there = f"in the workspace {place}" if place else "that has no named workspace"
+    anywhere = f"any session of workflow {grant.workflow_id} {there}"
     where = f"session {grant.session_id}" if in_session else anywhere
     return GrantPreview.taken_from(
         grant,
         session_id=grant.session_id if in_session else None,
+        workspace=place,
         rule=f"Run {grant.tool} with exactly these arguments without asking, in {where}, "
         f"until {grant.expires_at.astimezone(UTC):%Y-%m-%d %H:%M} UTC.",
     )

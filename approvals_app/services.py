@@ -9,7 +9,7 @@ from approvals_app import departures, selectors
 from approvals_app.bodies import Decision
 from approvals_app.errors import AlreadySettled, EditDenied, OwnRequest, StaleDigest
 from approvals_app.models import Approval, Status
-from approvals_app.requests import edits, rules
+from approvals_app.requests import edits, outside, rules
 from approvals_app.requests.stream import History
 from events_app import audiences, store
 from events_app.common.actors import SYSTEM, Actor, Principal, Role
@@ -37,8 +37,18 @@ def decide(principal: Principal, approval_id: UUID, decision: Decision) -> None:
         if decision.arguments is not None and rules.is_edit(history.request, decision):
             # Before the lock, as it reads files. The digest is checked again under the lock.
             edited = edits.edited_terms(history, decision.arguments)
+        approves = decision.decision == "approve"
+        if approves:
+            # A total that this process has not read yet is read here, and not under the lock.
+            outside.overruling(history.request)
         with store.writing():
-            _vote(history.caught_up(), principal, decision, edited)
+            latest = _expired_if_due(history.caught_up())
+            if overruled := outside.overruling(latest.request) if approves else None:
+                latest.appended(overruled, actor=SYSTEM)
+            else:
+                _vote(latest, principal, decision, edited)
+        if overruled:
+            raise AlreadySettled(overruled)
     except _REFUSALS as refusal:
         refused = DecisionRefused(approval_id=approval_id, code=refusal.code, message=refusal.message)
         with store.writing():

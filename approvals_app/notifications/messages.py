@@ -8,7 +8,6 @@ from datetime import UTC
 
 from approvals_app.models import Approval, Kind
 from approvals_app.notifications.targets import ESCALATED, EXPIRING, REQUESTED
-from approvals_app.policy.risk import is_rated
 from approvals_app.requests import quorums, rules
 from approvals_app.selectors import link
 from events_app import canonical, store
@@ -38,7 +37,7 @@ def call_to_decide(topic: str, approval: Approval) -> tuple[str, str]:
     """A title and a body."""
     groups = quorums.in_words(approval.quorums)
     lines = [
-        f"Risk: {approval.risk_level if is_rated(approval.kind, approval.tool) else 'not rated'}",
+        f"Risk: {approval.risk_level.replace('unrated', 'not rated')}",
         f"Started by: {approval.starter_name}",
         f"Approvals: {approval.approved_votes} of {approval.required}" + f" ({groups})" * bool(groups),
         f"Expires: {approval.expires_at.astimezone(UTC):%Y-%m-%d %H:%M} UTC",

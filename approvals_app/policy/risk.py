@@ -28,14 +28,9 @@ _RUNS_LATER = re.compile(
 )
 
 
-def is_rated(kind: str, tool: str | None) -> bool:
-    """A request for which this is false carries a `low` that nothing judged."""
-    return bool(tool) or kind == "outside"
-
-
 def rate(call: ProposedCall) -> Risk:
     if not call.tool:
-        return Risk(level="medium", reasons=("names no action, so only its message says what will happen",))
+        return Risk(level="unrated", reasons=("names no action, so only its message says what will happen",))
     parts = parts_in(call)
     found = [*_files(call), *_network(call), *(_command(call, parts) if parts else ())]
     floor = _BY_TIER[call.tier]

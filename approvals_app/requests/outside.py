@@ -7,15 +7,16 @@ from approvals_app import gate, ruling
 from approvals_app.bodies import OutsideRequest
 from approvals_app.brake import state as brake
 from approvals_app.errors import IdTaken
-from approvals_app.history import ledger
+from approvals_app.history import ledger, recorded
 from approvals_app.history.callers import Caller
 from approvals_app.models import Approval
 from approvals_app.policy.declared_call import for_outsiders, outside_call
 from approvals_app.requests import quorums
+from approvals_app.requests.rules import Request
 from approvals_app.requests.stream import History
 from events_app import canonical, store
 from events_app.common.actors import SYSTEM, Actor, Principal, Role
-from events_app.common.errors import BadInput
+from events_app.common.errors import BadInput, Conflict
 from events_app.payloads.approvals import ApprovalRequested, ApprovalResolved, Origin, Outcome, Terms
 from events_app.payloads.quorums import Quorum
 
@@ -54,6 +55,29 @@ def ask(principal: Principal, body: OutsideRequest) -> tuple[UUID, bool]:
         if outcome:
             store.append(stream_id, [outcome], actor=SYSTEM, after=1, caused_by=asked.id)
     return approval_id, True
+
+
+def overruling(request: Request) -> ApprovalResolved | None:
+    """The rejection of a pending outside request for which, by now, its approval would not be enough.
+
+    Approving it is the last moment at which Correx has a say, so the policy and its totals are read again.
+    """
+    if request.asked.kind != "outside" or request.resolution:
+        return None
+    policy, call = for_outsiders(gate.policy_in_force()), recorded.outside_call_of(request.terms)
+    if policy.faults:
+        raise Conflict("The policy file has a fault, so nothing can be approved until it is mended.")
+    assessment = gate.assess_under(
+        policy, call, "", ledger.Live(lambda: Caller(request.asked.origin.starter))
+    )
+    terms = request.terms.model_copy(update={"digest": assessment.digest})
+    approved = ApprovalResolved(approval_id=request.id, status="approved")
+    ruled = ruling.decide(call, assessment, (terms, approved), datetime.now(UTC))
+    if isinstance(ruled, ruling.Run):
+        return None
+    advice = "It now needs more than was asked for, so send it again." * isinstance(ruled, ruling.Ask)
+    comment = f"{assessment.verdict.reason} {advice}".strip()
+    return ApprovalResolved(approval_id=request.id, status="rejected", comment=comment)
 
 
 def _judged(

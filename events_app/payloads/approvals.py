@@ -2,6 +2,8 @@ from datetime import datetime
 from typing import Literal
 from uuid import UUID
 
+from pydantic import ValidationInfo, field_validator
+
 from events_app.common.actors import Actor, Channel, Role
 from events_app.common.values import Value
 from events_app.payloads.base import Payload
@@ -33,7 +35,7 @@ class Terms(Value):
     message: str = ""
     options: tuple[Option, ...] = ()
     call: ProposedCall | None = None
-    risk: Risk = Risk(level="low")
+    risk: Risk = Risk(level="unrated")
     verdict: Verdict | None = None
     digest: str
     # People in all. Those whom `quorums` ask for are among them.
@@ -41,6 +43,12 @@ class Terms(Value):
     quorums: tuple[Quorum, ...] = ()
     self_approval: bool = True
     expires_at: datetime
+
+    @field_validator("risk")
+    @classmethod
+    def _only_a_call_is_rated(cls, risk: Risk, info: ValidationInfo) -> Risk:
+        # 0.1.0 stored `low` or `medium` here, although nothing had judged the request.
+        return risk if info.data.get("call") else Risk(level="unrated", reasons=risk.reasons)
 
 
 class ApprovalRequested(Payload, name="approval.requested"):

@@ -45,7 +45,7 @@ class ActionAdmin(RecordAdmin):
         ByDate,
         by_question(QUESTIONS),
         _by_unusual("outcome", "outcome", Outcome.values),
-        _by_unusual("risk_level", "risk", get_args(RiskLevel)),
+        _by_unusual("risk_level", "risk", [each for each in get_args(RiskLevel) if each != "unrated"]),
         _by_unusual("allowed_by", "allowed by", ["approval", "grant", "rule", "default"]),
         by_column("tool", "tool"),
         by_column("workflow_id", "workflow"),

@@ -20,7 +20,8 @@ from tests.approvals_app.sessions import (
     waiting_to_count,
 )
 from tests.support import sessions
-from tests.support.accounts import api, principal
+from tests.support.accounts import api, principal, signed_in
+from tests.support.pages import press, text_of
 from tests.support.services import wait_until
 
 
@@ -70,6 +71,33 @@ def test_a_workflow_grant_covers_no_other_workflow_and_no_other_command(home):
     counting_workflow(home, id="other")
     assert asks("other")
     counting_workflow(home, command=f"{COUNT}; true")
+    assert asks()
+
+
+def test_a_workflow_grant_is_bound_to_its_named_workspace(home, tmp_path_factory):
+    tables = [f'[workspaces.{name}]\npath = "{tmp_path_factory.mktemp(name)}"\n' for name in ("test", "live")]
+    counting_workflow(home, config="".join(tables))
+
+    def start(workspace):
+        request = StartRequest(workflow_id="job", workspace=workspace)
+        return sessions.Hosted(services.start_session(sessions.operator(), request).session_id).run()
+
+    grant = granted(start("test"))
+    assert (grant.workspace, "in the workspace test" in grant.rule) == ("test", True)
+    assert [bool(start(name).requests()) for name in ("test", "live", None)] == [False, True, True]
+
+
+def test_revoking_one_of_two_grants_does_not_claim_that_the_call_will_ask(home):
+    waiting = [waiting_to_count(home), sessions.start().run()]
+    first, second = (granted(session) for session in waiting)
+    browser = signed_in("approver-1")
+
+    revoked = press(browser.get(f"/ui/grants/{first.id}"), "Revoke")
+
+    assert f"still runs without asking, until you revoke grant {str(second.id)[:8]}" in text_of(revoked)
+    assert api("approver-1").delete(f"/grants/{first.id}").json()["also_covered_by"] == [str(second.id)]
+    assert not asks()
+    press(browser.get(f"/ui/grants/{second.id}"), "Revoke, and ask again")
     assert asks()
 
 

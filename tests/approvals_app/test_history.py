@@ -118,7 +118,18 @@ def test_no_grant_covers_a_call_that_a_total_stops(home):
     pay(1).decide(grant=grant).run()
     assert pay(1).row.status == "completed"
     request = shown(pay(1))
+    assert not request.grantable
     assert refusal(send(api("approver-1", "approver"), request, grant=grant)) == (400, "invalid_decision")
+
+
+@pytest.mark.parametrize("demand", ['"deny"', '"ask", approvals = 2'])
+def test_pending_outside_requests_cannot_pass_a_limit_together(home, demand):
+    install(home, 'action = "ask"', f'over = {{ sum = "arguments.amount", limit = 100 }}, action = {demand}')
+    client, waiting = api("approver-1", "approver"), [refund(60), refund(60)]
+    first, second = (send(client, row) for row in waiting)
+    assert (first.json()["status"], refusal(second)) == ("approved", (409, "approval_settled"))
+    settled = client.get(f"/approvals/{waiting[1].id}").json()
+    assert (settled["status"], "is 60 so far" in settled["comment"]) == ("rejected", True)
 
 
 def erase(stream_id):

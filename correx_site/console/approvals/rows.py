@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from approvals_app import selectors
 from approvals_app.models import Approval, DeliveryStatus
-from approvals_app.policy import risk
 from approvals_app.replies import ApprovalReply, DeliveryReply
 from events_app.payloads.approvals import Terms
 
@@ -49,7 +48,7 @@ class Row:
 
     @property
     def is_rated(self) -> bool:
-        return risk.is_rated(self.approval.kind, self.approval.tool)
+        return self.approval.risk.level != "unrated"
 
     @property
     def action(self) -> str:
