@@ -62,7 +62,8 @@ def reads_groups(*sources: str | None) -> bool:
 
 
 def scope_of(call: ProposedCall, workflow_id: str, starter: Starter | None) -> JsonObject:
-    return {"arguments": call.arguments, "tool": call.tool, **setting(workflow_id, starter)}
+    arguments = call.arguments | call.governed.translated if call.governed else call.arguments
+    return {"arguments": arguments, "tool": call.tool, **setting(workflow_id, starter)}
 
 
 def setting(workflow_id: str, starter: Starter | None) -> JsonObject:

@@ -8,7 +8,7 @@ from approvals_app.policy.matching import concerns, matches
 from approvals_app.policy.rules import Example, Rule
 from approvals_app.shell.parsing import parts_of
 from events_app.common.config.faults import Fault
-from events_app.payloads.calls import Tier
+from events_app.payloads.calls import AgentCall, Tier
 
 
 def failed_examples(rules: Sequence[Rule], file: str) -> Iterator[Fault]:
@@ -30,6 +30,8 @@ def _matches(rule: Rule, given: str | Example) -> bool:
     default_tool = "shell" if rule.prefix else next(iter(rule.tool), "write_file")
     tier = example.tier or next(iter(rule.tier), Tier.T3)
     call = described_call(example.tool or default_tool, example.arguments, tier=tier)
+    if agent := example.agent or next(iter(rule.agent), ""):
+        call = call.model_copy(update={"governed": AgentCall(agent=agent)})
     workflow_id = example.workflow or next(iter(rule.workflow), "")
     if not concerns(rule, call, workflow_id):
         return False

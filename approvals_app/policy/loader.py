@@ -97,6 +97,9 @@ def notices(policy: Policy, file: str) -> tuple[Fault, ...]:
     kinds += [(f"{index}.after", rule.after) for index, rule in enumerate(policy.rules) if rule.after]
     workflows = [entry.id for entry in registry.entries()] if any(r.workflow for _, r in kinds) else []
     for index, rule in kinds:
+        if rule.agent:
+            # An agent has tools of its own.
+            continue
         for name in rule.workflow:
             if not any(is_named(workflow, [name]) for workflow in workflows):
                 message = f"{name!r} matches no installed workflow; {suggest(name, workflows)}"

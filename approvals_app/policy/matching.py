@@ -24,7 +24,7 @@ def concerns(rule: Rule, call: ProposedCall, workflow_id: str) -> bool:
     """The keys that are the same for every part of a command."""
     if rule.workflow and not is_named(workflow_id, rule.workflow):
         return False
-    if not _is_for_tool(rule, call):
+    if not (_is_for_caller(rule, call) and _is_for_tool(rule, call)):
         return False
     return not rule.host or _is_for_hosts(rule, call)
 
@@ -40,7 +40,7 @@ def matches(rule: Rule, call: ProposedCall, part: Part | None) -> bool:
         return _allows(rule, call, part)
     if rule.prefix and not (part and _may_start_with(part, rule)):
         return False
-    paths = (*call.intent.reads, *call.intent.writes, *(_paths_named(part, call.workspace) if part else ()))
+    paths = (*call.intent.reads, *call.intent.writes, *(_paths_named(part, call) if part else ()))
     return not rule.path or any(_may_be_under(rule, call, path) for path in (*paths, *call.carries))
 
 
@@ -48,8 +48,17 @@ def is_named(name: str, patterns: Iterable[str]) -> bool:
     return bool(name) and any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
+def _is_for_caller(rule: Rule, call: ProposedCall) -> bool:
+    """An allow rule without `agent` was written for our sandbox, which a governed call does not run in."""
+    if rule.agent:
+        return call.governed is not None and is_named(call.governed.agent, rule.agent)
+    return call.governed is None or rule.action != "allow"
+
+
 def _is_for_tool(rule: Rule, call: ProposedCall) -> bool:
     guises = [(call.tool, call.tier)]
+    if call.governed and rule.action != "allow":
+        guises += [(alias, call.tier) for alias in call.governed.aliases]
     if call.declared and rule.action != "allow" and rule.is_about_targets:
         # Another program has its own names for tools, and a guard on a path or command holds under any.
         if rule.prefix:
@@ -97,8 +106,12 @@ def _may_be_under(rule: Rule, call: ProposedCall, path: str) -> bool:
 
 
 def _is_adrift(call: ProposedCall, path: str) -> bool:
-    """Whether a declared path begins somewhere other than at the top of its workspace."""
-    return call.declared and _NOT_RELATIVE.match(path) is not None
+    """Whether a path that no tool of ours resolved begins elsewhere than at the top of its workspace."""
+    return bool(call.declared or call.governed) and is_outside(path)
+
+
+def is_outside(path: str) -> bool:
+    return _NOT_RELATIVE.match(f"{path}/") is not None
 
 
 def _is_under(patterns: PathSpec[Any], path: str) -> bool:
@@ -106,13 +119,15 @@ def _is_under(patterns: PathSpec[Any], path: str) -> bool:
     return patterns.match_file(path.replace("\n", "\N{SYMBOL FOR NEWLINE}"))
 
 
-def _paths_named(part: Part, workspace: str) -> Iterator[str]:
+def _paths_named(part: Part, call: ProposedCall) -> Iterator[str]:
     # After `=` too, as in `--file=.env` and `dd if=.env`.
     values = [text.partition("=")[2] for text in part.arguments]
     for text in (*(text for text in part.arguments if not text.startswith("-")), *values, *part.files):
-        path = posixpath.normpath(text)
-        if len(path) < 4096 and path != ".":
-            yield path.removeprefix(f"{workspace}/") if workspace else path
+        # An agent's command need not run in the root.
+        from_cwd = [posixpath.join(call.workspace, call.governed.cwd, text)] if call.governed else []
+        for path in map(posixpath.normpath, (text, *from_cwd)):
+            if len(path) < 4096 and path not in (".", call.workspace):
+                yield path.removeprefix(f"{call.workspace}/") if call.workspace else path
 
 
 def _may_start_with(part: Part, rule: Rule) -> bool:

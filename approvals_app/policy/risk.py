@@ -68,7 +68,9 @@ def _network(call: ProposedCall) -> Iterator[Finding]:
 def _command(call: ProposedCall, parts: Sequence[Part]) -> Iterator[Finding]:
     for part in parts:
         yield from dangers.findings(part)
-    if call.sandboxed is False:
+    if call.governed:
+        yield "medium", "runs on the agent's machine, in no sandbox of ours"
+    elif call.sandboxed is False:
         yield "high", "runs outside the sandbox"
     for part in parts:
         if part.obstacle:

@@ -69,6 +69,7 @@ class Example(Table):
     tool: str | None = None
     arguments: JsonObject = {}
     workflow: str | None = None
+    agent: str | None = None
     tier: Tier | None = None
     starter: ExampleStarter = ExampleStarter()
 
@@ -81,6 +82,7 @@ class Calls(Table):
     path: OneOrMore[Annotated[Pattern, AfterValidator(spelling.path_pattern)]] = ()
     host: OneOrMore[Annotated[Pattern, AfterValidator(spelling.host_pattern)]] = ()
     workflow: OneOrMore[Name] = ()
+    agent: OneOrMore[Name] = ()
     tier: OneOrMore[Tier] = ()
     when: Expression | None = None
 
@@ -204,7 +206,7 @@ class Rule(Calls, NamesApprovers):
         return self.name or f"rule {number} ({self.listing or ('any tool' if self.when else 'every call')})"
 
 
-_MATCHERS = ("tool", "path", "host", "workflow", "tier")
+_MATCHERS = ("tool", "path", "host", "workflow", "agent", "tier")
 
 
 class PolicyFile(Table):

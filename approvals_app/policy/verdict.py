@@ -147,7 +147,9 @@ def protected_paths(policy: Policy, workflow_id: str) -> list[str]:
     if policy.faults:
         return ["**"]
     rules = [rule for rule in policy.rules if not rule.workflow or is_named(workflow_id, rule.workflow)]
-    return list(dict.fromkeys(pattern for rule in rules if rule.guards for pattern in rule.path))
+    return list(
+        dict.fromkeys(pattern for rule in rules if rule.guards and not rule.agent for pattern in rule.path)
+    )
 
 
 def hidden_paths(policy: Policy, workflow_id: str) -> list[str]:

@@ -50,6 +50,8 @@ class AgentCall(Value):
     translated: JsonObject = {}
     # Where a command runs, relative to the project's root if it is inside.
     cwd: str = "."
+    # At the gateway: the team that its MCP server is kept to, which alone sees a request about it.
+    team: str | None = None
 
 
 class ProposedCall(Value):
