@@ -90,8 +90,13 @@ def project_approvals(events: Sequence[Event]) -> None:
                 _call_ended(event, call_id, ActionOutcome.FAILED, message, late=late)
             case ToolRefused(call_id=call_id, message=message):
                 _call_ended(event, call_id, ActionOutcome.NOT_RUN, message)
-            case ToolInterrupted(call_id=call_id):
-                _call_ended(event, call_id, ActionOutcome.UNKNOWN, "The worker stopped while it ran.")
+            case ToolInterrupted(call_id=call_id, unreported=unreported):
+                why = (
+                    "The agent never reported its result."
+                    if unreported
+                    else "The worker stopped while it ran."
+                )
+                _call_ended(event, call_id, ActionOutcome.UNKNOWN, why)
             case SessionCancelled():
                 _cancelled(event)
             case SessionsRestricted(session_ids=ids):
@@ -180,7 +185,7 @@ def _requested(event: Event, request: ApprovalRequested) -> None:
         edits=0,
         replaces_id=request.replaces,
         requested_at=event.at,
-        audience=audiences.of_request(event.session_id),
+        audience=_team_of(request.terms) or audiences.of_request(event.session_id),
         **_person("starter", request.origin.starter),
         **_terms(event, request.terms),
     )
@@ -194,6 +199,10 @@ def _requested(event: Event, request: ApprovalRequested) -> None:
             outcome_detail="What was approved changed before it could run, so it was asked again.",
             outcome_event_id=event.id,
         )
+
+
+def _team_of(terms: Terms) -> str | None:
+    return terms.call.governed.team if terms.call and terms.call.governed else None
 
 
 def _terms(event: Event, terms: Terms) -> dict[str, Any]:

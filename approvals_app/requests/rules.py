@@ -265,6 +265,8 @@ def grant_on(
     call = request.terms.call
     if call is None or why_no_grant(request):
         raise InvalidDecision(why_no_grant(request))
+    if call.governed and wanted.scope != "session":
+        raise InvalidDecision("A grant on a governed call is for its own session only.")
     return GrantCreated(
         grant_id=grant_id,
         approval_id=request.id,
@@ -282,7 +284,14 @@ def grant_on(
 
 def call_key(call: ProposedCall) -> str:
     """What a grant is for. Unlike a digest it leaves out the workspace and what the files hold."""
-    return canonical.digest(call.model_dump(include={"tool", "arguments", "intent", "sandboxed"}))
+    key = call.model_dump(include={"tool", "arguments", "intent", "sandboxed"})
+    if call.governed:
+        # The same words mean something else in another folder.
+        key["where"] = [call.workspace, call.governed.cwd, call.governed.aliases]
+        if call.governed.aliases and call.tool == "shell":
+            # A coding agent words its description of the same command anew each time.
+            key["arguments"].pop("description", None)
+    return canonical.digest(key)
 
 
 def _edit(request: Request, edited: Terms, editor: Principal, decision: Decision) -> ApprovalEdited:
