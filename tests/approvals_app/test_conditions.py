@@ -8,6 +8,7 @@ from approvals_app.policy.conditions import Starter
 from approvals_app.policy.declared_call import for_outsiders, outside_call
 from approvals_app.policy.totals import FirstCall
 from events_app.payloads.calls import ProposedCall, Tier
+from tests.approvals_app import manual
 from tests.approvals_app.calls import policy, write
 
 SUPPORT = FirstCall(Starter("operator", ("support",)))
@@ -63,6 +64,11 @@ def test_the_reason_shows_the_values_that_met_each_rule():
     )
     assert 'could not be checked, as arguments.amount is `"9000"`' in refund(rules, amount="9000").reason
     assert verdicts.judge(policy(), write("a"), "").reason.startswith("Writing files needs approval")
+
+
+def test_the_manuals_rules_load_and_tell_a_small_refund_from_a_large_one():
+    rules = loader.parse("".join(manual.examples("conditions", "toml")))
+    assert [refund(rules, amount=amount).action for amount in (20, 9000)] == ["allow", "ask"]
 
 
 def test_examples_are_judged_by_the_condition():
