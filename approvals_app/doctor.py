@@ -1,6 +1,7 @@
 """What `correx doctor` says about the policy, the approvers and the notification targets."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from approvals_app.models import Delivery, DeliveryStatus
 from approvals_app.notifications import targets, transports
@@ -21,23 +22,10 @@ def check_policy() -> Iterator[Finding]:
 
 
 def check_approvers() -> Iterator[Finding]:
-    wants: list[tuple[str, NamesApprovers, int]] = [
-        (f"{rule.label(number)} of the policy", rule, rule.approvals)
-        for number, rule in enumerate(loader.current().rules, 1)
-    ]
-    wants += [
-        (f"stage {name} of {entry.id}", stage, stage.approvals)
-        for entry in registry.entries()
-        if entry.version
-        for name, stage in entry.version.workflow.stages.items()
-        if isinstance(stage, ApprovalStage)
-    ]
-    wants = [
-        (where, rule, count) for where, rule, count in wants if rule.approvers or rule.escalate or count > 1
-    ]
+    wants = [want for want in _wants() if want.rule.approvers or want.rule.escalate or want.approvals > 1]
     people, faults = reach.approvers() if wants else [], []
-    for where, rule, count in wants:
-        if shortfall := reach.shortfall(people, quorums.of_rule(rule, count, where), count):
+    for where, rule, count, teams in wants:
+        if shortfall := reach.shortfall(people, quorums.of_rule(rule, count, where), count, teams=teams):
             faults.append(f"{where}: {shortfall}")
         elif rule.escalate and all(person.groups.isdisjoint(rule.escalate.to) for person in people):
             faults.append(
@@ -61,3 +49,20 @@ def check_notifications() -> Iterator[Finding]:
             yield Finding(name, False, f"{failing.count()} waiting to be sent again. {latest.error}")
         else:
             yield Finding(name, True, "no message is waiting to be sent again")
+
+
+class _Want(NamedTuple):
+    where: str
+    rule: NamesApprovers
+    approvals: int
+    teams: tuple[str, ...] = ()
+
+
+def _wants() -> Iterator[_Want]:
+    for number, rule in enumerate(loader.current().rules, 1):
+        yield _Want(f"{rule.label(number)} of the policy", rule, rule.approvals)
+    for entry in registry.entries():
+        for name, stage in entry.version.workflow.stages.items() if entry.version else ():
+            if isinstance(stage, ApprovalStage):
+                teams = (entry.team,) if entry.team else ()
+                yield _Want(f"stage {name} of {entry.id}", stage, stage.approvals, teams)

@@ -102,7 +102,7 @@ def _send(target: Target, delivery: Delivery) -> DeliveryStatus:
             if approval is None:
                 raise Undelivered("Its request is missing from the approvals table.")
             is_open = approval.status == Status.PENDING and datetime.now(UTC) < approval.expires_at
-            if not (is_open and target.can_decide(approval.quorums)):
+            if not (is_open and target.can_decide(approval)):
                 return DeliveryStatus.NOT_NEEDED
             title, body = messages.call_to_decide(delivery.topic, approval)
         else:

@@ -6,7 +6,7 @@ from uuid import UUID
 
 from approvals_app.models import Approval, Delivery, DeliveryCursor, Status
 from approvals_app.notifications.targets import ESCALATED, EXPIRING, REQUESTED, Channel, Target
-from events_app import store
+from events_app import audiences, store
 from events_app.common.config.sections import config_path
 from events_app.envelope import Event
 from events_app.models import StoredEvent
@@ -62,13 +62,14 @@ def _announces(target: Target) -> bool:
 def _queue(name: str, target: Target, events: Sequence[Event]) -> None:
     about = {event.id: getattr(event.payload, "approval_id", None) for event in events}
     requests = Approval.objects.in_bulk(set(filter(None, about.values())))
+    kept_to = audiences.of_streams({event.session_id for event in events})
     for event in events:
         if (key := about[event.id]) is None:
             # People hear of a session once, and not again for each of its children.
             is_child = event.session_id != event.row.correlation_id
-            if not (is_child and isinstance(target, Channel)):
+            if not (is_child and isinstance(target, Channel)) and target.is_in(kept_to[event.session_id]):
                 _add(name, event.type, event.id, None, event.at)
-        elif key not in requests or target.can_decide(requests[key].quorums):
+        elif key not in requests or target.can_decide(requests[key]):
             if topic := _topic(name, target, event, key):
                 _add(name, topic, event.id, key, event.at)
             if isinstance(target, Channel) and EXPIRING in target.events and key in requests:

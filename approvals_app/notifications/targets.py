@@ -1,19 +1,19 @@
 """The `[notifications.NAME]` and `[webhooks.NAME]` tables of the config."""
 
 import os
-from collections.abc import Sequence
 from datetime import timedelta
 from typing import Annotated, Literal, Self, get_args
 from urllib.parse import urlsplit
 
 from pydantic import StringConstraints, model_validator
 
+from approvals_app.models import Approval
 from approvals_app.requests import quorums
+from events_app import audiences
 from events_app.common.config.sections import ConfigSection
 from events_app.common.config.toml import Table
 from events_app.common.durations import Duration
 from events_app.common.errors import CorrexError
-from events_app.payloads.quorums import Quorum
 from workflows_app.hosted.approvers import Groups
 
 WebhookTopic = Literal[
@@ -66,8 +66,14 @@ class Addressed(Table):
             raise ValueError("events is empty: leave it out to get the usual ones")
         return self
 
-    def can_decide(self, needed: Sequence[Quorum]) -> bool:
-        return not self.groups or quorums.admits(needed, self.groups)
+    def can_decide(self, request: Approval) -> bool:
+        if not self.groups or not quorums.deciders(request.quorums).isdisjoint(self.groups):
+            return True
+        return not request.names_groups and self.is_in(request.audience)
+
+    def is_in(self, audience: str) -> bool:
+        """Whether a target may hear of what is kept to a team. One with no groups hears of everything."""
+        return not self.groups or set(self.groups).issuperset(audiences.teams_in(audience))
 
     def address(self) -> str:
         return self.url or variable(self.url_env or "")

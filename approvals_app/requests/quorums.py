@@ -104,6 +104,10 @@ def escalated(quorums: Iterable[Quorum], now: datetime) -> tuple[Quorum, ...]:
     )
 
 
+def fully_escalated(quorums: Iterable[Quorum]) -> tuple[Quorum, ...]:
+    return tuple(_escalating(quorum, has_passed=True) for quorum in quorums)
+
+
 def in_words(quorums: Iterable[Quorum]) -> str:
     """Such as `2 of finance and 1 of legal or leads`."""
     return " and ".join(f"{quorum.approvals} of {' or '.join(quorum.deciders)}" for quorum in named(quorums))

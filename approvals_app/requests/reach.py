@@ -13,23 +13,28 @@ def approvers() -> list[Principal]:
 
 
 def shortfall(
-    people: Sequence[Principal], needed: Sequence[Quorum], required: int, *, barred: Actor | None = None
+    people: Sequence[Principal],
+    needed: Sequence[Quorum],
+    required: int,
+    *,
+    teams: Sequence[str] = (),
+    barred: Actor | None = None,
 ) -> str:
     """Say why too few of these approvers could approve, even after every escalation. Empty if enough can."""
-    needed = [
-        quorum.model_copy(update={"groups": quorum.eventual_deciders}) for quorum in quorums.named(needed)
-    ]
+    needed = quorums.fully_escalated(needed)
+    named = quorums.deciders(needed)
     able = [
         quorums.standing(needed, person.groups)
         for person in people
-        if quorums.admits(needed, person.groups) and not (barred and barred.is_same_person(person.actor))
+        if named & person.groups or (not quorums.named(needed) and person.is_in(teams))
+        if not (barred and barred.is_same_person(person.actor))
     ]
     possible = quorums.progress(needed, required, able)
     if possible >= required:
         return ""
     needs = f"{required} approval{'s' * (required != 1)}"
-    if needed:
-        needs += f" ({quorums.in_words(needed)})"
+    if whose := quorums.in_words(needed) or " and ".join(f"the team {team}" for team in teams):
+        needs += f" ({whose})"
     can = f"only {possible} can be given" if possible else "nobody can give one"
     besides = f" other than {barred.name}" if barred else ""
     return f"It needs {needs}, and among the users with the approver role{besides} {can}."

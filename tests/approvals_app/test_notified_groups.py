@@ -76,3 +76,18 @@ def test_a_failed_session_reaches_chat_once_and_without_its_words(home, receiver
     assert message["message"].endswith(f"/ui/sessions/{session.id}")
     assert "private remark" not in message["message"]
     assert titles(receiver, "team") == ["Approval needed: an outside request"]
+
+
+def test_a_teams_requests_and_failures_reach_no_other_groups_channel(home, receiver):
+    wanted = 'events = ["approval.requested", "session.failed"]\n'
+    home.write("config.toml", for_group(receiver, "finance", wanted) + for_group(receiver, "legal", wanted))
+    sessions.save_workflow(home, '[stages.ask]\nkind = "approval"\nmessage = "Pay?"', top='team = "finance"')
+    member("operator", "finance", role="operator")
+    session = sessions.start().run()
+    deliver()
+    send(member("controller", "finance"), shown(session), "reject")
+    session.run()
+    deliver()
+
+    assert titles(receiver, "finance") == ["Approval needed: a workflow stage in job", "Session failed: job"]
+    assert titles(receiver, "legal") == []

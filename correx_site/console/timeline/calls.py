@@ -87,9 +87,20 @@ def of_approval(event: Event, around: Around) -> Card | None:
         case approvals.ApprovalVoted(approval_id=key, decision=decision, comment=comment, via=via):
             said_later = key in around.settled and comment in around.settled[key]
             title = f"{who} voted to {decision}"
+            if key in around.questions:
+                title = f"{who} answered" if decision == "approve" else f"{who} declined to answer"
             return Card(title, "person", notes=[f"by {via}"], body=blocks.of_text(comment), minor=said_later)
+        case approvals.ApprovalEscalated(to=groups):
+            return Card(f"Escalated to {', '.join(groups)}", "clock", "warn")
+        case approvals.VoteLapsed(voter=voter, reason=reason, kept=kept):
+            title = f"The vote of {voter.name} " + (f"counts only for {', '.join(kept)}" if kept else "ended")
+            return Card(title, "person", body=blocks.of_text(reason))
         case approvals.ApprovalResolved(status=status, decided_by=people, option=option, comment=comment):
-            title = status.capitalize() + " by " * bool(people) + ", ".join(one.name for one in people)
+            is_answer = event.payload.approval_id in around.questions
+            word = (
+                {"approved": "answered", "rejected": "declined"}.get(status, status) if is_answer else status
+            )
+            title = word.capitalize() + " by " * bool(people) + ", ".join(one.name for one in people)
             icon = {"approved": "check", "expired": "clock"}.get(status, "cross")
             return Card(title, icon, status, option or "", body=blocks.of_text(comment))
         case approvals.DecisionRefused(message=message):

@@ -31,6 +31,7 @@ class Around:
     ended: set[str] = field(default_factory=set)
     # Each settled request's closing comment.
     settled: dict[UUID, str] = field(default_factory=dict)
+    questions: set[UUID] = field(default_factory=set)
 
     @classmethod
     def of(cls, events: Sequence[Event]) -> "Around":
@@ -41,6 +42,8 @@ class Around:
                     around.started[started.call_id] = started
                 case tools.ToolCompleted(call_id=call_id) | tools.ToolFailed(call_id=call_id):
                     around.ended.add(call_id)
+                case approvals.ApprovalRequested(approval_id=key, kind="question"):
+                    around.questions.add(key)
                 case approvals.ApprovalResolved(approval_id=key, comment=comment):
                     around.settled[key] = comment
         return around

@@ -49,7 +49,10 @@ def test_a_request_that_nothing_rated_is_not_called_low_risk(approver):
     [request] = start("release").run().requests()
 
     assert "Where should it go? Approval step release 23 h left" in text_of(approver.get("/ui/inbox"))
-    assert "Risk: not rated" in messages.for_people("", Approval.objects.get(id=request.approval_id))[1]
+    assert (
+        "Risk: not rated"
+        in messages.call_to_decide("approval.requested", Approval.objects.get(id=request.approval_id))[1]
+    )
 
 
 def test_a_request_shows_who_started_it_why_it_stopped_and_whose_words_the_reason_is(approver, model):
