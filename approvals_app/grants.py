@@ -100,4 +100,7 @@ def _groups_kept(giver: Actor, grant: GrantCreated) -> tuple[str, ...]:
 
 def _started(person: Actor, session_id: UUID) -> bool:
     first = [event.payload for event in store.load(session_id, until=1)]
-    return any(isinstance(start, SessionStarted) and start.starter.is_same_person(person) for start in first)
+    starts = (start for start in first if isinstance(start, SessionStarted))
+    return any(
+        person.is_same_person(one) for start in starts for one in (start.starter, *start.earlier_starters)
+    )

@@ -23,6 +23,17 @@ class StartRequest(Body):
     )
 
 
+class ForkRequest(Body):
+    stage: str | None = Field(
+        None, min_length=1, max_length=200, description="The stage to run again, from its latest visit."
+    )
+    session_id: UUID | None = Field(
+        None,
+        validation_alias=AliasChoices("session_id", "sessionId"),
+        description="A UUID of the caller's making for the fork, with which the request is safe to retry.",
+    )
+
+
 class MessageRequest(Body):
     text: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=LONGEST_MESSAGE)]
     route: Route | None = Field(None, description="By default a question is answered, and the rest steers.")

@@ -29,6 +29,8 @@ class Session(models.Model):
     starter_name = models.TextField()
     parent_id = models.UUIDField(null=True)
     root_id = models.UUIDField(db_index=True)
+    forked_from = models.UUIDField(null=True, help_text="The source, if it is a fork.")
+    lineage_id = models.UUIDField(null=True, help_text="In a fork's family, the first source of all.")
     status = models.TextField(choices=Status)
     stage = models.TextField(null=True)
     waiting_for = models.TextField(null=True)
@@ -53,6 +55,11 @@ class Session(models.Model):
             models.Index(fields=["status", "started_event_id"], name="sessions_by_status"),
             models.Index(fields=["audience", "started_event_id"], name="sessions_by_audience"),
             models.Index(fields=["workflow_id", "started_event_id"], name="sessions_by_workflow"),
+            models.Index(
+                fields=["lineage_id"],
+                name="sessions_by_lineage",
+                condition=models.Q(lineage_id__isnull=False),
+            ),
             models.Index(
                 fields=["wake_at"],
                 name="sessions_with_work",

@@ -77,6 +77,8 @@ def _identity(event: Event, started: SessionStarted) -> Columns:
         "starter_name": column_text(started.starter.name),
         "parent_id": started.ancestry[-1].session_id if started.ancestry else None,
         "root_id": event.row.correlation_id,
+        "forked_from": started.history_from[0] if started.lineage_id and started.history_from else None,
+        "lineage_id": started.lineage_id,
         "started_at": event.at,
         "audience": audiences.of_stream(event.session_id),
     }

@@ -1,6 +1,7 @@
 """Sessions as callers are shown them, over REST and the sockets."""
 
 from datetime import datetime
+from typing import Literal
 from uuid import UUID
 
 from pydantic import Field
@@ -41,6 +42,7 @@ class SessionSummary(Value):
     teams: tuple[str, ...] = Field(description="It is kept to those who are in all of these groups.")
     parent_id: UUID | None
     root_id: UUID
+    forked_from: UUID | None = Field(None, description="The source, if it is a fork.")
     started_at: datetime
     finished_at: datetime | None
     erased_at: datetime | None = Field(description="When its content was erased, if it was.")
@@ -56,11 +58,25 @@ class Ticket(Value):
     failure: Failure
 
 
+class ForkReply(Value):
+    """Where a fork came from, and what it reuses. Until it has got that far, this is what it plans to."""
+
+    source_id: UUID
+    stage: str | None = Field(description="The stage that was asked to run again.")
+    works_in: Literal["copy", "same_workspace"] = Field(
+        description="A copy of the source's own folder, or the same named workspace."
+    )
+    reused: tuple[str, ...] = Field(description="The stages whose outputs are the source's, in order.")
+    stopped_at: str | None = Field(description="Where reuse stops early, if it does.")
+    stopped_because: str | None
+
+
 class SessionReply(SessionSummary):
     inputs: JsonObject
     outputs: dict[str, JsonObject] = Field(description="Each stage's latest output, by stage id.")
     tasks: tuple[Task, ...] = Field(description="The agent's latest task list.")
     tickets: tuple[Ticket, ...]
+    fork: ForkReply | None = None
     session_index: str | None = Field(None, description="What agents call a guided session.")
 
 

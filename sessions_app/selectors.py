@@ -14,12 +14,13 @@ from events_app.common.values import JsonObject
 from events_app.envelope import SYSTEM_STREAM
 from events_app.models import Artifact, StoredEvent
 from events_app.payloads.attribution import Attribution
+from events_app.payloads.forks import ReuseStopped, SessionForked
 from events_app.payloads.inference import Task, TasksUpdated
 from events_app.payloads.sessions import Failure, FailureTicketOpened, SessionStarted
 from events_app.payloads.stages import StageCompleted
 from sessions_app.guided.models import GuidedSession
-from sessions_app.models import Session, Status
-from sessions_app.replies import LayerCount, SessionReply, SessionSummary, SessionUsage, Ticket
+from sessions_app.models import ACTIVE, Session, Status
+from sessions_app.replies import ForkReply, LayerCount, SessionReply, SessionSummary, SessionUsage, Ticket
 from workflows_app import selectors as workflows
 from workflows_app.models import WorkflowVersion
 
@@ -78,7 +79,30 @@ def describe(principal: Principal, session_id: UUID) -> SessionReply:
                 tickets.append(Ticket(event_id=event.id, stage=stage, failure=failure.classified()))
     index = known.index if (known := guided(row)) else None
     return SessionReply.taken_from(
-        summarise(row), inputs=inputs, outputs=outputs, tasks=tasks, tickets=tickets, session_index=index
+        summarise(row),
+        inputs=inputs,
+        outputs=outputs,
+        tasks=tasks,
+        tickets=tickets,
+        fork=_fork(row) if row.forked_from else None,
+        session_index=index,
+    )
+
+
+def _fork(row: Session) -> ForkReply | None:
+    kinds = [kind.type_name for kind in (SessionForked, StageCompleted, ReuseStopped)]
+    forked, *later = (event.payload for event in store.read_everything(session_id=row.id, types=kinds))
+    if not isinstance(forked, SessionForked):
+        return None
+    stop = next((payload for payload in later if isinstance(payload, ReuseStopped)), None)
+    reused = [payload.stage for payload in later if isinstance(payload, StageCompleted) and payload.reused]
+    if stop is None and row.status in ACTIVE:
+        reused = [visit.stage for visit in forked.visits if not (visit.obstacle or visit.answer)]
+        stop = next(
+            (ReuseStopped(stage=v.stage, reason=v.obstacle) for v in forked.visits if v.obstacle), None
+        )
+    return ForkReply.taken_from(
+        forked, reused=reused, stopped_at=stop and stop.stage, stopped_because=stop and stop.reason
     )
 
 

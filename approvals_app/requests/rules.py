@@ -324,8 +324,9 @@ def _agree(one: ApprovalVoted, other: ApprovalVoted) -> bool:
 
 
 def _check_not_own(request: Request, terms: Terms, person: Actor) -> None:
-    if request.asked.origin.starter.is_same_person(person) and not terms.self_approval:
+    if request.asked.origin.was_started_by(person) and not terms.self_approval:
         did = "made this request" if request.asked.kind == "outside" else "started this session"
+        did += " or its source" * bool(request.asked.origin.earlier_starters)
         raise OwnRequest(f"You {did}, so someone else must approve it.")
 
 

@@ -6,6 +6,7 @@ from events_app.payloads import (  # noqa: F401
     brake,
     chat,
     erasure,
+    forks,
     grants,
     guided,
     inference,

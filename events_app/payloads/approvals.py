@@ -27,6 +27,11 @@ class Origin(Value):
     workflow_id: str = ""
     stage: str = ""
     ancestry: tuple[Ancestor, ...] = ()
+    # In a fork, those who started its sources.
+    earlier_starters: tuple[Actor, ...] = ()
+
+    def was_started_by(self, person: Actor) -> bool:
+        return any(map(person.is_same_person, (self.starter, *self.earlier_starters)))
 
 
 class Terms(Value):

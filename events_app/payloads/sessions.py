@@ -65,6 +65,9 @@ class SessionStarted(Payload, name="session.started"):
     history_from: tuple[UUID, ...] = ()
     # Shared by the governed sessions that one person's agent calls by one name.
     governed_run: UUID | None = None
+    # In a fork and its descendants: the first source of all, and who started each source.
+    lineage_id: UUID | None = None
+    earlier_starters: tuple[Actor, ...] = ()
     # The W3C header of the request that started it, which makes the caller's span the parent of its trace.
     traceparent: str = ""
 

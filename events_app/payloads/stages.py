@@ -34,6 +34,8 @@ class StageStarted(Payload, name="stage.started"):
     # What a `wait` stage waits for, and when it stops waiting.
     signal: str | None = None
     until: datetime | None = None
+    # In a fork, the sequence at which its source began the visit that this one reuses. Nothing then runs.
+    reused_from: int | None = None
 
 
 class StageCompleted(Payload, name="stage.completed"):
@@ -44,6 +46,7 @@ class StageCompleted(Payload, name="stage.completed"):
     transition: Transition | None
     # The failure that sent it down its `on_error` route.
     failure: Failure | None = None
+    reused: bool = False
 
 
 class StageRetryScheduled(Payload, name="stage.retry_scheduled"):

@@ -60,6 +60,8 @@ def start_children(writer: Writer, workflow: Workflow, step: StartChildren) -> E
                 hosts=child.hosts,
                 starter=parent.starter,
                 teams=audiences.teams_in(audiences.of_stream(writer.session_id)),
+                lineage_id=state.lineage_id,
+                earlier_starters=parent.earlier_starters,
                 checks_exit_codes=parent.checks_exit_codes,
                 ancestry=(*parent.ancestry, Ancestor(session_id=writer.session_id, workflow_id=workflow.id)),
                 budgets=state.budgets + open_budget(child_id, child.budget, datetime.now(UTC), Spent()),

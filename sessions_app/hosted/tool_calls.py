@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from uuid import UUID, uuid4
 
 from approvals_app import gate, grants
+from events_app import store
 from events_app.common.values import JsonObject
 from events_app.payloads.approvals import ApprovalRequested, Origin
 from events_app.payloads.calls import Assessment, ProposedCall, Tier
@@ -34,14 +35,14 @@ async def gate_and_run(writer: Writer, workflow: Workflow, step: GateCall, watch
     except ToolError as error:
         writer.record(ToolFailed(call_id=call.id, tool=call.tool, reason=error.code, message=error.message))
         return
-    if earlier := _earlier_run(writer, call):
-        proposed, assessment = repeats.asking_first(proposed, assessment, earlier)
+    seen = store.last_id() if writer.state.lineage_id else 0
+    proposed, assessment = _minding_repeats(writer, call, proposed, assessment)
     assessed = ToolAssessed(call_id=call.id, tool=call.tool, assessment=assessment)
     match judge(call, proposed, assessment, datetime.now(UTC)):
         case ToolStarted() as started:
             limit = None if started.tier is Tier.T0 else TOOLS.current().concurrency
             if await watch.is_its_turn(writer, queues.TOOLS, limit):
-                if await _commit_intent(writer, assessed, started):
+                if await _commit_intent(writer, assessed, started, proposed, seen):
                     writer.record_result(await executor.executing(call.id, proposed, context))
                 watch.place.close()
         case ToolRefused() as refused:
@@ -60,6 +61,7 @@ def ask(writer: Writer, step: AskPeople) -> None:
         workflow_id=session.workflow_id,
         stage=run.started.stage,
         ancestry=session.ancestry,
+        earlier_starters=session.earlier_starters,
     )
     writer.record(
         ApprovalRequested(
@@ -81,6 +83,16 @@ def inspect_edit(session_id: UUID, tool: str, arguments: JsonObject) -> Proposed
     return executor.inspect(tool, arguments, context)
 
 
+def _minding_repeats(
+    writer: Writer, call: Call, proposed: ProposedCall, assessment: Assessment
+) -> tuple[ProposedCall, Assessment]:
+    own, elsewhere = _earlier_run(writer, call), earlier_runs.among_forks(writer.state, proposed)
+    if elsewhere:
+        assessment = repeats.knowing_of(assessment, elsewhere)
+    latest = max(filter(None, (own, elsewhere)), key=lambda run: run.event_id, default=None)
+    return repeats.asking_first(proposed, assessment, latest) if latest else (proposed, assessment)
+
+
 def _earlier_run(writer: Writer, call: Call) -> repeats.EarlierRun | None:
     """The run that this call would repeat, other than by the workflow's own routes or retries."""
     last = writer.state.last_started
@@ -89,14 +101,18 @@ def _earlier_run(writer: Writer, call: Call) -> repeats.EarlierRun | None:
     return earlier_runs.latest([writer.session_id], call.tool, lambda ran: ran.call_id == last.call_id)
 
 
-async def _commit_intent(writer: Writer, assessed: ToolAssessed, started: ToolStarted) -> bool:
-    if started.grant_id is None:
+async def _commit_intent(
+    writer: Writer, assessed: ToolAssessed, started: ToolStarted, call: ProposedCall, seen: int
+) -> bool:
+    """`seen` is the last event that the look for an earlier run among forks can be sure to have covered."""
+    if started.grant_id is None and (call.idempotent or writer.state.lineage_id is None):
         writer.record(assessed, started)
         await writer.commit()
         return True
-    # A grant lives in another stream, so this session's fence does not notice its revocation.
+    # Grants and forks live in other streams, so this session's fence notices no revocation and no rival.
     with writer.committing():
-        if holds := grants.holds(started.grant_id):
+        holds = started.grant_id is None or grants.holds(started.grant_id)
+        if holds := holds and not earlier_runs.among_forks(writer.state, call, after=seen):
             writer.record(assessed, started)
     return holds
 
@@ -107,6 +123,7 @@ def _ask_ahead(writer: Writer, call: Call, context: ToolContext) -> None:
         proposed, assessment = _assess(call, context)
     except ToolError:
         return
+    proposed, assessment = _minding_repeats(writer, call, proposed, assessment)
     if isinstance(asking := judge(call, proposed, assessment, datetime.now(UTC)), AskPeople):
         writer.record(ToolAssessed(call_id=call.id, tool=call.tool, assessment=assessment))
         ask(writer, asking)
@@ -132,4 +149,5 @@ def _context(
         is_cancelled=is_cancelled,
         starter=state.origin.starter,
         stage=state.stage or workflow.start,
+        branch=state.branch,
     )

@@ -7,7 +7,7 @@ from uuid import UUID
 
 from events_app.common.values import JsonObject
 from events_app.envelope import Event
-from events_app.payloads import approvals, chat, inference, sessions, signals, stages, tools
+from events_app.payloads import approvals, chat, forks, inference, sessions, signals, stages, tools
 from sessions_app.live.deltas import Delta
 from sessions_app.replies import SessionReply
 from sessions_app.terminal.screen import Screen
@@ -120,6 +120,12 @@ class StoryDisplay:
             case sessions.SessionStarted(workflow_id=workflow_id):
                 self._prefixes[event.session_id] = f"[{workflow_id} {len(self._prefixes)}] "
                 self._say(event, f"Session {event.session_id}", "dim")
+            case forks.SessionForked(source_id=source_id, works_in=works_in):
+                self._say(event, f"A fork of {source_id}, in {forks.WORKS_IN[works_in]}.", "dim")
+            case forks.ReuseStopped(reason=reason):
+                self._say(event, f"Reuse stops here. {reason}", "yellow")
+            case stages.StageStarted(stage=stage, reused_from=int()):
+                self._say(event, f"Stage {stage} (reused)", "dim")
             case stages.StageStarted(stage=stage, kind=kind, visit=visit):
                 self._say(event, f"Stage {stage} ({kind}{f', visit {visit}' * (visit > 1)})", "bold cyan")
             case sessions.SessionSuspended(waiting_for="signal" | "timer" as awaited, until=until) if until:

@@ -74,6 +74,8 @@ class ToolContext:
     call_id: str = ""
     starter: Actor = SYSTEM
     stage: str = ""
+    # The git branch that is the session's own.
+    branch: str = ""
 
     @property
     def root(self) -> Path:

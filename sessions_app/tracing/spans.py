@@ -81,6 +81,7 @@ class SessionSpans:
                     # The resume begins the stage anew, so the span that it reopened stands for nothing.
                     self.open.pop("stage", None)
                 about = {"correx.stage.kind": payload.kind, "correx.stage.visit": payload.visit}
+                about |= {"correx.stage.reused": True} if payload.reused_from else {}
                 return self._begin("stage", event, f"stage {payload.stage}", about)
             case stages.StageCompleted():
                 return self._end("stage", event, error=payload.failure.reason if payload.failure else None)

@@ -5,7 +5,7 @@ from correx_site.console.timeline.blocks import Block
 from correx_site.console.timeline.card import Card
 from correx_site.templatetags.console import dollars, milliseconds, queue, words
 from events_app.envelope import Event
-from events_app.payloads import chat, inference, sessions, signals, stages
+from events_app.payloads import chat, forks, inference, sessions, signals, stages
 from events_app.payloads.sessions import Failure
 
 
@@ -15,6 +15,13 @@ def of_session(event: Event) -> Card | None:
             return Card(f"Started by {starter.name}", "play", "accent", body=blocks.of_data(inputs))
         case sessions.SessionQueued(queue=name):
             return Card(f"Queued for {queue(name)}", "clock")
+        case forks.SessionForked(source_id=source_id, stage=stage, works_in=works_in):
+            again = f"to run again from {stage}" if stage else "to go on after the stages that finished"
+            body = blocks.of_text(f"It works in {forks.WORKS_IN[works_in]}.")
+            source = (f"/ui/sessions/{source_id}", "Open the source")
+            return Card("Forked", "retry", "accent", notes=[again], body=body, link=source)
+        case forks.ReuseStopped(stage=stage, reason=reason):
+            return Card("Stopped reusing at", "info", "warn", stage, body=blocks.of_text(reason))
         case sessions.SessionCompleted():
             return Card("Session completed", "flag", "good")
         case sessions.SessionFailed(failure=failure):
@@ -56,7 +63,7 @@ def of_stage(event: Event) -> Card | None:
             prompts = {"system": started.system, "prompt": started.prompt} if kind == "agent" else {}
             body = [Block("code", text, label) for label, text in prompts.items() if text]
             title, notes = ("Activity", []) if kind == "activity" else ("Stage", [kind])
-            notes += [f"visit {visit}"] * (visit > 1)
+            notes += [f"visit {visit}"] * (visit > 1) + ["reused from the source"] * bool(started.reused_from)
             notes += [f"for the signal {started.signal}"] * bool(started.signal)
             notes += [f"until {started.until:%Y-%m-%d %H:%M:%S} UTC"] if started.until else []
             return Card(title, "arrow", "stage", stage, notes, body, folded=True)

@@ -13,7 +13,7 @@ from events_app.payloads.attribution import Attribution
 from events_app.payloads.sessions import Failure
 from events_app.payloads.stages import StageRetryScheduled
 from events_app.payloads.tools import ToolInterrupted
-from sessions_app.hosted.rules import agents, calls, children, failures, stages, waits
+from sessions_app.hosted.rules import agents, calls, children, failures, reuse, stages, waits
 from sessions_app.hosted.rules.attempts import backoff
 from sessions_app.hosted.rules.state import SessionState
 from sessions_app.hosted.rules.steps import (
@@ -86,6 +86,8 @@ def _out_of_time(state: SessionState) -> Failure:
 
 def _in_stage(state: SessionState, workflow: Workflow, name: str, now: datetime) -> Step:
     stage = workflow.stages[name]
+    if state.reusable and (step := reuse.decide(state, stage, name)):
+        return step
     if state.run is None:
         return stages.start(state, workflow, name, now)
     match stage:

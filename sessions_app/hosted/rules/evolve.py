@@ -7,6 +7,7 @@ from typing import Any
 from events_app.payloads import Payload, UnknownPayload
 from events_app.payloads.approvals import ApprovalEdited, ApprovalRequested, ApprovalResolved
 from events_app.payloads.chat import MessageAnswered, MessageReceived, MessagesDelivered
+from events_app.payloads.forks import ReuseStopped, SessionForked
 from events_app.payloads.inference import (
     ContextCompacted,
     InferenceCompleted,
@@ -36,7 +37,8 @@ from events_app.payloads.tools import (
     ToolStarted,
 )
 from events_app.payloads.workspaces import HostAllowed
-from sessions_app.hosted.rules import evolve_agent, evolve_calls
+from sessions_app.hosted.rules import evolve_agent, evolve_calls, reuse
+from sessions_app.hosted.rules.changed_files import ChangedFiles
 from sessions_app.hosted.rules.state import Agent, Call, Child, SessionState, StageRun
 from sessions_app.hosted.rules.status import REOPENING, status_after
 
@@ -59,11 +61,18 @@ def evolve(state: SessionState, payload: Payload) -> SessionState:
 
 
 def _session_started(state: SessionState, event: SessionStarted) -> Changes:
-    return {"started": event, "budgets": event.budgets, "hosts": frozenset(event.hosts)}
+    hosts = frozenset(event.hosts)
+    return {"started": event, "budgets": event.budgets, "hosts": hosts, "lineage_id": event.lineage_id}
+
+
+def _session_forked(state: SessionState, event: SessionForked) -> Changes:
+    changed = ChangedFiles({file["path"]: file for file in event.changes}, event.changes_complete)
+    return {"reusable": event.visits, "inherited_branch": event.branch, "changed_files": changed}
 
 
 def _session_resumed(state: SessionState, event: SessionResumed) -> Changes:
     changes: Changes = {"failure": None, "budgets": event.budgets, "visits": {}}
+    changes["lineage_id"] = state.lineage_id or state.root_id
     run = state.run
     if run is None:
         return changes
@@ -116,7 +125,7 @@ def _stage_started(state: SessionState, event: StageStarted) -> Changes:
 
 
 def _stage_completed(state: SessionState, event: StageCompleted) -> Changes:
-    return {
+    return (reuse.after(state, event) if state.reusable else {}) | {
         "run": None,
         "is_unrouted": event.transition is None,
         "last_started": None,
@@ -171,6 +180,8 @@ def _ended(failure: Failure | None) -> Changes:
 
 _CHANGES: dict[type[Payload], Callable[[SessionState, Any], Changes]] = {
     SessionStarted: _session_started,
+    SessionForked: _session_forked,
+    ReuseStopped: lambda state, event: {"reusable": (), "reuse_obstacle": ""},
     SessionSuspended: lambda state, event: {"suspended": event},
     SessionFailed: _session_failed,
     SessionCancelled: lambda state, event: _ended(None),

@@ -19,6 +19,11 @@ class EarlierRun:
     at: datetime
     # None if the call was interrupted.
     outcome: ToolCompleted | ToolFailed | None
+    event_id: int = 0
+    # Its arguments are gone, so it can only be supposed to be the same call.
+    is_erased: bool = False
+    # Its session is kept from some who can read this one, so what it gave is not told.
+    is_private: bool = False
 
 
 def asking_first(
@@ -30,6 +35,8 @@ def asking_first(
         return call, assessment
     when = f"{earlier.at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
     warning = f"This call already ran at {when}, in session {earlier.session_id}, and {_what_came(earlier)}."
+    if earlier.is_erased:
+        warning = f"This call may have run at {when}, in session {earlier.session_id}, which has been erased."
     asking = {"reason": f"{warning} {verdict.reason}"}
     if verdict.action == "allow":
         asking = {"reason": warning, "action": "ask"}
@@ -38,11 +45,18 @@ def asking_first(
     return call.model_copy(update=marked), assessment.model_copy(update={"verdict": verdict})
 
 
+def knowing_of(assessment: Assessment, earlier: EarlierRun) -> Assessment:
+    """Bind an approval to this run too, so that one given before a sibling made the call is asked again."""
+    return assessment.model_copy(update={"digest": canonical.digest([assessment.digest, earlier.event_id])})
+
+
 def _what_came(earlier: EarlierRun) -> str:
+    if earlier.is_private:
+        return "only that session's team can see what it gave"
     match earlier.outcome:
         case ToolCompleted(result=result):
             return f"gave {quoted(canonical.dumps(result))}"
         case ToolFailed(message=message):
             return f"failed with {quoted(message)}, perhaps after taking effect"
         case _:
-            return "was interrupted, so it may or may not have taken effect"
+            return "was interrupted or is still running, so it may or may not have taken effect"

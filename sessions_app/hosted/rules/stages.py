@@ -70,19 +70,21 @@ def start(state: SessionState, workflow: Workflow, name: str, now: datetime) -> 
     return record(StageStarted(stage=name, kind=stage.kind, visit=visit, **rendered))
 
 
-def complete(state: SessionState, stage: Stage, output: JsonObject, *first: Payload) -> Step:
+def complete(
+    state: SessionState, stage: Stage, output: JsonObject, *first: Payload, reused: bool = False
+) -> Step:
     name = state.current.started.stage
     try:
         transition = transitions.choose(stage.next, state.scope | {"stages": state.outputs | {name: output}})
     except (ExpressionFailed, transitions.NoTransition) as error:
-        completed = StageCompleted(stage=name, output=output, transition=None)
+        completed = StageCompleted(stage=name, output=output, transition=None, reused=reused)
         return End(Failure.of(error.code, f"Stage {name}: {error}"), (*first, completed), output)
-    payloads = (*first, StageCompleted(stage=name, output=output, transition=transition))
+    payloads = (*first, StageCompleted(stage=name, output=output, transition=transition, reused=reused))
     if transition.to is None:
         return End(first=payloads)
     # Any other stage has committed on its way, so only a run of these could go on unrecorded.
     is_empty = isinstance(stage, WorkflowStage) and not state.current.children
-    return Record(payloads, commit=isinstance(stage, SetStage | WaitStage) or is_empty)
+    return Record(payloads, commit=reused or isinstance(stage, SetStage | WaitStage) or is_empty)
 
 
 def divert(state: SessionState, output: JsonObject, to: str) -> Step:

@@ -10,6 +10,7 @@ from events_app.common.values import JsonObject
 from events_app.payloads.approvals import ApprovalKind, ApprovalResolved, Outcome, Terms
 from events_app.payloads.calls import Assessment, RequestedCall
 from events_app.payloads.chat import MessageReceived
+from events_app.payloads.forks import Visit
 from events_app.payloads.inference import InferenceFailed, InferenceStarted, Task
 from events_app.payloads.sessions import Budget, ChildFinished, Failure, SessionStarted, SessionSuspended
 from events_app.payloads.signals import SignalReceived
@@ -169,6 +170,12 @@ class SessionState:
     failure: Failure | None = None
     suspended: SessionSuspended | None = None
     unknown_type: str | None = None
+    # Set if its calls may have been made before: it is a fork, or could be forked before it was resumed.
+    lineage_id: UUID | None = None
+    # In a fork: the visits that it has yet to reuse, why it cannot after all, and its source's branch.
+    reusable: tuple[Visit, ...] = ()
+    reuse_obstacle: str = ""
+    inherited_branch: str | None = None
 
     @property
     def origin(self) -> SessionStarted:
@@ -190,12 +197,21 @@ class SessionState:
         return self.status in ENDED
 
     @property
+    def branch(self) -> str:
+        return self.origin.workspace.branch or self.inherited_branch or f"correx/{self.session_id}"
+
+    @property
+    def root_id(self) -> UUID | None:
+        ancestry = self.origin.ancestry
+        return ancestry[0].session_id if ancestry else self.session_id
+
+    @property
     def scope(self) -> JsonObject:
         """What conditions and templates see."""
         workspace = self.origin.workspace
         session = {
             "id": str(self.session_id),
-            "branch": workspace.branch or f"correx/{self.session_id}",
+            "branch": self.branch,
             "base": workspace.base,
             "worktree": workspace.branch is not None,
             **self.changed_files.in_scope,

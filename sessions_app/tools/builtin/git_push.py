@@ -172,7 +172,7 @@ def _deadline(context: ToolContext) -> processes.Deadline:
 
 def _plan(given: PushArguments, git: Git, context: ToolContext) -> Push:
     workspace = context.workspace
-    branch = given.branch or workspace.branch or workspaces.branch_for(context.session_id)
+    branch = given.branch or workspace.branch or context.branch or workspaces.branch_for(context.session_id)
     source = given.source or branch
     for name in dict.fromkeys((branch, source)):
         if not name.isprintable() or git.ask("check-ref-format", "--branch", name) != name:
