@@ -174,6 +174,9 @@ class Grant(models.Model):
     granter_name = models.TextField()
     created_at = models.DateTimeField(db_index=True)
     expires_at = models.DateTimeField(db_index=True)
+    ended_with_session = models.BooleanField(
+        default=False, help_text="`expires_at` is when its session ended."
+    )
     revoked_at = models.DateTimeField(null=True)
     revoked_event_id = models.BigIntegerField(null=True)
     revoker_name = models.TextField(null=True)
@@ -183,6 +186,7 @@ class Grant(models.Model):
         db_table = "grants"
         indexes = [
             models.Index(fields=["call_key", "expires_at"], name="grants_by_call"),
+            models.Index(fields=["session_id"], name="grants_by_session"),
             *(
                 models.Index(fields=[column, "created_event_id"], name=f"grants_by_{column}")
                 for column in ("workflow_id", "tool", "granter_name")

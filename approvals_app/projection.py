@@ -39,7 +39,7 @@ from events_app.payloads.approvals import (
 from events_app.payloads.erasure import ContentErased
 from events_app.payloads.grants import GrantCreated, GrantRevoked
 from events_app.payloads.quorums import Quorum
-from events_app.payloads.sessions import SessionCancelled
+from events_app.payloads.sessions import SessionCancelled, SessionCompleted, SessionFailed
 from events_app.payloads.teams import SessionsRestricted
 from events_app.payloads.tools import ToolCompleted, ToolFailed, ToolInterrupted, ToolRefused, ToolStarted
 from events_app.projections import Amended, Remade, Untouched, projection
@@ -114,7 +114,12 @@ def _forget_grants(blanks: Sequence[Event]) -> None:
             Grant.objects.filter(id=grant.grant_id).update(summary=grant.summary, call_key=grant.call_key)
 
 
-@projection(Grant, GrantUse, on=[GrantCreated, GrantRevoked, ToolStarted], forgets=Amended(_forget_grants))
+@projection(
+    Grant,
+    GrantUse,
+    on=[GrantCreated, GrantRevoked, ToolStarted, SessionCompleted, SessionFailed, SessionCancelled],
+    forgets=Amended(_forget_grants),
+)
 def project_grants(events: Sequence[Event]) -> None:
     for event in events:
         match payload := event.payload:
@@ -140,6 +145,11 @@ def project_grants(events: Sequence[Event]) -> None:
                     revoker_name=event.actor.name,
                     revoked_because=column_text(payload.reason),
                 )
+            case SessionCompleted() | SessionFailed() | SessionCancelled():
+                # For good: a grant that is shown as ended must not come back with a resume.
+                Grant.objects.filter(
+                    session_id=event.session_id, scope="session", revoked_at=None, expires_at__gt=event.at
+                ).update(expires_at=event.at, ended_with_session=True)
             case ToolStarted(grant_id=key, call_id=call_id) if key:
                 GrantUse.objects.create(
                     event_id=event.id,

@@ -29,6 +29,14 @@ class VoteReply(Value):
     at: datetime
 
 
+class EditReply(Value):
+    actor: Actor
+    at: datetime
+    comment: str = Field(
+        description="Only of an editor who cast no vote, as it was no longer theirs to decide."
+    )
+
+
 class QuorumReply(Value):
     """What one rule or stage wants. A person's vote counts for only one."""
 
@@ -78,6 +86,7 @@ class ApprovalReply(Value):
     tool: str | None
     arguments: JsonObject | None
     original_arguments: JsonObject | None = Field(description="As first proposed, if they were edited.")
+    edits: list[EditReply] = Field(description="Those of earlier requests about the same call included.")
     preview: str
     preview_format: Literal["text", "diff", "command"]
     workspace: str
@@ -137,6 +146,7 @@ class GrantReply(GrantPreview):
     granted_by: Actor
     created_at: datetime
     revoked_at: datetime | None
+    ended_with_session: bool = Field(description="Whether it expired early, because its one session ended.")
     revoked_by: str | None
     revoked_because: str = Field(description="Why Correx ended it, if no person did.")
     also_covered_by: list[UUID] = Field(description="Other active grants that let this call run unasked.")

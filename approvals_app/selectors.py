@@ -16,6 +16,7 @@ from approvals_app.projection import leading
 from approvals_app.replies import (
     ApprovalReply,
     DeliveryReply,
+    EditReply,
     GrantPreview,
     GrantReply,
     QuorumReply,
@@ -27,7 +28,9 @@ from approvals_app.requests.stream import History
 from events_app import audiences, store
 from events_app import selectors as log
 from events_app.common.actors import Actor, Principal, Role
+from events_app.common.values import JsonObject
 from events_app.common.web.links import public_url
+from events_app.models import StoredEvent
 from events_app.payloads import Payload
 from events_app.payloads.approvals import ApprovalEdited, ApprovalRequested, Terms
 from events_app.payloads.calls import Intent
@@ -161,6 +164,7 @@ def describe_grants(principal: Principal, rows: Sequence[Grant]) -> list[GrantRe
             _preview(payloads[row.created_event_id]),
             row,
             granted_by=Actor.in_columns(row, "granter"),
+            expires_at=row.expires_at,
             revoked_by=row.revoker_name,
             also_covered_by=_overlapping(payloads[row.created_event_id], alike, places),
             uses=[UseReply.taken_from(use) for use in row.latest_uses],
@@ -198,10 +202,12 @@ def _approval(
     terms, resolution = latest.terms, payloads.get(row.resolved_event_id or 0, _UNRESOLVED)
     is_open_call = row.status == Status.PENDING and row.kind == Kind.TOOL
     outcome = {"status": row.outcome, "detail": row.outcome_detail, "event_id": row.outcome_event_id}
+    original, edits = _edits(row)
     return ApprovalReply.taken_from(
         *(terms, terms.call or _NO_CALL, terms.verdict or _NO_VERDICT, asked.origin, asked, row, resolution),
         url=link(row.id),
-        original_arguments=asked.terms.call.arguments if row.edits and asked.terms.call else None,
+        original_arguments=original,
+        edits=edits,
         votes=[_vote(vote) for vote in votes if not vote.voided],
         voided_votes=[_vote(vote) for vote in votes if vote.voided],
         approvers=sorted(quorums.deciders(row.quorums)) if row.names_groups else [],
@@ -212,6 +218,25 @@ def _approval(
         replaced_by=row.replaced_by_id,
         notifications=[DeliveryReply.taken_from(delivery) for delivery in sent],
     )
+
+
+def _edits(row: Approval) -> tuple[JsonObject | None, list[EditReply]]:
+    """The agent's own arguments and who changed them. A call that is asked about again keeps its edits."""
+    if not (row.edits or row.replaces_id or row.kind == Kind.UNKNOWN_OUTCOME):
+        return None, []
+    same_call = Approval.objects.filter(stream_id=row.stream_id, call_id=row.call_id, edits__gt=0)
+    edited = {one.id: one for one in same_call.filter(sequence__lte=row.sequence).order_by("sequence")}
+    if not (first := next(iter(edited.values()), None)):
+        return None, []
+    later = StoredEvent.objects.filter(session_id=row.stream_id, sequence__gt=first.sequence)
+    ids = later.filter(type=ApprovalEdited.type_name).values_list("id", flat=True)
+    asked, *events = store.read_ids([first.requested_event_id, *ids])
+    call = asked.payload.terms.call if isinstance(asked.payload, ApprovalRequested) else None
+    return call.arguments if call else None, [
+        EditReply(actor=event.actor, at=event.at, comment=edit.comment)
+        for event in events
+        if isinstance(edit := event.payload, ApprovalEdited) and edit.approval_id in edited
+    ]
 
 
 def _vote(row: Vote) -> VoteReply:

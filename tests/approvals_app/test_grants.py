@@ -53,10 +53,11 @@ def test_the_exact_rule_is_shown_first_and_each_use_names_its_grant(any_home):
         ("grant", grant.id),
         ("grant", grant.id),
     ]
-    [listed] = client.get("/grants?status=active").json()["results"]
+    [listed] = client.get("/grants?status=expired").json()["results"]
     exact = preview.keys() - {"expires_at", "rule"}
     assert {key: listed[key] for key in exact} == {key: preview[key] for key in exact}
     assert abs(grant.expires_at - datetime.fromisoformat(preview["expires_at"])) < timedelta(minutes=1)
+    assert listed["ended_with_session"]
     assert (listed["use_count"], listed["granted_by"]["name"]) == (2, "approver-1")
     assert [use["event_id"] for use in listed["uses"]] == [started[2].id, started[1].id]
     assert client.get(f"/grants/{grant.id}/uses").json()["results"] == listed["uses"]
