@@ -56,6 +56,11 @@ def references(text: str) -> list[str]:
     return list(dict.fromkeys(_addresses(json.loads(text))))
 
 
+def spelled_in(text: str) -> list[str]:
+    """A quick sieve for `references`: it gives all of those, and any that a longer string merely quotes."""
+    return [address for _, address in _REFERENCE.findall(text)]
+
+
 def decode(text: str, artifacts: Mapping[str, bytes]) -> JsonObject:
     """A stored payload with its artifacts put back. A reference to one not in `artifacts` stays as it is."""
     data: JsonObject = json.loads(text)

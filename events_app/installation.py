@@ -17,7 +17,7 @@ from events_app.store import moved_marker, restore_marker
 from events_app.store.transactions import APPEND_LOCK
 from events_app.store.triggers import install_triggers
 
-LOCKS = {"setup": APPEND_LOCK + 1, "traces": APPEND_LOCK + 2}
+LOCKS = {"setup": APPEND_LOCK + 1, "traces": APPEND_LOCK + 2, "erasure": APPEND_LOCK + 3}
 
 
 class SetupFailed(CorrexError):

@@ -10,6 +10,7 @@ from events_app.common.actors import Principal, Role
 from events_app.common.errors import NotFound
 from events_app.envelope import SYSTEM_STREAM, Event
 from events_app.models import StoredEvent
+from events_app.store.reading import ends_stream
 
 Row = TypeVar("Row", bound=Model)
 Stream = QuerySet[StoredEvent]
@@ -47,6 +48,16 @@ def page(principal: Principal, stream_id: UUID, *, after: int, limit: int) -> li
 def last(rows: Stream, count: int) -> list[Event]:
     """Read the last `count` of these events in full, oldest first."""
     return store.read_ids(list(rows.order_by("-sequence").values_list("id", flat=True)[:count]))
+
+
+def erasure(principal: Principal, stream_id: UUID) -> Event | None:
+    """The event that says who erased a stream and why, if anyone did. It is always the stream's last."""
+    for event_id, type_name in (
+        events(principal).filter(session_id=stream_id).order_by("-sequence").values_list("id", "type")[:1]
+    ):
+        if ends_stream(type_name, stream_id):
+            return store.read_ids([event_id])[0]
+    return None
 
 
 def sequences(principal: Principal, event_ids: list[int]) -> dict[int, int]:

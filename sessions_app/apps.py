@@ -14,6 +14,7 @@ class SessionsConfig(AppConfig):
         from events_app.store import listeners
         from sessions_app import runners, secrets
         from sessions_app.actions.projection import project_actions
+        from sessions_app.erasure.retention import RETENTION
         from sessions_app.guided.models import project_guided_session
         from sessions_app.hosted import cancellation, tool_calls
         from sessions_app.inference.config import PROVIDERS
@@ -31,7 +32,7 @@ class SessionsConfig(AppConfig):
         from workflows_app.hosted import known_tools
 
         sections.register(PROVIDERS, TOOLS, MCP_SERVERS, LANGUAGE_SERVERS, WORKSPACES)
-        sections.register(CREDENTIALS, secrets.SECRETS)
+        sections.register(CREDENTIALS, secrets.SECRETS, RETENTION)
         projections.register(
             project_session, project_restrictions, project_actions, project_guided_session, project_triggers
         )

@@ -110,6 +110,8 @@ def cancel_session(principal: Principal, session_id: UUID) -> None:
 def resume_session(principal: Principal, session_id: UUID) -> None:
     principal.require(Role.OPERATOR)
     session = _find_hosted(principal, session_id)
+    if session.erased_at:
+        raise store.Erased(session_id)
     if session.parent_id and session.status == Status.FAILED:
         raise WrongStatus(f"Session {session_id} is a child. Resume {session.root_id}, which resumes it too.")
     if session.status != Status.FAILED:

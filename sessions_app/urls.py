@@ -1,6 +1,6 @@
 from django.urls import path
 
-from sessions_app.api import reports, sessions
+from sessions_app.api import erasure, reports, sessions
 from sessions_app.triggers import api as triggers
 
 urlpatterns = [
@@ -14,6 +14,8 @@ urlpatterns = [
     path("triggers/<str:workflow_id>/<str:name>", triggers.TriggerWebhook.as_view()),
     path("triggers/<str:workflow_id>/<str:name>/run", triggers.TriggerRun.as_view()),
     path("triggers/<str:workflow_id>/<str:name>/pause", triggers.TriggerPause.as_view()),
+    path("sessions/<id:id>/erase", erasure.Erasing.as_view()),
+    path("approvals/<id:id>/erase", erasure.Erasing.as_view()),
     path("providers", reports.Providers.as_view()),
     path("failures", reports.Failures.as_view()),
     path("artifacts/<str:sha256>", reports.OneArtifact.as_view()),

@@ -15,8 +15,11 @@ from events_app.common.config.faults import suggest
 from events_app.common.config.sections import ConfigSection
 from events_app.common.config.toml import Table
 from events_app.common.errors import CorrexError
+from events_app.payloads.calls import Tier
 from events_app.payloads.workspaces import Workspace
 from sessions_app import stand_ins
+from sessions_app.actions.models import Action
+from sessions_app.models import Session
 from sessions_app.tools.base import ToolError, WorkspaceUnavailable
 from sessions_app.tools.config import AbsolutePath
 from sessions_app.tools.files import worktrees
@@ -64,13 +67,12 @@ def find(name: str, among: Mapping[str, WorkspaceSettings]) -> WorkspaceSettings
 
 
 def prepare(name: str | None, session_id: UUID) -> Workspace:
-    """Make a session's workspace, or find it if it was made before."""
+    """Make a session's worktree, or find the one made before. An empty folder waits until it is needed."""
     own = session_folders() / str(session_id)
     if stand_ins.world:
         return stand_ins.world.workspace(name, own)
     try:
         if name is None:
-            own.mkdir(parents=True, exist_ok=True)
             return Workspace(path=str(own))
         folder, configured = locate(name), WORKSPACES.current()[name]
         if configured.worktree:
@@ -102,7 +104,20 @@ def locate(name: str) -> Path:
 
 
 def require_usable(workspace: Workspace) -> None:
-    _check(Path(workspace.path))
+    """A session's own empty folder is made here, when a tool first needs it."""
+    folder = Path(workspace.path)
+    if workspace.name is None and folder.parent == session_folders() and not os.path.lexists(folder):
+        # An empty folder in the place of one that held earlier stages' files would mislead the later ones.
+        family = Session.objects.filter(root_id=folder.name).values("id")
+        if Action.objects.filter(session_id__in=family).exclude(tier=Tier.T0).exists():
+            raise WorkspaceUnavailable(
+                f"The workspace {folder} is gone: [retention], or a person, removed it."
+            )
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise WorkspaceUnavailable(f"Cannot make the workspace {folder}: {error.strerror}.") from error
+    _check(folder)
 
 
 def is_open_to_agents(path: Path) -> bool:

@@ -6,10 +6,21 @@ from django.db.models import Q, prefetch_related_objects
 from django.http import HttpRequest
 from django.utils.safestring import SafeString
 
-from approvals_app.admin.request_detail import request_sections
+from approvals_app.admin.request_detail import erased_events, request_sections
 from approvals_app.models import ActionOutcome, Approval, Kind, Status
 from events_app.admin.base import RecordAdmin, column
-from events_app.admin.display import Section, badge, brief, facts, joined, link, list_link, person, text
+from events_app.admin.display import (
+    Section,
+    badge,
+    brief,
+    facts,
+    joined,
+    link,
+    list_link,
+    person,
+    status,
+    text,
+)
 from events_app.admin.filters import ByDate, by_column, by_question
 from events_app.admin.keyset import Narrowing
 from events_app.models import StoredEvent
@@ -22,6 +33,7 @@ _BY_RULE = Narrowing([Q(kind=Kind.OUTSIDE)], Q(status=Status.APPROVED, approved_
 @admin.register(Approval)
 class ApprovalAdmin(RecordAdmin):
     key, stream, id_columns = "requested_event_id", "stream_id", ("id", "session_id")
+    offers_erasure = True
     list_display = ["asked", "about", "workflow", "risk", "starter", "state", "voters", "result"]
     list_display_links = ["asked", "about"]
     list_filter = [
@@ -43,7 +55,7 @@ class ApprovalAdmin(RecordAdmin):
     asked = column("Asked (UTC)", "requested_at")
     risk = column("Risk", "risk_level", show=badge)
     starter = column("Starter", "starter_kind", "starter_name", show=person)
-    state = column("Status", "status", show=badge)
+    state = column("Status", "status", "erased_at", show=status)
     result = column("Outcome", "outcome", show=badge)
 
     def enrich(self, rows: Sequence[Any]) -> None:
@@ -59,6 +71,9 @@ class ApprovalAdmin(RecordAdmin):
     def voters(self, approval: Approval) -> SafeString:
         counted = [vote for vote in approval.votes.all() if not vote.voided]
         return text(joined((person(vote.actor_kind, vote.actor_name) for vote in counted), ", ") or None)
+
+    def is_erasable(self, row: Approval) -> bool:
+        return row.kind == Kind.OUTSIDE and row.status != Status.PENDING and not row.erased_at
 
     def heading(self, row: Approval) -> str:
         return f"Request: {row.tool or row.kind.replace('_', ' ')}"
@@ -91,4 +106,8 @@ def _action(approval: Approval) -> SafeString | None:
     later = StoredEvent.objects.filter(session_id=approval.stream_id, sequence__gt=approval.sequence)
     started = later.filter(type=ToolStarted.type_name, payload__contains=f'"approval_id":"{approval.id}"')
     first = started.order_by("sequence").values_list("id", flat=True).first()
+    if approval.erased_at:
+        first = next(
+            (each.id for each in erased_events(approval) if each.type == ToolStarted.type_name), None
+        )
     return link("action", first, "What ran, and its receipt") if first else None

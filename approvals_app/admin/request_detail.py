@@ -22,8 +22,11 @@ from events_app.payloads.approvals import (
     VoteLapsed,
 )
 from events_app.payloads.calls import Risk, Verdict
+from events_app.payloads.outlines import ERASED
 
 MOST_EVENTS = 200
+# Erased events cannot be sieved by their text, so this many are read after a request.
+ERASED_REACH = 2000
 
 
 def request_sections(approval: Approval) -> Iterator[Section]:
@@ -67,7 +70,15 @@ def judgement(risk: Risk, verdict: Verdict | None) -> dict[str, object]:
     }
 
 
+def erased_events(approval: Approval) -> list[Event]:
+    after = approval.sequence - 1
+    nearby = store.load(approval.stream_id, after=after, until=after + ERASED_REACH, or_erased=True)
+    return [event for event in nearby if getattr(event.payload, "approval_id", None) == approval.id]
+
+
 def _events(approval: Approval) -> list[Event]:
+    if approval.erased_at:
+        return erased_events(approval)[:MOST_EVENTS]
     stream = StoredEvent.objects.filter(session_id=approval.stream_id, sequence__gte=approval.sequence)
     if settled := StoredEvent.objects.filter(id=approval.resolved_event_id or 0).only("sequence").first():
         stream = stream.filter(sequence__lte=settled.sequence)
@@ -88,7 +99,7 @@ def _terms(event: Event, terms: Terms, more: Mapping[str, object]) -> SafeString
     if call := terms.call:
         shown |= {
             "Tool": f"{call.tool} ({call.tier})",
-            "Arguments": data(call.arguments),
+            "Arguments": ERASED if event.is_erased else data(call.arguments),
             "Preview": block(call.preview, is_diff=call.preview_format == "diff") if call.preview else None,
             "Workspace": call.workspace or None,
             "Bound to": data(call.bound) if call.bound else None,
@@ -154,8 +165,9 @@ def _refusals(approval: Approval) -> list[tuple[object, ...]]:
     # A refusal can come long after the outcome, so these are found by type and not by place.
     later = StoredEvent.objects.filter(type=DecisionRefused.type_name, id__gt=approval.requested_event_id)
     found = later.filter(payload__contains=str(approval.id)).order_by("id").values_list("id", flat=True)
+    events = erased_events(approval) if approval.erased_at else map(store.load_event, found[:MOST_EVENTS])
     return [
-        (link("event", event.id, event.at), event.actor, refusal.message)
-        for event in map(store.load_event, found[:MOST_EVENTS])
+        (link("event", event.id, event.at), event.actor, refusal.code if event.is_erased else refusal.message)
+        for event in events
         if isinstance(refusal := event.payload, DecisionRefused) and refusal.approval_id == approval.id
     ]

@@ -53,7 +53,7 @@ def news(event: Event) -> tuple[str, str]:
         people = ", ".join(person.name for person in outcome.decided_by)
         lines = [f"Started by: {approval.starter_name}", f"Decided by: {people or 'no person'}"]
         return f"{outcome.status.capitalize()}: {_subject(approval)}", "\n".join([*lines, link(approval.id)])
-    data, start = _session(event), store.load(event.session_id, until=1)[0]
+    data, start = _session(event), store.load(event.session_id, until=1, or_erased=True)[0]
     starter = start.payload.starter if isinstance(start.payload, SessionStarted) else start.actor
     lines = [f"Started by: {starter.name}"]
     if failure := data["failure"]:
@@ -105,7 +105,7 @@ def _request(event: Event) -> JsonObject:
 
 
 def _terms_before(event: Event, row: Approval) -> Terms:
-    asked, *later = store.load(row.stream_id, after=row.sequence - 1, until=event.sequence)
+    asked, *later = store.load(row.stream_id, after=row.sequence - 1, until=event.sequence, or_erased=True)
     assert isinstance(asked.payload, ApprovalRequested)
     request = rules.Request(asked.payload, asked.payload.terms)
     for each in later:
@@ -114,7 +114,7 @@ def _terms_before(event: Event, row: Approval) -> Terms:
 
 
 def _session(event: Event) -> JsonObject:
-    first = store.load(event.session_id, until=1)[0].payload
+    first = store.load(event.session_id, until=1, or_erased=True)[0].payload
     failure = event.payload.failure.classified() if isinstance(event.payload, SessionFailed) else None
     return {
         "session_id": str(event.session_id),

@@ -101,7 +101,7 @@ class _Latencies(Collector):
             until = min(self._cursor + _EVENTS_AT_ONCE, last)
             # Raw rows, since reading events would also fetch every result and reply that they refer to.
             timed = StoredEvent.objects.filter(type__in=_TIMED, id__gt=self._cursor, id__lte=until)
-            for type_name, text in timed.values_list("type", "payload"):
+            for type_name, text in timed.exclude(salt=b"").values_list("type", "payload"):
                 payload, (domain, _, outcome) = json.loads(text), type_name.partition(".")
                 if domain == "inference":
                     self._models.labels(payload["provider"], outcome).observe(payload["latency_ms"] / 1000)

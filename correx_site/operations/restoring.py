@@ -35,4 +35,5 @@ def finish(*, cancel: bool, say: Callable[[str], None]) -> int:
         restore_marker.remove()
     if tokens := sum(token.status == "active" for token in Token.objects.filter(user__is_active=True)):
         say(f"The backup has {counted(tokens, 'live token')}. Revoke again any that were revoked after it.")
+    say("Erasures that were made after the backup must be made again: it holds what they removed.")
     return len(unfinished)

@@ -10,15 +10,20 @@ from django.contrib.admin.utils import unquote
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.shortcuts import redirect
 from django.template.response import TemplateResponse
+from django.urls import reverse
+from django.utils.http import urlencode
 
-from events_app import store
+from events_app import selectors, store
 from events_app.admin import downloads
 from events_app.admin.changelist import KeysetList, as_id
 from events_app.admin.display import Section, text
 from events_app.admin.keyset import Narrowing
+from events_app.common.actors import Role
 from events_app.common.errors import BadInput, NotFound
 from events_app.common.visible_text import reveal
+from events_app.common.web.principals import principal_of
 
 MOST_SELECTED = 200
 
@@ -30,12 +35,14 @@ class RecordAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     stream: ClassVar[str] = ""
     # Indexed columns in which a searched UUID is looked up.
     id_columns: ClassVar[tuple[str, ...]] = ()
+    # Whether its rows' ids are what an erasure takes.
+    offers_erasure: ClassVar[bool] = False
 
     list_per_page = 50
     sortable_by = ()
     show_facets = admin.ShowFacets.NEVER
     preserve_filters = False
-    actions = ["verify", "export_jsonl", "export_csv"]
+    actions = ["verify", "export_jsonl", "export_csv", "erase"]
     change_list_template = "admin/record_list.html"
 
     def sections(self, request: HttpRequest, row: Any) -> Iterable[Section]:
@@ -44,6 +51,10 @@ class RecordAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
 
     def heading(self, row: Any) -> str:
         return f"{self.opts.verbose_name} {row}"
+
+    def is_erasable(self, row: Any) -> bool:
+        """Whether its page offers an admin to erase it."""
+        return False
 
     def enrich(self, rows: Sequence[Any]) -> None:
         """Load what the columns need for a whole page at once."""
@@ -69,7 +80,10 @@ class RecordAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         return KeysetList
 
     def get_actions(self, request: HttpRequest) -> Any:
-        return super().get_actions(request) if self.stream else {}
+        actions = super().get_actions(request) if self.stream else {}
+        return {
+            name: action for name, action in actions.items() if name != "erase" or self._may_erase(request)
+        }
 
     def change_view(
         self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
@@ -86,7 +100,17 @@ class RecordAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         except store.TamperedLog as error:
             fault = error.message
         heading = reveal(self.heading(row))
-        page = {"title": heading[0].upper() + heading[1:], "sections": sections, "fault": fault}
+        page: dict[str, Any] = {
+            "title": heading[0].upper() + heading[1:],
+            "sections": sections,
+            "fault": fault,
+        }
+        if self.stream:
+            page["erasure"] = selectors.erasure(
+                principal_of(request), attrgetter(self.stream.replace("__", "."))(row)
+            )
+        if self._may_erase(request) and self.is_erasable(row):
+            page["erase_url"] = _erase_url([row.pk])
         context = self.admin_site.each_context(request) | page | {"opts": self.opts}
         return TemplateResponse(request, "admin/record.html", context)
 
@@ -115,11 +139,23 @@ class RecordAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     def export_csv(self, request: HttpRequest, queryset: QuerySet[Any]) -> HttpResponseBase:
         return downloads.export(request, "csv", self._streams(queryset))
 
+    @admin.action(description="Erase the content of the selected rows")
+    def erase(self, request: HttpRequest, queryset: QuerySet[Any]) -> HttpResponseBase:
+        """It only leads to the page that shows what would go."""
+        return redirect(_erase_url(list(queryset.values_list("pk", flat=True)[: MOST_SELECTED + 1])))
+
+    def _may_erase(self, request: HttpRequest) -> bool:
+        return self.offers_erasure and principal_of(request).has(Role.ADMIN)
+
     def _streams(self, queryset: QuerySet[Any]) -> list[UUID]:
         streams = list(queryset.order_by(self.key).values_list(self.stream, flat=True)[: MOST_SELECTED + 1])
         if not 0 < len(streams) <= MOST_SELECTED:
             raise BadInput(f"Select from 1 to {MOST_SELECTED} rows, or use the buttons for the whole log.")
         return list(dict.fromkeys(streams))
+
+
+def _erase_url(ids: Sequence[UUID]) -> str:
+    return f"{reverse('admin:erase')}?{urlencode({'id': ids}, doseq=True)}"
 
 
 def column(heading: str, *fields: str, show: Callable[..., object] = text) -> Any:

@@ -82,6 +82,10 @@ def badge(value: str | None) -> SafeString:
     return format_html('<span class="badge" data-value="{}">{}</span>', value, text(value.replace("_", " ")))
 
 
+def status(value: str, erased_at: datetime | None) -> SafeString:
+    return joined([badge(value), badge("erased")]) if erased_at else badge(value)
+
+
 def joined(parts: Iterable[object], separator: str = " ") -> SafeString:
     return format_html_join(separator, "{}", ((text(part),) for part in parts))
 

@@ -50,6 +50,7 @@ QUESTIONS = {
     "interrupted": ("Interrupted calls", _of_types("tool.interrupted")),
     "access": ("Changes to users, roles, tokens and policy", _of_types("user.", "token.", "policy.")),
     "grants": ("Grants made and revoked", _of_types("grant.")),
+    "erasures": ("Erasures", _of_types("content.erased")),
 }
 
 
@@ -122,7 +123,15 @@ class EventAdmin(RecordAdmin):
         except store.TamperedLog:
             yield Section("Payload as stored, not to be trusted", data(stored_data(row.payload)))
             raise
-        yield Section("Payload", data(event.data))
+        if event.is_erased:
+            erased = note(
+                "Its content was erased. This is what",
+                link("event", event.row.erased_by, "the erasure"),
+                "kept.",
+            )
+            yield Section("Payload", joined([erased, data(event.outline)]))
+        else:
+            yield Section("Payload", data(event.data))
         artifacts = [link("artifact", address) for address in references_of(event.row)]
         proof = {
             "Check": "The hash, the seal and the artifacts are right.",

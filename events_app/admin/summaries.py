@@ -6,6 +6,7 @@ from typing import Any
 from django.utils.safestring import SafeString
 
 from events_app.admin.display import brief
+from events_app.payloads.outlines import ERASED
 
 # The fields that say most about an event, in the order in which to show them.
 _TELLING = (
@@ -25,6 +26,8 @@ def stored_data(payload: str) -> Any:
 
 def summary(payload: str, fields: tuple[str, ...] = _TELLING) -> SafeString:
     data = stored_data(payload)
+    if isinstance(data, dict) and "erased_by" in data:
+        return brief(ERASED)
     return brief(" \N{MIDDLE DOT} ".join(filter(None, (_words(_field(data, path)) for path in fields))))
 
 

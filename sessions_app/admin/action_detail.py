@@ -12,6 +12,7 @@ from events_app.admin.events import timeline
 from events_app.common.errors import Conflict
 from events_app.envelope import Event
 from events_app.payloads.inference import InferenceCompleted
+from events_app.payloads.outlines import ERASED
 from events_app.payloads.sessions import SessionStarted
 from events_app.payloads.stages import StageRetryScheduled, StageStarted
 from events_app.payloads.tools import (
@@ -31,7 +32,7 @@ MOST_LISTED = 50
 
 def action_sections(action: Action) -> Iterator[Section]:
     started = store.load_event(action.event_id)
-    call, session = started.payload, store.load(started.session_id, until=1)[0].payload
+    call, session = started.payload, store.load(started.session_id, until=1, or_erased=True)[0].payload
     if not isinstance(call, ToolStarted) or not isinstance(session, SessionStarted):
         raise Conflict("This row disagrees with the log. `correx verify` says how.")
     ancestors = [link("session", each.session_id, each.workflow_id) for each in session.ancestry]
@@ -92,7 +93,13 @@ def _proposal(event: Event, call_id: str) -> SafeString:
         }
     else:
         source = {"Stage": event.data["stage"], "Model": "None: the workflow made this call."}
-    return facts({"At (UTC)": link("event", event.id, event.at), **source, "Arguments": data(arguments)})
+    return facts(
+        {
+            "At (UTC)": link("event", event.id, event.at),
+            **source,
+            "Arguments": ERASED if event.is_erased else data(arguments),
+        }
+    )
 
 
 def _request(request: Approval) -> Iterator[Section]:
@@ -107,7 +114,7 @@ def _execution(event: Event, call: ToolStarted) -> SafeString:
         {
             "At (UTC)": link("event", event.id, event.at),
             "Attempt": call.attempt,
-            "Arguments": data(call.arguments),
+            "Arguments": ERASED if event.is_erased else data(call.arguments),
             "Meant to touch": data(touches) if touches else None,
             "Capabilities": ", ".join(call.capabilities).replace("_", " ") or None,
             "In the sandbox": call.sandboxed,
@@ -119,7 +126,9 @@ def _ending(event: Event) -> SafeString:
     ending: dict[str, object] = {"At (UTC)": link("event", event.id, event.at)}
     match payload := event.payload:
         case ToolCompleted():
-            ending |= _receipt(payload.receipt, payload.late) | {"Result": data(payload.result)}
+            ending |= _receipt(payload.receipt, payload.late) | {
+                "Result": ERASED if event.is_erased else data(payload.result)
+            }
         case ToolFailed():
             failure = {"Failure": payload.reason, "Message": data(payload.message)}
             ending |= failure | _receipt(payload.receipt, payload.late)

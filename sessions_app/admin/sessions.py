@@ -5,6 +5,7 @@ from django.contrib import admin
 from django.db.models import OuterRef, Q, Subquery
 from django.db.models.lookups import Exact
 from django.http import HttpRequest
+from django.urls import URLPattern, path
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
@@ -21,6 +22,7 @@ from events_app.admin.display import (
     list_link,
     note,
     person,
+    status,
     table,
     text,
 )
@@ -29,8 +31,9 @@ from events_app.admin.filters import ByDate, Filter, by_column, distinct_values
 from events_app.admin.keyset import Narrowing
 from events_app.common.visible_text import reveal
 from events_app.models import StoredEvent
+from sessions_app.admin.erasing import erase_page
 from sessions_app.guided.models import GuidedSession
-from sessions_app.models import Session, Status
+from sessions_app.models import ACTIVE, Session, Status
 
 EVENTS_LISTED = 200
 CHILDREN_LISTED = 100
@@ -75,6 +78,7 @@ def version_link(workflow_id: str, workflow_hash: str) -> SafeString:
 @admin.register(Session)
 class SessionAdmin(RecordAdmin):
     key, stream, id_columns = "started_event_id", "id", ("id", "root_id")
+    offers_erasure = True
     list_display = ["started", "workflow", "short_id", "starter", "state", "at_stage", "failure"]
     list_display_links = ["started", "workflow", "short_id"]
     list_filter = [
@@ -90,7 +94,7 @@ class SessionAdmin(RecordAdmin):
     started = column("Started (UTC)", "started_at")
     workflow = column("Workflow", "workflow_id")
     starter = column("Starter", "starter_kind", "starter_name", show=person)
-    state = column("Status", "status", show=badge)
+    state = column("Status", "status", "erased_at", show=status)
     at_stage = column("Stage", "stage")
 
     def search(self, term: str) -> Narrowing:
@@ -103,6 +107,12 @@ class SessionAdmin(RecordAdmin):
 
     def failure(self, session: Session) -> SafeString:
         return text(session.failure_reason and f"{session.failure_reason} ({session.failure_attribution})")
+
+    def get_urls(self) -> list[URLPattern]:
+        return [path("erase/", self.admin_site.admin_view(erase_page), name="erase"), *super().get_urls()]
+
+    def is_erasable(self, row: Session) -> bool:
+        return not (row.parent_id or row.erased_at or row.status in ACTIVE)
 
     def heading(self, row: Session) -> str:
         return f"Session of {row.workflow_id}"
@@ -134,9 +144,10 @@ class SessionAdmin(RecordAdmin):
             family = note(list_link("session", "The whole family", q=row.root_id))
             yield Section("Children", joined([table(["Session", "Workflow", "Status"], rows), family]))
         yield Section("Events", _events(row, after=as_id(request.GET.get("after", "")) or 0))
-        yield Section(
-            "Inputs", facts({"Inputs": data(store.load_event(row.started_event_id).data["inputs"])})
-        )
+        if not row.erased_at:
+            yield Section(
+                "Inputs", facts({"Inputs": data(store.load_event(row.started_event_id).data["inputs"])})
+            )
 
 
 def _usage(session: Session) -> str:

@@ -11,7 +11,7 @@ from approvals_app.brake.state import NoLongerPaused, Paused
 from approvals_app.history.errors import JudgeAgain
 from events_app.common.errors import Conflict, CorrexError
 from events_app.payloads.sessions import SessionSuspended
-from events_app.store import SequenceTaken
+from events_app.store import Erased, SequenceTaken
 from sessions_app import pauses
 from sessions_app.hosted import cancellation, family, model_calls, state_cache, tool_calls
 from sessions_app.hosted.cancellation import Watch
@@ -52,6 +52,9 @@ async def advancing(session_id: UUID, should_stop: Callable[[], bool]) -> None:
             except (Paused, NoLongerPaused, JudgeAgain) as refusal:
                 # The log refused the commit, and `_run` has kept any result that was in it.
                 is_paused = isinstance(refusal, Paused)
+            except Erased:
+                # It was cancelled and erased while a call ran, and that call's result must not be kept.
+                return
         state_cache.remember(writer.committed)
 
 

@@ -10,6 +10,7 @@ from approvals_app import notifications
 from approvals_app.services import expire_due
 from events_app.store import sql
 from sessions_app import restricting
+from sessions_app.erasure import cleanup, retention
 from sessions_app.hosted import cancellation
 from sessions_app.hosted.writer import DATABASE_TROUBLE
 from sessions_app.tools.sandbox import journal
@@ -26,6 +27,8 @@ SHARED: tuple[Chore, ...] = (
     (cancellation.poll, 0.25),
     (restricting.follow_workflows, 1),
     (journal.recover_all, 10),
+    (cleanup.finish_due, 5),
+    (retention.enforce, 1),
 )
 # Not for the runner of `correx run`, which would start sessions and then leave them.
 SCHEDULES: Chore = (run_schedules, 0.5)

@@ -44,7 +44,11 @@ class Hosted:
 
     @property
     def workspace(self):
-        return Path(self.row.workspace_path)
+        """Correx makes a session's own folder only when a tool needs it, and tests put files there first."""
+        row = self.row
+        if row.status == "queued" and Path(row.workspace_path).name == str(row.root_id):
+            Path(row.workspace_path).mkdir(parents=True, exist_ok=True)
+        return Path(row.workspace_path)
 
     @property
     def children(self):

@@ -97,6 +97,7 @@ def request_page(request: HttpRequest, principal: Principal, approval_id: UUID) 
     others = selectors.pending(principal).exclude(id=approval_id)
     context = {
         "row": shown,
+        "erasure": log.erasure(principal, row.stream_id) if row.erased_at else None,
         "approval": shown.approval,
         **_showing(terms),
         "result_sequence": log.sequences(principal, [result_id]).get(result_id),

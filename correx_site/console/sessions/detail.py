@@ -54,6 +54,7 @@ def session(request: HttpRequest, principal: Principal, session_id: UUID) -> Con
     return {
         "session": row,
         "is_active": is_active,
+        "erasure": log.erasure(principal, session_id) if row.erased_at else None,
         "ancestry": started.ancestry if isinstance(started, SessionStarted) else (),
         "window": page,
         "entries": timeline.entries(page.events, everything=bool(request.GET.get("all"))),

@@ -54,5 +54,9 @@ def path_taken(stream: Stream) -> tuple[set[str], set[tuple[str, str]]]:
     """The stages that were entered, and the moves between them."""
     rows = stream.filter(type=StageStarted.type_name).order_by("sequence")
     # From the stored text: the prompts that these events refer to are not needed.
-    stages = [json.loads(text)["stage"] for text in rows.values_list("payload", flat=True)]
+    stored = [json.loads(text) for text in rows.values_list("payload", flat=True)]
+    if not all("stage" in each for each in stored):
+        # They were erased, and only their erasure event still names the stages.
+        stored = [event.data for event in log.last(rows, min(len(stored), 5 * STEP))]
+    stages = [each["stage"] for each in stored]
     return set(stages), set(pairwise(stages))

@@ -10,7 +10,9 @@ from correx_site.console.timeline.card import Around, Card
 from correx_site.templatetags.console import words
 from events_app.envelope import Event
 from events_app.payloads import UnknownPayload
+from events_app.payloads.erasure import ContentErased
 from events_app.payloads.inference import InferenceStarted
+from events_app.payloads.outlines import ERASED
 
 _BOOKKEEPING = ("tool.assessed", "session.suspended", "message.delivered", "output.accepted", "guided.")
 
@@ -61,6 +63,14 @@ def _tell(event: Event, around: Around) -> Card:
     if isinstance(event.payload, UnknownPayload):
         body = blocks.of_data(event.data)
         return Card("Event from a newer release", "info", "warn", event.type, body=body, folded=True)
+    if isinstance(erasure := event.payload, ContentErased):
+        return Card(
+            "Content erased",
+            "info",
+            "warn",
+            f"by {event.actor.name}",
+            body=[blocks.Block("prose", erasure.reason)],
+        )
     card = (
         progress.of_session(event)
         or progress.of_stage(event)
@@ -70,6 +80,8 @@ def _tell(event: Event, around: Around) -> Card:
         or guided.of_guided(event)
         or _by_name(event)
     )
+    if event.is_erased:
+        card = replace(card, body=(), reasoning="", subject="" if card.subject == ERASED else card.subject)
     return replace(card, notes=[*card.notes, "arrived late"]) if event.data.get("late") else card
 
 

@@ -6,14 +6,19 @@ from uuid import UUID
 
 from pydantic_core import to_jsonable_python
 
+from events_app import selectors as log
 from events_app import store
 from events_app.audit.scan import last_sequence
+from events_app.common.actors import local_principal
 from events_app.common.errors import BadInput, NotFound
 from events_app.common.values import JsonObject
+from events_app.envelope import Event
 from events_app.management.base import CorrexCommand
 from events_app.payloads.inference import InferenceStarted
 from sessions_app import guided
 from sessions_app.hosted.context.rebuild import request_of
+from sessions_app.hosted.rules.state import ENDED
+from sessions_app.hosted.rules.status import REOPENING, status_after
 from sessions_app.hosted.state_cache import load_state
 
 
@@ -35,7 +40,12 @@ class Command(CorrexCommand):
         sequence = next(given for given in (options["request"], options["until"], last) if given is not None)
         if not 1 <= sequence <= last:
             raise BadInput(f"The sequences of session {session_id} run from 1 to {last}.")
-        shown = _state(session_id, sequence) if options["request"] is None else _request(session_id, sequence)
+        if erasure := log.erasure(local_principal(), session_id):
+            shown = _erased(erasure, sequence)
+        elif options["request"] is None:
+            shown = _state(session_id, sequence)
+        else:
+            shown = _request(session_id, sequence)
         # In ASCII, so that nothing a model wrote can steer the terminal.
         return json.dumps(
             {"id": str(session_id), "sequence": sequence} | shown, indent=2, default=to_jsonable_python
@@ -47,6 +57,25 @@ def _state(session_id: UUID, sequence: int) -> JsonObject:
     if state.origin.kind == "guided":
         return state.as_json() | {"guided": guided.state_as_json(session_id, until=sequence)}
     return state.as_json()
+
+
+def _erased(erasure: Event, sequence: int) -> JsonObject:
+    """No state can be folded without content, so this gives what the erasure kept."""
+    events = [
+        event for event in store.load(erasure.session_id, until=sequence, or_erased=True) if event.is_erased
+    ]
+    status = None
+    for event in events:
+        if status not in ENDED or isinstance(event.payload, REOPENING):
+            status = status_after(event.payload) or status
+    return {
+        "workflow_id": events[0].data.get("workflow_id"),
+        "status": status,
+        "erased": {"by": erasure.actor, "at": erasure.at, "reason": erasure.data["reason"]},
+        "summary": [
+            {"sequence": event.sequence, "type": event.type, "kept": event.outline} for event in events
+        ],
+    }
 
 
 def _request(session_id: UUID, sequence: int) -> JsonObject:

@@ -1,0 +1,91 @@
+"""All that an erasure will change, worked out before the log's lock is taken."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from uuid import UUID
+
+from approvals_app.models import Grant
+from events_app import store
+from events_app.audit.progress import Progress, unwatched
+from events_app.envelope import SYSTEM_STREAM, Event
+from events_app.models import StoredEvent
+from events_app.payloads import Payload, UnknownPayload
+from events_app.payloads.erasure import Outline
+from events_app.payloads.inference import InferenceStarted
+from events_app.payloads.outlines import outlines
+from events_app.payloads.sessions import SessionStarted
+from events_app.store.reading import PAGE
+from sessions_app.erasure.files import Files
+from sessions_app.erasure.selection import CannotErase, Target
+from sessions_app.erasure.sharing import Sharing
+
+
+@dataclass
+class Plan:
+    targets: Sequence[Target]
+    summaries: dict[UUID, list[Outline]] = field(default_factory=dict)
+    grants: list[Grant] = field(default_factory=list)
+    forks: list[UUID] = field(default_factory=list)
+    files: Files = field(default_factory=Files)
+    sharing: Sharing = field(default_factory=lambda: Sharing(set(), set(), set()))
+
+
+def draw_up(targets: Sequence[Target], progress: Progress = unwatched) -> Plan:
+    plan = Plan(targets)
+    for target in targets:
+        plan.files.add_folders(target)
+        if target.is_erased:
+            continue
+        plan.forks += _forks_of(target)
+        for stream_id in target.streams:
+            plan.summaries[stream_id] = _summary(plan, _events(stream_id))
+            plan.grants += Grant.objects.filter(approval__stream_id=stream_id)
+    named = {target.id for target in targets}
+    plan.forks = [fork for fork in dict.fromkeys(plan.forks) if fork not in named]
+    if made := sorted(grant.created_event_id for grant in plan.grants):
+        plan.summaries[SYSTEM_STREAM] = _summary(plan, map(store.load_event, made))
+    plan.sharing.catch_up(progress)
+    return plan
+
+
+def _events(stream_id: UUID) -> Iterator[Event]:
+    """Checked, since an erasure event would otherwise put a seal on whatever was planted."""
+    after = 0
+    while page := store.load(stream_id, after=after, until=after + PAGE):
+        yield from page
+        after = page[-1].sequence
+
+
+def _summary(plan: Plan, events: Iterator[Event]) -> list[Outline]:
+    return list(outlines(_noted(plan, events)))
+
+
+def _noted(plan: Plan, events: Iterator[Event]) -> Iterator[tuple[int, Payload]]:
+    for event in events:
+        if isinstance(event.payload, UnknownPayload):
+            raise CannotErase(
+                f"{event.session_id} holds a newer release's event. Erase it with that release."
+            )
+        plan.sharing.erased_events.add(event.id)
+        plan.sharing.addresses.update(event.artifacts)
+        # Every session that offers a model the same tools shares their description.
+        if not isinstance(event.payload, InferenceStarted):
+            plan.sharing.telling.update(event.artifacts)
+        plan.files.notice(event)
+        yield event.sequence, event.payload
+
+
+def _forks_of(target: Target) -> list[UUID]:
+    if not target.is_session:
+        return []
+    first = StoredEvent.objects.get(session_id=target.id, sequence=1).id
+    later = StoredEvent.objects.filter(type=SessionStarted.type_name, id__gt=first)
+    return [
+        event.session_id
+        for event in map(
+            store.load_event, later.filter(payload__contains=str(target.id)).values_list("id", flat=True)
+        )
+        if isinstance(event.payload, SessionStarted)
+        and target.id in event.payload.history_from
+        and not event.is_erased
+    ]
