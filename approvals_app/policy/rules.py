@@ -183,7 +183,7 @@ class Rule(Calls, NamesApprovers):
     @cached_property
     def digest(self) -> str:
         """Stands for all that decides which calls its keys match."""
-        keys = self.model_dump(mode="json", include={*Calls.model_fields, "action"})
+        keys = self.model_dump(mode="json", include={*Calls.model_fields, "action"}, exclude_defaults=True)
         return canonical.digest([keys, self.guards])
 
     @cached_property

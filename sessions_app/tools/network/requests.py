@@ -91,7 +91,9 @@ def _judge_redirect(
     target = Target.of(url)
     if target.host == first.host and target.port in (first.port, PORTS["https"]):
         return target
-    verdict = gate.assess(call, workflow_id=context.workflow_id, session_id=None).verdict
+    verdict = gate.assess(
+        call, workflow_id=context.workflow_id, session_id=context.session_id, with_grants=False
+    ).verdict
     if not call.must_ask and (verdict.action == "allow" or (verdict.action, verdict.rule) == ("ask", None)):
         return target
     raise ToolError(

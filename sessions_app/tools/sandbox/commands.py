@@ -163,9 +163,11 @@ class Running:
 
     def _start_in_view(self, held: ExitStack) -> None:
         command, context = self._command, self._command.context
-        self._guarded = gate.protected_paths(context.workflow_id)
+        self._guarded = gate.protected_paths(context.workflow_id, context.session_id)
         view = views.open_view(
-            context.root, gate.hidden_paths(context.workflow_id), as_copy=command.needs_copy
+            context.root,
+            gate.hidden_paths(context.workflow_id, context.session_id),
+            as_copy=command.needs_copy,
         )
         held.callback(view.close)
         self._view, self._watch = view, limits.Watch(view.size)
@@ -222,7 +224,9 @@ class Running:
         if may_repeat and not view.is_copy and _OVERLAY_TROUBLE.search(stderr + stdout * has_failed):
             raise RunAgain(replace(command, needs_copy=True), ToolError("The command needs a copy."))
         # A guard holds if it was in force at either end of the command.
-        guarded = dict.fromkeys([*self._guarded, *gate.protected_paths(command.context.workflow_id)])
+        guarded = dict.fromkeys(
+            [*self._guarded, *gate.protected_paths(command.context.workflow_id, command.context.session_id)]
+        )
         try:
             return settle.settle(view, list(guarded))
         except settle.Conflict as conflict:
