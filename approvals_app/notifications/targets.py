@@ -48,8 +48,11 @@ def variable(name: str) -> str:
 
 class Addressed(Table):
     url: Annotated[str, StringConstraints(strip_whitespace=True)] | None = None
+    """The address. Give this or `url_env`."""
     url_env: Variable | None = None
+    """The environment variable that holds the address."""
     groups: Groups = ()
+    """Send only what concerns these groups."""
     events: tuple[str, ...]
 
     @model_validator(mode="after")
@@ -83,12 +86,18 @@ class Channel(Addressed):
     """Somewhere that people read, as an Apprise URL."""
 
     events: tuple[ChannelTopic, ...] = CALLS_TO_DECIDE
+    """What to send."""
     remind_before: Duration = timedelta(minutes=15)
+    """How long before its deadline a pending request is announced again."""
 
 
 class Webhook(Addressed):
+    """A service of your own, which gets signed calls."""
+
     secret_env: Variable
+    """The environment variable that holds the signing key."""
     events: tuple[WebhookTopic, ...] = get_args(WebhookTopic)
+    """What to send."""
 
     @model_validator(mode="after")
     def _can_be_sent_to(self) -> Self:

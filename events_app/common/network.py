@@ -78,8 +78,11 @@ class NetworkSettings(Table):
     """The keys that every table for an HTTP server has. Its methods raise `NetworkMisconfigured`."""
 
     ca_file: AbsolutePath | None = None
+    """A PEM file of authorities to trust, as well as the system's."""
     proxy: Annotated[str, AfterValidator(_proxy_address)] | None = None
+    """The address of an HTTP proxy."""
     headers: Annotated[dict[str, str], AfterValidator(_sendable)] = {}
+    """More headers. `${NAME}` is an environment variable, and `$$` a dollar sign."""
 
     @property
     def header_variables(self) -> list[str]:

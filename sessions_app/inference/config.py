@@ -66,26 +66,46 @@ class Prices(Table):
     """US dollars for a million tokens. Cached input costs what other input does unless it has a price."""
 
     input: Price
+    """For a million input tokens."""
     output: Price
+    """For a million output tokens."""
     cache_read: Price | None = None
+    """For a million tokens read from the cache."""
     cache_write: Price | None = None
+    """For a million tokens written to the cache."""
 
 
 class ProviderConfig(NetworkSettings):
+    """A model. Agent stages use the first provider unless they name another."""
+
     kind: Literal["openai", "anthropic"]
+    """Whose API it speaks."""
     base_url: Url
+    """The API's address, which usually ends in `/v1`."""
     model: Word
+    """The model's name at that provider."""
     api: Literal["responses", "chat"] | None = None
+    """Which of OpenAI's APIs to use. By default it follows from the address."""
     api_key_env: Annotated[Word, AfterValidator(_variable_name)] | None = None
+    """The environment variable that holds the key."""
     context_tokens: Tokens = 32_000
+    """The model's context, input and output together."""
     max_output_tokens: Tokens | None = None
+    """The longest reply. By default it is a quarter of the context, and at most 8192."""
     fallback: Word | None = None
+    """The provider to try when this one fails."""
     concurrency: Annotated[int, Field(ge=1, le=100_000, strict=True)] | None = None
+    """The most calls that one process makes at once."""
     timeout: Duration = timedelta(minutes=5)
+    """The longest silence before or during a reply."""
     max_duration: Duration = timedelta(minutes=30)
+    """The longest whole reply."""
     prices: Prices | None = None
+    """By default they come from the list that genai-prices ships with."""
     parameters: dict[str, JsonValue] = {}
+    """More fields for each request's body, as its API spells them."""
     output_limit_field: Literal["max_tokens", "max_completion_tokens"] | None = None
+    """The field that limits a chat completion. By default it follows from the address."""
 
     @field_validator("parameters")
     @classmethod

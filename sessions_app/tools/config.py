@@ -52,23 +52,38 @@ ServerName = Annotated[str, Field(pattern=r"^[A-Za-z0-9]+([_-][A-Za-z0-9]+)*$", 
 
 
 class ToolSettings(NetworkSettings):
+    """How tools run."""
+
     sandbox: Literal["auto", "required", "off"] = "auto"
+    """With no bubblewrap, `auto` asks before each command and `required` refuses it. `off` uses none."""
     bubblewrap: Word = "bwrap"
+    """The name or path of the bubblewrap program."""
     read_only: tuple[Annotated[AbsolutePath, AfterValidator(_mountable)], ...] = ()
+    """More folders that commands can read in the sandbox."""
     env: dict[VariableName, Word] = {}
+    """More environment variables for commands."""
     timeout: Duration = timedelta(minutes=10)
+    """The longest that one call may run."""
     concurrency: Annotated[int, Field(ge=1, le=100_000, strict=True)] | None = None
+    """The most calls that one process runs at once."""
     max_output: Annotated[int, Field(ge=1000, le=1_000_000, strict=True)] = 30_000
-    # Unless they are set, these two follow from the machine's memory.
+    """How many characters of a result a model is given."""
     max_memory: Size | None = None
+    """A command's memory, such as `8GiB`. By default it follows from the machine's."""
     max_tmp: Size | None = None
+    """The size of a command's `/tmp`. By default it follows from the machine's memory."""
     max_processes: Annotated[int, Field(ge=8, le=1_000_000, strict=True)] = 4096
+    """How many processes a command may have."""
     private_addresses: tuple[IPvAnyNetwork, ...] = ()
-    # The hosts that are reached directly, though there is a `proxy`.
+    """The private networks that calls may reach, such as `10.0.0.0/8`."""
     no_proxy: tuple[HostEntry, ...] = ()
+    """The hosts that are reached directly, though there is a `proxy`."""
     ranking: Literal["lexical", "semantic"] = "lexical"
+    """How `repo_map` orders files. `semantic` needs the extra `embeddings`."""
     git_name: Word = "Correx"
+    """The name on the commits that commands make."""
     git_email: Word = "correx@localhost"
+    """The email address on those commits."""
 
     @model_validator(mode="after")
     def _headers_are_for_the_proxy(self) -> Self:
@@ -80,24 +95,39 @@ class ToolSettings(NetworkSettings):
 
 
 class McpToolSettings(Table):
+    """What differs for one of a server's tools."""
+
     tier: Tier | None = None
+    """What it can do, from T0 (nothing) to T4 (act irreversibly outside)."""
     idempotent: bool | None = None
+    """Whether a call can safely be made twice."""
 
 
 class McpServer(NetworkSettings):
+    """An MCP server, whose tools are named `server__tool`."""
+
     command: Command | None = None
+    """The program to start, and its arguments. Give this or `url`."""
     url: HttpUrl | None = None
+    """The address of a server that speaks HTTP."""
     env: dict[VariableName, Word] = {}
+    """Environment variables for `command`."""
     pass_env: tuple[VariableName, ...] = ()
+    """Those of Correx's own variables that `command` gets. Their values are masked."""
     token_env: VariableName | None = None
+    """The environment variable that holds a bearer token for `url`."""
     timeout: Duration = timedelta(minutes=1)
+    """The longest that one call may take."""
     tier: Tier = Tier.T4
+    """What its tools can do, from T0 (nothing) to T4 (act irreversibly outside)."""
     idempotent: bool = False
+    """Whether its calls can safely be made twice."""
     tools: dict[str, McpToolSettings] = {}
-    # Whether outside MCP clients may call it through Correx.
+    """Settings for single tools, by the server's own name for each."""
     gateway: bool = False
-    # Only this group starts sessions that use it, and sees them.
+    """Whether outside MCP clients may call it through Correx."""
     team: GroupName | None = None
+    """Only this group starts sessions that use it, and sees them."""
 
     @model_validator(mode="after")
     def _one_transport(self) -> Self:
@@ -113,10 +143,16 @@ class McpServer(NetworkSettings):
 
 
 class LanguageServer(Table):
+    """A language server for the `diagnostics` tool."""
+
     command: Command
+    """The program to start, and its arguments."""
     extensions: Annotated[tuple[Annotated[str, Field(pattern=r"^\.[^./]+$")], ...], Field(min_length=1)]
+    """The files that it checks, such as `.py`."""
     language: str | None = None
+    """The language id that it is told."""
     timeout: Duration = timedelta(seconds=30)
+    """How long to wait for its findings."""
 
 
 TOOLS = ConfigSection("tools", ToolSettings)

@@ -15,12 +15,18 @@ PathText = Annotated[str, Field(min_length=1, max_length=4000, pattern=r"^[^\x00
 
 
 class GuidedSettings(Table):
+    """Workflows that an outside agent walks over MCP."""
+
     checkpoints: Literal["relayed", "human"] = "relayed"
+    """With `human`, only an approver answers a checkpoint, and the agent cannot relay one."""
     checkpoint_timeout: Duration = timedelta(days=30)
+    """When an unanswered checkpoint expires."""
     workflows_dir: PathText | None = None
+    """A folder of more workflows, such as an existing checkout."""
     planning_dir: PathText | None = None
-    # By `owner/name`: the working copies that keep their own planning folders.
+    """Where agents keep each run's artifacts. They must be able to reach it."""
     checkouts: dict[str, PathText] = {}
+    """By `owner/name`, the working copies that keep their own planning folders."""
 
 
 GUIDED = ConfigSection("guided", GuidedSettings)

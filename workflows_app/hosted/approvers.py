@@ -26,13 +26,19 @@ Groups = Annotated[
 
 
 class Escalate(Table):
+    """More groups that may decide once a request has waited."""
+
     after: Duration
+    """How long it waits first."""
     to: Groups
+    """The groups that may then decide as well, and are told."""
 
 
 class NamesApprovers(Table):
     approvers: Groups = ()
+    """The groups that decide. By default any approver does."""
     escalate: Escalate | None = None
+    """More groups that may decide once the request has waited."""
 
     def check_escalates_within(self, timeout: timedelta) -> None:
         if self.escalate and self.escalate.after >= timeout:

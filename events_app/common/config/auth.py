@@ -42,6 +42,8 @@ Text = Annotated[str, Field(min_length=1, max_length=500)]
 
 
 class OidcSettings(NetworkSettings):
+    """Single sign-on with OpenID Connect."""
+
     issuer: Annotated[Text, AfterValidator(_issuer), Field(description="The provider's address.")]
     client_id: Text = Field(description="The id that the provider gave Correx.")
     client_secret_env: str = Field(
@@ -67,6 +69,8 @@ class OidcSettings(NetworkSettings):
 
 
 class AuthSettings(Table):
+    """How people sign in."""
+
     passwords: StrictBool = Field(True, description="Whether people can sign in with a password.")
     oidc: OidcSettings | None = Field(None, description="Single sign-on with OpenID Connect.")
 
