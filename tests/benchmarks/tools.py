@@ -8,23 +8,33 @@ import time
 import uuid
 from pathlib import Path
 
-ROUNDS = 30
-FILES = 2000
+ROUNDS = 15
+SIZES = (0, 19_000, 50_000)
+FILES_A_FOLDER = 10
+# A pattern with no folder in it can match at any depth.
+GUARD = '[[rules]]\npath = [".env", "*.pem"]\naction = "deny"'
+CASES = (("sandbox", "required", ""), ("sandbox, *.pem hidden", "required", GUARD), ("no sandbox", "off", ""))
 
 
-def median_ms(work):
-    def once():
-        began = time.perf_counter()
-        work()
-        return (time.perf_counter() - began) * 1000
+def make_workspace(site, files):
+    for number in range(files):
+        place = number // FILES_A_FOLDER
+        (folder := site / str(place % 50) / str(place)).mkdir(parents=True, exist_ok=True)
+        (folder / f"{number}.py").write_text("x = 1\n" * 100)
+    site.mkdir(exist_ok=True)
+    (site / ".gitignore").write_text("*.pyc\nbuild/\n")
+    return site
 
-    work()
-    return statistics.median(once() for _ in range(ROUNDS))
+
+def milliseconds(work, *arguments):
+    began = time.perf_counter()
+    work(*arguments)
+    return (time.perf_counter() - began) * 1000
 
 
 def main(root):
-    config, site = root / "config", root / "site"
-    for folder in (config, site, root / "data"):
+    config = root / "config"
+    for folder in (config, root / "data"):
         folder.mkdir()
     os.environ.pop("DATABASE_URL", None)
     os.environ.update(CORREX_CONFIG_DIR=str(config), CORREX_DATA_DIR=str(root / "data"))
@@ -37,29 +47,29 @@ def main(root):
     from sessions_app.tools.base import ToolContext
     from sessions_app.tools.files import changes
 
-    context = ToolContext(uuid.uuid4(), "benchmark", Workspace(path=str(site)))
+    def shell(site, receipts):
+        context = ToolContext(uuid.uuid4(), "benchmark", Workspace(path=str(site)))
+        call = executor.inspect("shell", {"command": f"echo {uuid.uuid4()} > note"}, context)
+        receipt = executor.execute("call", call, context)[-1].receipt
+        receipts.append(receipt.changes_complete and [each.path for each in receipt.changed] == ["note"])
 
-    def shell():
-        call = executor.inspect("shell", {"command": ":"}, context)
-        assert executor.execute("call", call, context)[-1].result["exit_code"] == 0
-
-    bare = median_ms(lambda: subprocess.run(["bash", "-c", ":"], check=True))
-    print(f"bash alone: {bare:.1f} ms")
-
-    def report(label, mode):
-        (config / "config.toml").write_text(f'[tools]\nsandbox = "{mode}"')
-        took = median_ms(shell)
-        print(f"{label}: {took:.1f} ms, {took / bare:.0f} times bash alone")
-
-    report("no sandbox", "off")
-    report("sandbox", "required")
-    for number in range(FILES):
-        (folder := site / str(number % 100)).mkdir(exist_ok=True)
-        (folder / f"{number}.py").write_text("x = 1\n" * 1000)
-    (site / ".gitignore").write_text("*.pyc\nbuild/\n")
-    # Hashes are remembered only for files of this age.
+    sites = [make_workspace(root / f"site-{files}", files) for files in SIZES]
+    # What is known of a file or a folder is remembered only once it has this age.
     time.sleep(changes.UNSETTLED_NANOSECONDS / 1e9)
-    report(f"sandbox, {FILES:,} files", "required")
+    bare = statistics.median(milliseconds(subprocess.run, ["bash", "-c", ":"]) for _ in range(ROUNDS))
+    print(f"bash alone: {bare:.1f} ms")
+    for label, mode, policy in CASES:
+        (config / "config.toml").write_text(f'[tools]\nsandbox = "{mode}"')
+        (config / "policy.toml").write_text(policy)
+        receipts = {site: [] for site in sites}
+        # The sizes take turns, so that a busy machine slows them alike.
+        rounds = [[milliseconds(shell, site, receipts[site]) for site in sites] for _ in range(ROUNDS + 1)]
+        medians = [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
+        for files, site, first, took in zip(SIZES, sites, rounds[0], medians, strict=True):
+            print(
+                f"{label}, {files:,} files: {took:.0f} ms, {took / medians[0]:.1f} times an empty workspace; "
+                f"first call {first:.0f} ms; {'complete' if all(receipts[site]) else 'INCOMPLETE'} receipts"
+            )
 
 
 if __name__ == "__main__":
