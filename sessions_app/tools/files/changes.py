@@ -1,25 +1,32 @@
-"""What changed in a workspace while a command ran there with no sandbox, for its receipt."""
+"""What changed in a workspace while a command ran there with no sandbox, for its receipt.
+
+Only a look at every file can tell. So that is all it takes: a folder is listed again, and a file is read
+again, only if `stat` says that it changed since the last command.
+"""
 
 import hashlib
 import os
 import stat
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import islice
 from pathlib import Path
 
 from events_app.payloads.tools import ChangedPath
 from sessions_app.tools.files import disk, paths, walk
 
-MOST_FILES = 20_000
+# Of one workspace, and also of all those that are remembered between commands.
+MOST_FILES = 200_000
+MOST_REMEMBERED = 100
 MOST_BYTES = 512 * 2**20
 MOST_LISTED = 500
 # A file this new could change again within one tick of the file system's clock, and look the same.
 UNSETTLED_NANOSECONDS = 2 * 10**9
 
-# A SHA-256 or, for a file that was not read, what `stat` says of it.
-Fingerprint = str | tuple[int, ...]
+# A stamp of what `stat` says, and a SHA-256 unless the file was not read.
+Fingerprint = tuple[int, bytes | None]
 
 
 @dataclass(frozen=True)
@@ -28,60 +35,161 @@ class Changes:
     complete: bool = True
 
 
+@dataclass(frozen=True, slots=True)
+class _Folder:
+    # None if the folder had changed too lately for its stamp to be trusted.
+    stamp: int | None
+    listing: walk.Listing
+    # These two follow the listing's files. A file that has vanished has no stamp.
+    stamps: list[int | None]
+    hashes: list[bytes | None]
+    # The files to read again whatever their stamp: they were too new, or there was no room to read them.
+    doubtful: frozenset[str]
+
+    def fingerprints(self) -> dict[str, Fingerprint]:
+        files = zip(self.listing.files, self.stamps, self.hashes, strict=True)
+        return {name: (stamp, sha256) for name, stamp, sha256 in files if stamp is not None}
+
+
+# Each folder by its prefix.
+Tree = dict[str, _Folder]
+
+# The latest tree of each workspace and its size, the oldest first.
+_remembered: dict[Path, tuple[Tree, int]] = {}
+_remembering = threading.Lock()
+
+
 class Snapshot:
     def __init__(self, root: Path) -> None:
         self._root = root
-        self._before = self._take(())
+        self._before = _Scan(root).tree(_remembered.get(root, ({}, 0))[0])
 
     def changes(self) -> Changes:
-        # The earlier paths are looked at again, or a new ignore rule would make them seem deleted.
-        after = None if self._before is None else self._take(tuple(self._before))
-        if self._before is None or after is None:
+        scan = _Scan(self._root, is_after=True)
+        if self._before is None or (after := scan.tree(self._before)) is None:
             return Changes(complete=False)
-        pairs = [(path, self._before.get(path), after.get(path)) for path in sorted({*self._before, *after})]
-        differing = [(path, old, new) for path, old, new in pairs if old != new]
+        differing = sorted(self._differences(self._before, after, scan), key=lambda change: change[0])
         listed = [
-            ChangedPath(path=paths.shown(path), before=old, after=new)
+            ChangedPath(path=paths.shown(path), before=_hex(old), after=_hex(new))
             for path, old, new in differing[:MOST_LISTED]
-            if not isinstance(old, tuple) and not isinstance(new, tuple)
+            if all(each is None or each[1] for each in (old, new))
         ]
         return Changes(tuple(listed), complete=len(listed) == len(differing))
 
-    def _take(self, also: tuple[str, ...]) -> dict[str, Fingerprint] | None:
-        found = list(islice(walk.files(self._root), MOST_FILES + 1))
-        if len(found) > MOST_FILES:
-            return None
-        fingerprints: dict[str, Fingerprint] = {}
-        room = MOST_BYTES
-        for path in dict.fromkeys([*also, *found]):
+    def _differences(
+        self, before: Tree, after: Tree, scan: "_Scan"
+    ) -> Iterator[tuple[str, Fingerprint | None, Fingerprint | None]]:
+        for prefix in before.keys() | after.keys():
+            if before.get(prefix) is after.get(prefix):
+                continue
+            olds, news = (tree[prefix].fingerprints() if prefix in tree else {} for tree in (before, after))
+            for name in olds.keys() | news.keys():
+                # An earlier file is looked for again, or a new ignore rule would make it seem deleted.
+                old, new = olds.get(name), news.get(name) or scan.fingerprint(prefix + name)
+                if not _is_same(old, new):
+                    yield prefix + name, old, new
+
+
+class _Scan:
+    def __init__(self, root: Path, *, is_after: bool = False) -> None:
+        self._root, self._is_after, self._room = root, is_after, MOST_BYTES
+        self._settled_before = time.time_ns() - UNSETTLED_NANOSECONDS
+
+    def tree(self, known: Tree) -> Tree | None:
+        """The workspace as it is now, or None if it has too many files."""
+        tree: Tree = {}
+        count, waiting = 0, [("", walk.top_rules(self._root))]
+        while waiting:
+            prefix, above = waiting.pop()
             try:
-                status = os.lstat(f"{self._root}/{path}")
+                descriptor = os.open(f"{self._root}/{prefix}", os.O_RDONLY | os.O_DIRECTORY)
+                try:
+                    folder = tree[prefix] = self._folder(prefix, above, known.get(prefix), descriptor)
+                finally:
+                    os.close(descriptor)
             except OSError:
                 continue
-            if not stat.S_ISDIR(status.st_mode):
-                room -= status.st_size if status.st_size <= disk.LARGEST_FILE else 0
-                if room < 0:
-                    return None
-                fingerprints[path] = _fingerprint(self._root, path, status)
-        return fingerprints
+            if (count := count + len(folder.stamps)) > MOST_FILES:
+                return None
+            waiting += [(f"{prefix}{name}/", folder.listing.rules) for name in folder.listing.folders]
+        _remember(self._root, tree, max(count + len(tree), MOST_FILES // MOST_REMEMBERED))
+        return tree
+
+    def fingerprint(self, path: str) -> Fingerprint | None:
+        status = _status(whole := f"{self._root}/{path}", None)
+        if status is None or stat.S_ISDIR(status.st_mode):
+            return None
+        return _stamp(status), self._hash(whole, None, status)
+
+    def _folder(self, prefix: str, above: walk.Rules, known: _Folder | None, descriptor: int) -> _Folder:
+        own = os.fstat(descriptor)
+        is_listed = known and known.stamp == _stamp(own) and self._has_same_rules(prefix, above, known)
+        listing = known.listing if known and is_listed else walk.listing(self._root, prefix, above)
+        statuses = [_status(name, descriptor) for name in listing.files]
+        stamps = [status and _stamp(status) for status in statuses]
+        if known and is_listed and known.stamps == stamps and not known.doubtful:
+            return known
+        earlier, hashes, doubtful = known.fingerprints() if known else {}, [], set()
+        for name, status, stamp in zip(listing.files, statuses, stamps, strict=True):
+            old_stamp, sha256 = earlier.get(name, (None, None))
+            if status and (stamp != old_stamp or (known and name in known.doubtful)):
+                # After a command, the room is kept for the files that it changed.
+                can_wait = self._is_after and (stamp, sha256) == (old_stamp, None)
+                self._room += status.st_size if sha256 and stamp == old_stamp else 0
+                sha256 = None if can_wait else self._hash(name, descriptor, status)
+                if status.st_ctime_ns > self._settled_before or (not sha256 and (can_wait or self._room < 0)):
+                    doubtful.add(name)
+            hashes.append(sha256)
+        stamp = _stamp(own) if own.st_ctime_ns < self._settled_before else None
+        return _Folder(stamp, listing, stamps, hashes, frozenset(doubtful))
+
+    def _has_same_rules(self, prefix: str, above: walk.Rules, known: _Folder) -> bool:
+        rules = walk.with_own_rules(above, self._root, prefix) if known.listing.has_ignore_file else above
+        return rules == known.listing.rules
+
+    def _hash(self, name: str, folder: int | None, status: os.stat_result) -> bytes | None:
+        with suppress(OSError):
+            if stat.S_ISLNK(status.st_mode):
+                return hashlib.sha256(os.fsencode(os.readlink(name, dir_fd=folder))).digest()
+            if (
+                stat.S_ISREG(status.st_mode)
+                and status.st_size <= disk.LARGEST_FILE
+                and self._has_room(status)
+            ):
+                descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+                with os.fdopen(descriptor, "rb") as file:
+                    return hashlib.sha256(file.read(status.st_size)).digest()
+        return None
+
+    def _has_room(self, status: os.stat_result) -> bool:
+        self._room -= status.st_size
+        return self._room >= 0
 
 
-def _fingerprint(root: Path, path: str, status: os.stat_result) -> Fingerprint:
-    identity = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+def _remember(root: Path, tree: Tree, size: int) -> None:
+    with _remembering:
+        _remembered.pop(root, None)
+        while _remembered and size + sum(each for _, each in _remembered.values()) > MOST_FILES:
+            del _remembered[next(iter(_remembered))]
+        _remembered[root] = tree, size
+
+
+def _status(name: str, folder: int | None) -> os.stat_result | None:
     try:
-        if stat.S_ISLNK(status.st_mode):
-            return hashlib.sha256(os.fsencode((root / path).readlink())).hexdigest()
-        if status.st_size > disk.LARGEST_FILE:
-            return identity
-        is_settled = time.time_ns() - status.st_ctime_ns > UNSETTLED_NANOSECONDS
-        return (_remembered_hash if is_settled else _hash)(root, path, identity)
+        return os.lstat(name, dir_fd=folder)
     except OSError:
-        return identity
+        return None
 
 
-def _hash(root: Path, path: str, identity: tuple[int, ...]) -> str:
-    with paths.open_file(root, path) as file:
-        return hashlib.sha256(file.read(identity[2])).hexdigest()
+def _stamp(status: os.stat_result) -> int:
+    return hash((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
 
 
-_remembered_hash = lru_cache(maxsize=MOST_FILES)(_hash)
+def _is_same(old: Fingerprint | None, new: Fingerprint | None) -> bool:
+    if old is None or new is None:
+        return old is new
+    return old[1] == new[1] if old[1] and new[1] else old[0] == new[0]
+
+
+def _hex(fingerprint: Fingerprint | None) -> str | None:
+    return fingerprint[1].hex() if fingerprint and fingerprint[1] else None

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,28 +20,49 @@ LARGEST_IGNORE_FILE = 100_000
 Rules = tuple[tuple[str, "GitIgnoreSpec"], ...]
 
 
+@dataclass(frozen=True)
+class Listing:
+    """The names in one folder that git does not ignore. No link is followed, so a link counts as a file."""
+
+    files: tuple[str, ...]
+    folders: tuple[str, ...]
+    # Those from above, with the folder's own if it has an ignore file.
+    rules: Rules
+    has_ignore_file: bool
+
+
 def files(root: Path, start: str = ".") -> Iterator[str]:
     """Files and links under `start`, a folder's own before its subfolders'. No link is followed."""
-    rules, prefix = _with_file(_personal(root), root, "", ".git/info/exclude"), ""
+    rules, prefix = top_rules(root), ""
     for part in Path(start).parts:
-        rules, prefix = _with_file(rules, root, prefix, ".gitignore"), f"{prefix}{part}/"
+        rules, prefix = with_own_rules(rules, root, prefix), f"{prefix}{part}/"
     waiting = [(prefix, rules)]
     while waiting:
         prefix, rules = waiting.pop()
-        try:
-            with os.scandir(root / prefix) as found:
-                entries = sorted((entry.name, entry.is_dir(follow_symlinks=False)) for entry in found)
-        except OSError:
-            continue
-        if (".gitignore", False) in entries:
-            rules = _with_file(rules, root, prefix, ".gitignore")
-        kept = [
-            (path, is_folder)
-            for name, is_folder in entries
-            if name != ".git" and not _is_ignored(path := prefix + name + "/" * is_folder, rules)
-        ]
-        yield from (path for path, is_folder in kept if not is_folder)
-        waiting += [(path, rules) for path, is_folder in reversed(kept) if is_folder]
+        with suppress(OSError):
+            found = listing(root, prefix, rules)
+            yield from (prefix + name for name in found.files)
+            waiting += [(f"{prefix}{name}/", found.rules) for name in reversed(found.folders)]
+
+
+def listing(root: Path, prefix: str, above: Rules) -> Listing:
+    with os.scandir(root / prefix) as found:
+        entries = sorted((entry.name, entry.is_dir(follow_symlinks=False)) for entry in found)
+    has_ignore_file = (".gitignore", False) in entries
+    rules = with_own_rules(above, root, prefix) if has_ignore_file else above
+    kept: dict[bool, list[str]] = {False: [], True: []}
+    for name, is_folder in entries:
+        if name != ".git" and not _is_ignored(prefix + name + "/" * is_folder, rules):
+            kept[is_folder].append(name)
+    return Listing(tuple(kept[False]), tuple(kept[True]), rules, has_ignore_file)
+
+
+def top_rules(root: Path) -> Rules:
+    return _with_file(_personal(root), root, "", ".git/info/exclude")
+
+
+def with_own_rules(above: Rules, root: Path, prefix: str) -> Rules:
+    return _with_file(above, root, prefix, ".gitignore")
 
 
 class Ignoring:
@@ -95,7 +117,7 @@ def _with_file(rules: Rules, root: Path, prefix: str, name: str) -> Rules:
     return rules
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=512)
 def _parse(content: bytes) -> "GitIgnoreSpec | None":
     import re2
     from pathspec import GitIgnoreSpec

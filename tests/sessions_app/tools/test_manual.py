@@ -51,7 +51,13 @@ def package(tmp_path, monkeypatch):
 
 
 def test_every_config_example_loads():
-    assert len([sections.parse_config(example, "tools.md") for example in examples("toml")]) >= 7
+    about_hosts = re.findall(
+        r"```toml\n(\[[^[].*?)```", (REPOSITORY / "docs/network.md").read_text(), re.DOTALL
+    )
+
+    assert (
+        len([sections.parse_config(example, "a.md") for example in (*examples("toml"), *about_hosts)]) >= 10
+    )
 
 
 def test_the_table_gives_each_tools_arguments_tier_and_idempotence():
