@@ -26,6 +26,7 @@ class Decision(Body):
     digest: Annotated[str, Field(max_length=200, description="Of the request as the person saw it.")]
     comment: Annotated[str, Field(max_length=MAX_TEXT)] | None = None
     option: Annotated[str, Field(max_length=1000)] | None = None
+    fields: Annotated[JsonObject | None, Field(description="The values for its `form`, by name.")] = None
     arguments: Annotated[JsonObject | None, Field(description="Replaces all of the call's arguments.")] = None
     grant: GrantRequest | None = None
 

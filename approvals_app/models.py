@@ -142,6 +142,7 @@ class Vote(models.Model):
     via = models.TextField()
     decision = models.TextField()
     option = models.TextField(null=True)
+    fields_json = models.TextField(default="{}", help_text="The values that it gave for a form.")
     comment = models.TextField()
     digest = models.TextField()
     voided = models.BooleanField(help_text="It lapsed, or an edit or its author's later vote took its place.")

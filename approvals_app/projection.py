@@ -22,7 +22,7 @@ from approvals_app.models import (
     Vote,
 )
 from approvals_app.requests import quorums
-from events_app import audiences
+from events_app import audiences, canonical
 from events_app.common.actors import Actor
 from events_app.common.masking import column_text
 from events_app.envelope import Event
@@ -174,7 +174,7 @@ def leading(needed: Sequence[Quorum], required: int, votes: Iterable[Vote]) -> l
     camps = defaultdict(list)
     for vote in votes:
         if vote.decision == "approve" and not vote.voided:
-            camps[vote.option].append(tuple(map(frozenset, json.loads(vote.standing_json))))
+            camps[vote.option, vote.fields_json].append(tuple(map(frozenset, json.loads(vote.standing_json))))
     return max(camps.values(), key=partial(quorums.progress, needed, required), default=[])
 
 
@@ -255,6 +255,7 @@ def _voted(event: Event, vote: ApprovalVoted) -> None:
         via=vote.via,
         decision=vote.decision,
         option=vote.option and column_text(vote.option),
+        fields_json=canonical.dumps(vote.fields),
         comment=column_text(vote.comment),
         digest=vote.digest,
         voided=False,

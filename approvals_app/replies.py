@@ -8,7 +8,7 @@ from pydantic import Field
 
 from events_app.common.actors import Actor
 from events_app.common.values import JsonObject, Value
-from events_app.payloads.approvals import ApprovalKind, Option, Outcome
+from events_app.payloads.approvals import ApprovalKind, FormField, Option, Outcome
 from events_app.payloads.calls import Intent, Risk, Tier
 from events_app.payloads.grants import GrantScope
 from events_app.payloads.sessions import Ancestor
@@ -20,6 +20,7 @@ class VoteReply(Value):
     actor: Actor
     decision: str
     option: str | None
+    fields: JsonObject
     comment: str
     digest: str
     roles: list[str]
@@ -83,6 +84,7 @@ class ApprovalReply(Value):
     message: str
     agent_reason: str = Field(description="What the model wrote beside its call: a claim, not a fact.")
     options: tuple[Option, ...]
+    form: tuple[FormField, ...] = Field(description="What an approval must give in `fields`.")
     tool: str | None
     arguments: JsonObject | None
     original_arguments: JsonObject | None = Field(description="As first proposed, if they were edited.")
@@ -111,6 +113,7 @@ class ApprovalReply(Value):
     erased_at: datetime | None = Field(description="When its content was erased, if it was.")
     decided_by: tuple[Actor, ...]
     option: str | None
+    fields: JsonObject = Field(description="The values that were approved.")
     comment: str
     outcome: OutcomeReply | None
     replaces: UUID | None

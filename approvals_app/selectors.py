@@ -1,5 +1,6 @@
 """The requests, grants and notifications that a principal may see, and how they are shown."""
 
+import json
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import UTC, datetime
@@ -45,7 +46,7 @@ _NO_CALL = SimpleNamespace(
     tool=None, arguments=None, preview="", preview_format="text", workspace="", intent=Intent(), tier=None
 )
 _NO_VERDICT = SimpleNamespace(rule=None, reason="")
-_UNRESOLVED = SimpleNamespace(decided_by=(), option=None, comment="")
+_UNRESOLVED = SimpleNamespace(decided_by=(), option=None, fields={}, comment="")
 
 
 def link(approval_id: UUID) -> str:
@@ -241,7 +242,8 @@ def _edits(row: Approval) -> tuple[JsonObject | None, list[EditReply]]:
 
 def _vote(row: Vote) -> VoteReply:
     roles, groups = (names.split(",") if names else [] for names in (row.roles, row.groups))
-    return VoteReply.taken_from(row, actor=Actor.in_columns(row, "actor"), roles=roles, groups=groups)
+    actor, fields = Actor.in_columns(row, "actor"), json.loads(row.fields_json)
+    return VoteReply.taken_from(row, actor=actor, roles=roles, groups=groups, fields=fields)
 
 
 def _quorums(row: Approval, votes: list[Vote]) -> list[QuorumReply]:

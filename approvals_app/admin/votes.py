@@ -1,3 +1,4 @@
+import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -57,6 +58,7 @@ class VoteAdmin(RecordAdmin):
             "Through": row.via,
             "Decision": self.vote(row),
             "Option": row.option,
+            "Fields": data(fields) if (fields := json.loads(row.fields_json)) else None,
             "Comment": data(row.comment) if row.comment else None,
             "On digest": row.digest,
             "Counted": not row.voided,

@@ -14,7 +14,7 @@ from approvals_app.errors import (
     OwnRequest,
     StaleDigest,
 )
-from approvals_app.requests import quorums
+from approvals_app.requests import forms, quorums
 from events_app import canonical
 from events_app.common.actors import Actor, Principal, Role
 from events_app.payloads import Payload
@@ -24,6 +24,7 @@ from events_app.payloads.approvals import (
     ApprovalRequested,
     ApprovalResolved,
     ApprovalVoted,
+    FormField,
     Option,
     Terms,
     VoteLapsed,
@@ -64,14 +65,17 @@ def terms_for_message(
     *,
     expires_at: datetime,
     options: Sequence[Option] = (),
+    form: Sequence[FormField] = (),
     required: int = 1,
     self_approval: bool = True,
     quorums: Sequence[Quorum] = (),
 ) -> Terms:
+    shown: list[object] = [message, [[option.id, option.label] for option in options]]
     return Terms(
         message=message,
+        form=tuple(form),
         options=tuple(options),
-        digest=canonical.digest([message, [[option.id, option.label] for option in options]]),
+        digest=canonical.digest([*shown, forms.schemas(form)] if form else shown),
         required=required,
         quorums=tuple(quorums),
         self_approval=self_approval,
@@ -213,6 +217,7 @@ def decide(
         digest=request.terms.digest,
         comment=decision.comment or "",
         option=decision.option if approves else None,
+        fields=forms.filled_in(request.terms.form, decision.fields) if approves else {},
         roles=tuple(sorted(principal.roles)),
         groups=tuple(sorted(principal.groups)),
         via=principal.via,
@@ -228,6 +233,7 @@ def decide(
                 approval_id=request.id,
                 status="approved" if approves else "rejected",
                 option=vote.option,
+                fields=vote.fields,
                 comment="\n".join(ballot.vote.comment for ballot in agreeing if ballot.vote.comment),
                 decided_by=tuple(ballot.person for ballot in agreeing),
             )
@@ -320,7 +326,9 @@ def _repeats(new: Ballot, old: Ballot) -> bool:
 
 
 def _agree(one: ApprovalVoted, other: ApprovalVoted) -> bool:
-    return (one.decision, one.option) == (other.decision, other.option)
+    # As JSON, since to Python `true` equals 1.
+    has_same_values = canonical.dumps(one.fields) == canonical.dumps(other.fields)
+    return has_same_values and (one.decision, one.option) == (other.decision, other.option)
 
 
 def _check_not_own(request: Request, terms: Terms, person: Actor) -> None:

@@ -1,4 +1,4 @@
-"""Form fields for JSON values: a workflow's inputs, or the arguments of a call that is being edited."""
+"""Form fields for JSON values: inputs, the form of an approval, or the arguments of a call being edited."""
 
 import json
 import re
@@ -31,6 +31,16 @@ class Field:
 
 def for_inputs(inputs: Mapping[str, JsonObject]) -> list[Field]:
     return [_for_input(name, schema) for name, schema in inputs.items()]
+
+
+def holding(fields: Iterable[Field], values: JsonObject) -> list[Field]:
+    """The fields, with these values in the place of their defaults."""
+    return [
+        replace(field, text=values[field.name] if field.widget == "text" else _json(values[field.name]))
+        if field.name in values
+        else field
+        for field in fields
+    ]
 
 
 def for_arguments(arguments: JsonObject) -> list[Field]:

@@ -5,7 +5,7 @@ from uuid import UUID
 from pydantic import ValidationInfo, field_validator
 
 from events_app.common.actors import Actor, Channel, Role
-from events_app.common.values import Value
+from events_app.common.values import JsonObject, Value
 from events_app.payloads.base import Payload
 from events_app.payloads.calls import ProposedCall, Risk, Verdict
 from events_app.payloads.quorums import Quorum
@@ -18,6 +18,13 @@ Outcome = Literal["approved", "rejected", "expired", "withdrawn"]
 class Option(Value):
     id: str
     label: str
+
+
+class FormField(Value):
+    """A value that an approver gives. It is required unless its schema has a `default`."""
+
+    name: str
+    json_schema: JsonObject
 
 
 class Origin(Value):
@@ -39,6 +46,8 @@ class Terms(Value):
 
     message: str = ""
     options: tuple[Option, ...] = ()
+    # In the workflow's order, which an object's keys would lose in the log.
+    form: tuple[FormField, ...] = ()
     call: ProposedCall | None = None
     risk: Risk = Risk(level="unrated")
     verdict: Verdict | None = None
@@ -98,6 +107,7 @@ class ApprovalVoted(Payload, name="approval.voted"):
     digest: str
     comment: str = ""
     option: str | None = None
+    fields: JsonObject = {}
     roles: tuple[Role, ...] = ()
     groups: tuple[str, ...] = ()
     via: Channel = "browser"
@@ -119,6 +129,7 @@ class ApprovalResolved(Payload, name="approval.resolved"):
     approval_id: UUID
     status: Outcome
     option: str | None = None
+    fields: JsonObject = {}
     comment: str = ""
     # Those whose votes settled it; nobody for an expiry or a withdrawal.
     decided_by: tuple[Actor, ...] = ()

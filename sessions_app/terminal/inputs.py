@@ -1,4 +1,4 @@
-"""`--input NAME=VALUE`. A shell has only text, so each input's schema says what the text means."""
+"""`--input` and `--field`. A shell has only text, so the schema of each value says what its text means."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,20 +9,20 @@ from events_app.common.web.parsing import parse_json
 from workflows_app.expressions.json_schema import violations
 
 
-def parse_inputs(pairs: Sequence[str], schemas: Mapping[str, JsonObject]) -> JsonObject:
-    """What does not fit is passed on, for starting the session to refuse with the schema's own words."""
+def parse_inputs(pairs: Sequence[str], schemas: Mapping[str, JsonObject], noun: str = "input") -> JsonObject:
+    """What does not fit is passed on, for the service to refuse with the schema's own words."""
     inputs: JsonObject = {}
     for pair in pairs:
         name, has_value, text = pair.partition("=")
         if not (name and has_value):
-            raise BadInput(f"--input takes NAME=VALUE, and {pair[:100]!r} is not that.")
+            raise BadInput(f"--{noun} takes NAME=VALUE, and {pair[:100]!r} is not that.")
         if name in inputs:
-            raise BadInput(f"The input {name!r} is given twice.")
-        inputs[name] = _typed(text, schemas.get(name, {}))
+            raise BadInput(f"The {noun} {name!r} is given twice.")
+        inputs[name] = typed(text, schemas.get(name, {}))
     return inputs
 
 
-def _typed(text: str, schema: JsonObject) -> Any:
+def typed(text: str, schema: JsonObject) -> Any:
     if schema.get("type") == "string":
         return text
     try:

@@ -11,11 +11,14 @@ from uuid import UUID
 from approvals_app import selectors, services
 from approvals_app.bodies import Decision
 from approvals_app.replies import ApprovalReply
+from approvals_app.requests import forms
 from events_app.common.actors import Principal
 from events_app.common.errors import BadInput, CorrexError
 from events_app.common.values import JsonObject
 from events_app.common.web.parsing import validated
+from sessions_app.terminal.inputs import typed
 from sessions_app.terminal.screen import Screen
+from workflows_app.expressions.json_schema import violations
 
 POLL_SECONDS = 0.25
 
@@ -50,9 +53,13 @@ class Prompter:
         # What was typed before the request was on the screen is no answer to it.
         termios.tcflush(sys.stdin, termios.TCIFLUSH)
         self._describe(request)
-        while (line := self._read_line(request)) is not None:
+        while (line := self._read_line(request, _question(request))) is not None:
             try:
                 if answer := interpret(line, request):
+                    if answer["decision"] == "approve" and request.form:
+                        answer["fields"] = self._fill_in(request)
+                        if answer["fields"] is None:
+                            return
                     decision = validated(Decision, answer | {"digest": request.digest})
                     services.decide(self._principal, request.id, decision)
             except CorrexError as error:
@@ -60,6 +67,25 @@ class Prompter:
                 if isinstance(error, BadInput):
                     continue
             return
+
+    def _fill_in(self, request: ApprovalReply) -> JsonObject | None:
+        """Ask for each field until its answer fits. Gives None if the request or the terminal went away."""
+        values, proposed = {}, forms.proposed(request.votes)
+        for name, schema in forms.schemas(request.form).items():
+            usual = (
+                [proposed[name]] if name in proposed else [schema["default"]] if "default" in schema else []
+            )
+            question = name + "".join(f" [{_as_typed(value)}]" for value in usual) + ":"
+            while name not in values:
+                if (line := self._read_line(request, question)) is None:
+                    return None
+                text = line.strip()
+                value = usual[0] if usual and not text else typed(text, schema)
+                if problems := violations(schema, value) if text or usual else ["It is required."]:
+                    self._screen.line(f"  {'; '.join(problems)}", "red")
+                else:
+                    values[name] = value
+        return values
 
     def _describe(self, request: ApprovalReply) -> None:
         screen = self._screen
@@ -69,21 +95,21 @@ class Prompter:
         screen.line(f"Approval needed in {request.workflow_id}: {subject}", "bold yellow")
         show_request(screen, request)
 
-    def _read_line(self, request: ApprovalReply) -> str | None:
+    def _read_line(self, request: ApprovalReply, question: str) -> str | None:
         if not self._is_open(request):
             return None
-        self._screen.line(_question(request), "bold", end=" ")
+        self._screen.line(question, "bold", end=" ")
         while not select.select([sys.stdin], [], [], POLL_SECONDS)[0]:
             if self._is_interrupted() or not self._is_open(request):
                 self._screen.line("")
                 return None
         # Not `sys.stdin`, whose buffer would keep a second line for the next request.
-        typed = os.read(sys.stdin.fileno(), 65536)
-        if not typed:
+        entered = os.read(sys.stdin.fileno(), 65536)
+        if not entered:
             self._is_closed = True
             self._screen.line("")
             return None
-        return typed.decode(errors="replace")
+        return entered.decode(errors="replace")
 
     def _is_open(self, request: ApprovalReply) -> bool:
         return selectors.pending(self._principal).filter(id=request.id, digest=request.digest).exists()
@@ -107,6 +133,20 @@ def show_request(screen: Screen, request: ApprovalReply) -> None:
         screen.line(f"  {reason}", "dim")
     for option in request.options:
         screen.line(f"  {option.id}: {option.label}")
+    for field in request.form:
+        screen.line(f"  Field {field.name}: {_in_words(field.json_schema)}")
+    for vote in filter(lambda vote: vote.fields, request.votes):
+        screen.line(f"  {vote.actor.name} gave {_as_typed(vote.fields)}")
+
+
+def _in_words(schema: JsonObject) -> str:
+    kind = " or ".join(map(_as_typed, schema.get("enum", ()))) or _as_typed(schema.get("type", "any JSON"))
+    need = f"by default {_as_typed(schema['default']) or 'empty'}" if "default" in schema else "required"
+    return " ".join(filter(None, [schema.get("title"), f"({kind}; {need})", schema.get("description")]))
+
+
+def _as_typed(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def interpret(line: str, request: ApprovalReply) -> JsonObject | None:

@@ -111,6 +111,8 @@ def _stage(workflow: Workflow, stage: Stage) -> Iterator[Problem]:
                 )
         case ApprovalStage():
             yield from _templates(workflow, "message", stage.message)
+            for name, schema in stage.fields.items():
+                yield from _input(f"fields.{name}", schema)
             yield from _repeats("options", [option.id for option in stage.options])
             for at, option in enumerate(stage.options):
                 if not (option.id.strip() and option.label.strip()):
@@ -203,12 +205,12 @@ def _names(
 
 def _input(field: str, schema: JsonObject) -> Iterator[Problem]:
     if isinstance(schema.get("required"), bool):
-        yield f"{field}.required", "is not needed", "an input is required unless it has a `default`"
+        yield f"{field}.required", "is not needed", "it is required unless it has a `default`"
     elif problems := list(_schema(field, schema)):
         yield from problems
     elif "default" in schema:
         for violation in json_schema.violations(schema, schema["default"]):
-            yield f"{field}.default", f"does not fit the input's schema: {violation}", ""
+            yield f"{field}.default", f"does not fit its schema: {violation}", ""
 
 
 def _schema(field: str, schema: JsonObject) -> Iterator[Problem]:

@@ -88,6 +88,7 @@ class ApprovalStage(BaseStage, NamesApprovers):
     kind: Literal["approval"]
     message: str
     options: tuple[Choice, ...] = ()
+    fields: dict[str, JsonObject] = {}
     approvals: Count = 1
     self_approval: bool = True
     timeout: Duration = timedelta(hours=24)

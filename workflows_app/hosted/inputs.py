@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from copy import deepcopy
 
 from events_app.common.config.faults import suggest
@@ -13,13 +14,22 @@ class InvalidInputs(CorrexError):
 
 
 def complete_inputs(workflow: Workflow, given: JsonObject) -> JsonObject:
-    """What was given, checked, with a default for each input that was left out."""
+    inputs, problems = completed(workflow.inputs, given, "an input")
+    if problems:
+        raise InvalidInputs(f"The inputs do not suit the workflow {workflow.id}: {'; '.join(problems)}.")
+    return inputs
+
+
+def completed(
+    schemas: Mapping[str, JsonObject], given: JsonObject, noun: str
+) -> tuple[JsonObject, list[str]]:
+    """What was given, with a default for each value that was left out, or else what is wrong with it."""
     problems = [
-        f"{name[:100]!r} is not an input ({suggest(name, workflow.inputs) or 'it takes none'})"
-        for name in [name for name in given if name not in workflow.inputs][: json_schema.MAX_VIOLATIONS]
+        f"{name[:100]!r} is not {noun} ({suggest(name, schemas) or 'it takes none'})"
+        for name in [name for name in given if name not in schemas][: json_schema.MAX_VIOLATIONS]
     ]
     inputs = {}
-    for name, schema in workflow.inputs.items():
+    for name, schema in schemas.items():
         if name in given:
             inputs[name] = given[name]
             problems += [f"{name}: {problem}" for problem in json_schema.violations(schema, given[name])]
@@ -28,5 +38,5 @@ def complete_inputs(workflow: Workflow, given: JsonObject) -> JsonObject:
         else:
             problems.append(f"{name} is required")
     if problems:
-        raise InvalidInputs(f"The inputs do not suit the workflow {workflow.id}: {'; '.join(problems)}.")
-    return {name: typed_numbers(workflow.inputs[name], value) for name, value in inputs.items()}
+        return {}, problems
+    return {name: typed_numbers(schemas[name], value) for name, value in inputs.items()}, []

@@ -8,7 +8,7 @@ from approvals_app.requests import quorums
 from approvals_app.requests.rules import terms_for_message
 from events_app.common.values import JsonObject
 from events_app.common.visible_text import shortened
-from events_app.payloads.approvals import Option
+from events_app.payloads.approvals import FormField, Option
 from events_app.payloads.attribution import Attribution
 from events_app.payloads.sessions import Failure
 from events_app.payloads.stages import StageRetryScheduled
@@ -149,6 +149,7 @@ def _in_approval_stage(state: SessionState, stage: ApprovalStage, now: datetime)
             run.started.prompt,
             expires_at=now + stage.timeout,
             options=[Option(id=choice.id, label=choice.label) for choice in stage.options],
+            form=[FormField(name=name, json_schema=schema) for name, schema in stage.fields.items()],
             required=stage.approvals,
             self_approval=stage.self_approval,
             quorums=quorums.timed(quorums.of_rule(stage, stage.approvals, f"stage {run.started.stage}"), now),
@@ -157,7 +158,9 @@ def _in_approval_stage(state: SessionState, stage: ApprovalStage, now: datetime)
     resolution = run.request.resolution
     if resolution is None:
         return Wait("approval")
-    output = {"option": resolution.option, "comment": resolution.comment}
+    output: JsonObject = {"option": resolution.option, "comment": resolution.comment}
+    if stage.fields:
+        output["fields"] = resolution.fields
     if resolution.status == "approved":
         return stages.complete(state, stage, output)
     if detour := {"rejected": stage.on_reject, "expired": stage.on_expire}.get(resolution.status):

@@ -1,3 +1,4 @@
+import json
 import sys
 from argparse import ArgumentParser
 from typing import Any
@@ -7,12 +8,14 @@ from approvals_app import selectors, services
 from approvals_app.bodies import Decision
 from approvals_app.models import Status
 from approvals_app.replies import ApprovalReply
+from approvals_app.requests import forms
 from events_app.common.actors import Principal, local_principal
 from events_app.common.errors import BadInput
 from events_app.common.web.parsing import validated
 from events_app.management import records
 from events_app.management.base import CorrexCommand
 from sessions_app import selectors as sessions
+from sessions_app.terminal.inputs import parse_inputs
 from sessions_app.terminal.prompts import show_request
 from sessions_app.terminal.screen import Screen
 
@@ -32,6 +35,13 @@ class Command(CorrexCommand):
         records.add_action(actions, "show", "show all that a request asks for")
         approve = records.add_action(actions, "approve", "approve a request, or answer a question")
         approve.add_argument("--option", type=records.text, metavar="ID", help="which of its options")
+        approve.add_argument(
+            "--field",
+            type=records.text,
+            action="append",
+            metavar="NAME=VALUE",
+            help="a value for its form; give it once for each field",
+        )
         for deciding in (approve, records.add_action(actions, "reject", "reject a request")):
             deciding.add_argument(
                 "--comment", type=records.text, metavar="TEXT", help="a reason or an answer"
@@ -91,11 +101,13 @@ def _decide(principal: Principal, approval_id: UUID, action: str, options: dict[
             f"Someone has edited this call. Read it with `correx approval show {records.short(row.id)}`, "
             "and give its digest in --digest."
         )
+    schemas = forms.schemas(selectors.checked_terms(row).form)
     decision = {
         "decision": action,
         "digest": options["digest"] or row.digest,
         "comment": options["comment"],
         "option": options.get("option"),
+        "fields": parse_inputs(options.get("field") or (), schemas, "field"),
     }
     services.decide(principal, approval_id, validated(Decision, decision))
 
@@ -116,6 +128,7 @@ def _show(request: ApprovalReply) -> None:
         "Expires": is_pending and request.expires_at,
         "Decided by": ", ".join(person.name for person in request.decided_by),
         "Option": request.option,
+        "Fields": json.dumps(request.fields, ensure_ascii=False) if request.fields else None,
         "Comment": request.comment,
         "Outcome": request.outcome and f"{request.outcome.status} {request.outcome.detail}",
         "Digest": request.digest,
