@@ -15,6 +15,8 @@ class SessionsConfig(AppConfig):
         from sessions_app import runners, secrets
         from sessions_app.actions.projection import project_actions
         from sessions_app.erasure.retention import RETENTION
+        from sessions_app.governed import services as governed
+        from sessions_app.governed.models import project_governed
         from sessions_app.guided.models import project_guided_session
         from sessions_app.hosted import cancellation, tool_calls
         from sessions_app.inference.config import PROVIDERS
@@ -34,7 +36,12 @@ class SessionsConfig(AppConfig):
         sections.register(PROVIDERS, TOOLS, MCP_SERVERS, LANGUAGE_SERVERS, WORKSPACES)
         sections.register(CREDENTIALS, secrets.SECRETS, RETENTION)
         projections.register(
-            project_session, project_restrictions, project_actions, project_guided_session, project_triggers
+            project_session,
+            project_restrictions,
+            project_actions,
+            project_governed,
+            project_guided_session,
+            project_triggers,
         )
         doctor.register(
             check_providers, layer.check_redis, check_tracing, check_triggers, *tool_checks.CHECKS
@@ -42,6 +49,7 @@ class SessionsConfig(AppConfig):
 
         # The packages below this one cannot import these for themselves.
         edits.use_inspector(tool_calls.inspect_edit)
+        edits.use_governed_inspector(governed.inspect_edit)
         loader.use_workspaces(lambda: [table.path for table in WORKSPACES.current().values()])
         known_tools.use_tools(registry.known_parameters)
         masking.use_secrets(secrets.current)

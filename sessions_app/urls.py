@@ -1,6 +1,7 @@
-from django.urls import path
+from django.urls import path, re_path
 
 from sessions_app.api import erasure, reports, sessions
+from sessions_app.governed import api as governed
 from sessions_app.triggers import api as triggers
 
 urlpatterns = [
@@ -16,6 +17,12 @@ urlpatterns = [
     path("triggers/<str:workflow_id>/<str:name>/pause", triggers.TriggerPause.as_view()),
     path("sessions/<id:id>/erase", erasure.Erasing.as_view()),
     path("approvals/<id:id>/erase", erasure.Erasing.as_view()),
+    path("calls", governed.Calls.as_view()),
+    path("calls/end", governed.End.as_view()),
+    path("calls/caller", governed.Caller.as_view()),
+    path("calls/<id:id>", governed.OneCall.as_view()),
+    path("calls/<id:id>/result", governed.Results.as_view()),
+    re_path(r"^(?P<name>correx_agent|correx_connect)\.py$", governed.download),
     path("providers", reports.Providers.as_view()),
     path("failures", reports.Failures.as_view()),
     path("artifacts/<str:sha256>", reports.OneArtifact.as_view()),

@@ -4,15 +4,18 @@ The stock one starts a thread, and so a database connection, for every request, 
 view waits, and crosses between it and the event loop twice for each middleware.
 """
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from inspect import iscoroutinefunction
-from typing import Any
+from typing import Any, cast
 
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
-from django.core.handlers.asgi import ASGIHandler
+from django.core.handlers.asgi import ASGIHandler, ASGIRequest
 from django.core.handlers.base import BaseHandler
 from django.http import HttpRequest, HttpResponseBase
 from django.urls import Resolver404, resolve
+
+from events_app.common.web.held import Held
 
 IDLE_THREADS = 16
 
@@ -30,10 +33,10 @@ class Handler:
                 await self._for_async_views(scope, receive, send)
             return
         thread = self._idle.pop() if self._idle else _thread()
-        is_kept = False
+        is_kept, held = False, list[Held]()
         try:
             async with ThreadSensitiveContext(executor=thread):
-                await self._for_sync_views(scope, receive, send)
+                await self._for_sync_views(scope | {"held": held}, receive, send)
             # Not after an error, when it may still be at work.
             is_kept = len(self._idle) < IDLE_THREADS
         finally:
@@ -41,6 +44,19 @@ class Handler:
                 self._idle.append(thread)
             else:
                 thread.shutdown(wait=False)
+        if held:
+            await self._send_later(held[0], receive, send)
+
+    async def _send_later(self, held: Held, receive: Any, send: Any) -> None:
+        finishing, leaving = asyncio.create_task(held.finish()), asyncio.create_task(receive())
+        try:
+            await asyncio.wait([finishing, leaving], return_when=asyncio.FIRST_COMPLETED)
+            if finishing.done():
+                finishing.result()
+                await ASGIHandler.send_response(self._for_sync_views, held, send)
+        finally:
+            finishing.cancel()
+            leaving.cancel()
 
 
 class _InOneCrossing(ASGIHandler):
@@ -50,7 +66,14 @@ class _InOneCrossing(ASGIHandler):
         self._synchronous.load_middleware()
 
     async def get_response_async(self, request: HttpRequest) -> HttpResponseBase:
-        return await sync_to_async(self._synchronous.get_response)(request)
+        response = await sync_to_async(self._synchronous.get_response)(request)
+        if isinstance(response, Held):
+            cast(ASGIRequest, request).scope["held"].append(response)
+        return response
+
+    async def send_response(self, response: HttpResponseBase, send: Any) -> None:
+        if not isinstance(response, Held):
+            await super().send_response(response, send)
 
 
 def _thread() -> ThreadPoolExecutor:

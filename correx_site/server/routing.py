@@ -13,20 +13,20 @@ from events_app.common.errors import NotFound
 from events_app.common.web.parsing import MAX_BYTES, TooLarge
 
 
-def route(*, sockets: Sequence[Any], mcp: Application) -> Application:
-    """Sockets and `/mcp` go through the gateway; static files and everything else go to Django."""
+def route(*, sockets: Sequence[Any], mcp: Application, gateway: Application) -> Application:
+    """Sockets and MCP are authenticated here; static files and everything else go to Django."""
     pages = Handler()
     static_files = _static_files(otherwise=pages)
     socket_gateway = authenticated(URLRouter([*sockets, re_path("", _no_such_socket)]))  # type: ignore[arg-type,list-item]
-    mcp_gateway = authenticated(mcp)
+    endpoints = {"/mcp": authenticated(mcp), "/mcp/gateway": authenticated(gateway, agents=True)}
 
     async def application(scope: Scope, receive: Any, send: Any) -> None:
         if scope["type"] == "websocket":
             await socket_gateway(scope, receive, send)
         elif int(headers_of(scope).get("content-length", 0)) > MAX_BYTES:
             await refuse(scope, send, TooLarge())
-        elif scope["path"] == "/mcp":
-            await mcp_gateway(scope, receive, send)
+        elif scope["path"] in endpoints:
+            await endpoints[scope["path"]](scope, receive, send)
         elif scope["path"].startswith(settings.STATIC_URL):
             await static_files(scope, receive, send)
         else:

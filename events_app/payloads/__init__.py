@@ -7,6 +7,7 @@ from events_app.payloads import (  # noqa: F401
     chat,
     erasure,
     forks,
+    governed,
     grants,
     guided,
     inference,

@@ -28,6 +28,7 @@ class Action(models.Model):
     authority = models.TextField(help_text="The rule, or the id of the grant or the request.")
     outcome = models.TextField(choices=Outcome)
     outcome_event_id = models.BigIntegerField(null=True)
+    deviation_event_id = models.BigIntegerField(null=True, help_text="Its agent reported other arguments.")
 
     class Meta:
         db_table = "actions"
@@ -43,6 +44,11 @@ class Action(models.Model):
                     condition=~models.Q((column, usual)),
                 )
                 for column, usual in USUAL.items()
+            ),
+            models.Index(
+                fields=["event_id"],
+                name="actions_deviated",
+                condition=models.Q(deviation_event_id__isnull=False),
             ),
         ]
 

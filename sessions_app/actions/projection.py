@@ -9,6 +9,7 @@ from events_app import store
 from events_app.common.masking import column_text
 from events_app.envelope import Event
 from events_app.payloads.calls import Assessment
+from events_app.payloads.governed import CallDeviated
 from events_app.payloads.sessions import SessionCancelled, SessionFailed
 from events_app.payloads.tools import ToolAssessed, ToolCompleted, ToolFailed, ToolInterrupted, ToolStarted
 from events_app.projections import Remade, projection
@@ -25,6 +26,7 @@ from sessions_app.actions.models import Action, Outcome
         ToolCompleted,
         ToolFailed,
         ToolInterrupted,
+        CallDeviated,
         SessionCancelled,
         SessionFailed,
     ],
@@ -45,6 +47,9 @@ def project_actions(events: Sequence[Event]) -> None:
                 _ended(event, payload.call_id, Outcome.FAILED, late=payload.late)
             case ToolInterrupted():
                 _ended(event, payload.call_id, Outcome.UNKNOWN, late=False)
+            case CallDeviated():
+                ran = Action.objects.filter(session_id=event.session_id, call_id=payload.call_id)
+                ran.update(deviation_event_id=event.id)
             case SessionCancelled() | SessionFailed():
                 # If its worker has died too, no event will ever end the call. If not, its result comes late.
                 sql.execute(

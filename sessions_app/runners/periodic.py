@@ -11,6 +11,7 @@ from approvals_app.services import expire_due
 from events_app.store import sql
 from sessions_app import restricting
 from sessions_app.erasure import cleanup, retention
+from sessions_app.governed import upkeep
 from sessions_app.hosted import cancellation
 from sessions_app.hosted.writer import DATABASE_TROUBLE
 from sessions_app.tools.sandbox import journal
@@ -27,6 +28,8 @@ SHARED: tuple[Chore, ...] = (
     (cancellation.poll, 0.25),
     (restricting.follow_workflows, 1),
     (journal.recover_all, 10),
+    (upkeep.close_abandoned_calls, 2),
+    (upkeep.end_silent_sessions, 60),
     (cleanup.finish_due, 5),
     (retention.enforce, 1),
 )
