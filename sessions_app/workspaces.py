@@ -31,16 +31,20 @@ class UnknownWorkspace(CorrexError):
 
 
 class WorkspaceSettings(Table):
+    """A folder that sessions may work in."""
+
     path: AbsolutePath
-    # Only this group starts sessions here, and sees them.
+    """The folder."""
     team: GroupName | None = None
-    # Each session gets a checkout and a branch of its own, made from the revision `base`.
+    """Only this group starts sessions here, and sees them."""
     worktree: StrictBool = False
+    """Whether each session gets a checkout and a branch of its own."""
     base: Annotated[str, Field(pattern=r"^[^-\s\x00][^\s\x00]*$")] = "HEAD"
-    # `base` is taken from the remote, as it is when the session starts.
+    """The revision that each checkout is made from."""
     fetch: StrictBool = False
-    # What a push or a fetch signs in with, at a remote that is among the credential's hosts.
+    """Whether `base` is taken from the remote, as it is when the session starts."""
     credential: CredentialName | None = None
+    """What a push or a fetch signs in with, at a remote that is among the credential's hosts."""
 
     @model_validator(mode="after")
     def _base_needs_a_worktree(self) -> Self:

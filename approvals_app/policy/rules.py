@@ -59,32 +59,50 @@ Per = Literal["installation", "session", "starter"]
 
 
 class ExampleStarter(Table):
+    """Who started an example's session."""
+
     name: str = ""
+    """The user's name."""
     groups: tuple[str, ...] = ()
+    """The user's groups."""
 
 
 class Example(Table):
     """A call. What it leaves out is taken from its rule."""
 
     tool: str | None = None
+    """The tool's name."""
     arguments: JsonObject = {}
+    """The call's arguments."""
     workflow: str | None = None
+    """The id of its session's workflow."""
     agent: str | None = None
+    """The outside agent that makes it."""
     tier: Tier | None = None
+    """The call's tier."""
     starter: ExampleStarter = ExampleStarter()
+    """Who started its session."""
 
 
 class Calls(Table):
     """A kind of call: those that match all of the keys that are given."""
 
     tool: OneOrMore[Name] = ()
+    """A tool's name. `*` is a wildcard."""
     prefix: Prefix = ()
+    """The first words of a shell command."""
     path: OneOrMore[Annotated[Pattern, AfterValidator(spelling.path_pattern)]] = ()
+    """A pattern as in `.gitignore`, on the path in the workspace."""
     host: OneOrMore[Annotated[Pattern, AfterValidator(spelling.host_pattern)]] = ()
+    """A host name. `*.example.com` matches its subdomains."""
     workflow: OneOrMore[Name] = ()
+    """The id of the calling session's workflow. `*` is a wildcard."""
     agent: OneOrMore[Name] = ()
+    """The name that an outside agent gives itself."""
     tier: OneOrMore[Tier] = ()
+    """The call's tier, exactly."""
     when: Expression | None = None
+    """A CEL condition on the call."""
 
     @model_validator(mode="after")
     def _can_match(self) -> Self:
@@ -109,10 +127,16 @@ class Calls(Table):
 
 
 class Over(Table):
+    """A limit on what matching calls add up to."""
+
     sum: Expression | None = None
+    """A CEL expression for one call's amount. Without it, calls are counted."""
     limit: Annotated[int | float, BeforeValidator(spelling.limit)]
+    """The most that may add up."""
     within: Duration | None = None
+    """How far back to look. By default it is for ever."""
     per: Per = "installation"
+    """Whose calls are added together."""
 
 
 @dataclass(frozen=True)
@@ -141,15 +165,25 @@ class Rule(Calls, NamesApprovers):
     """It matches a call when all of the keys that it has do."""
 
     action: Action
+    """What becomes of a matching call. The strictest matching rule wins."""
     name: Pattern | None = None
+    """Shown to the approver and the model, and kept in the log."""
     reason: str = ""
+    """Why, for the same readers."""
     over: Over | None = None
+    """It matches only a call that would take a total past a limit."""
     after: Calls | None = None
+    """It matches only once a call of this kind has run in the session."""
     approvals: Annotated[int, Field(ge=1, le=MAX_QUORUM, strict=True)] = 1
+    """How many different people must approve."""
     self_approval: StrictBool = True
+    """Whether the session's starter may be one of them."""
     timeout: Duration | None = None
+    """How long they have."""
     match: tuple[str | Example, ...] = ()
+    """Example calls that it must match."""
     not_match: tuple[str | Example, ...] = ()
+    """Example calls that it must not match."""
 
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:
@@ -210,7 +244,10 @@ _MATCHERS = ("tool", "path", "host", "workflow", "agent", "tier")
 
 
 class PolicyFile(Table):
+    """Which tool calls run, which wait for a person, and which are refused."""
+
     rules: Annotated[tuple[Rule, ...], Field(max_length=MAX_RULES)] = ()
+    """With no matching rule, reading the workspace is allowed and everything else asks."""
 
 
 @dataclass(frozen=True)

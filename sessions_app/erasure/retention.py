@@ -39,8 +39,12 @@ Age = Annotated[Duration | None, BeforeValidator(_unless_never)]
 
 
 class Retention(Table):
+    """How long an ended session's data is kept. By default it is for ever."""
+
     workspaces: Age = None
+    """When its own folder is deleted, such as `30d`, or `never`."""
     content: Age = None
+    """When its content is erased from the log, such as `365d`, or `never`."""
 
 
 RETENTION = ConfigSection("retention", Retention)
