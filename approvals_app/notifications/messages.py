@@ -22,6 +22,7 @@ from events_app.payloads.approvals import (
     Terms,
 )
 from events_app.payloads.sessions import SessionFailed, SessionStarted
+from events_app.payloads.triggers import TriggerSkipped
 
 _SUBJECTS: dict[str, str] = {
     Kind.STAGE: "a workflow stage",
@@ -47,7 +48,11 @@ def call_to_decide(topic: str, approval: Approval) -> tuple[str, str]:
 
 
 def news(event: Event) -> tuple[str, str]:
-    """A title and a body, for a request or a session that has ended."""
+    """A title and a body, for a request or a session that has ended, or for a trigger's skip."""
+    if isinstance(skip := event.payload, TriggerSkipped):
+        slot = [f"Slot: {skip.slot.astimezone(UTC):%Y-%m-%d %H:%M} UTC"] if skip.slot else []
+        lines = [f"Reason: {skip.reason}", *slot, public_url("/ui/triggers")]
+        return f"Trigger skipped: {skip.trigger} of {skip.workflow_id}", "\n".join(lines)
     if isinstance(outcome := event.payload, ApprovalResolved):
         approval = Approval.objects.get(id=outcome.approval_id)
         people = ", ".join(person.name for person in outcome.decided_by)
@@ -63,7 +68,10 @@ def news(event: Event) -> tuple[str, str]:
 
 def for_programs(topic: str, event: Event) -> JsonObject:
     """The same for every attempt, as it is made from events alone."""
-    data = _request(event) if event.type.startswith("approval.") else _session(event)
+    if isinstance(event.payload, TriggerSkipped):
+        data = _skip(event.payload)
+    else:
+        data = _request(event) if event.type.startswith("approval.") else _session(event)
     return {
         "type": topic,
         "timestamp": canonical.timestamp(event.at),
@@ -111,6 +119,16 @@ def _terms_before(event: Event, row: Approval) -> Terms:
     for each in later:
         request = rules.evolve(request, each.actor, each.payload)
     return request.terms
+
+
+def _skip(skip: TriggerSkipped) -> JsonObject:
+    return {
+        "workflow_id": skip.workflow_id,
+        "trigger": skip.trigger,
+        "reason": skip.reason,
+        "slot": skip.slot and canonical.timestamp(skip.slot),
+        "url": public_url("/ui/triggers"),
+    }
 
 
 def _session(event: Event) -> JsonObject:

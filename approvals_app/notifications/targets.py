@@ -16,7 +16,7 @@ from events_app.common.durations import Duration
 from events_app.common.errors import CorrexError
 from workflows_app.hosted.approvers import Groups
 
-WebhookTopic = Literal[
+UsualTopic = Literal[
     "approval.requested",
     "approval.escalated",
     "approval.resolved",
@@ -24,6 +24,7 @@ WebhookTopic = Literal[
     "session.failed",
     "session.cancelled",
 ]
+WebhookTopic = Literal[UsualTopic, "trigger.skipped"]
 ChannelTopic = Literal[WebhookTopic, "approval.expiring"]
 REQUESTED = "approval.requested"
 ESCALATED = "approval.escalated"
@@ -96,7 +97,7 @@ class Webhook(Addressed):
 
     secret_env: Variable
     """The environment variable that holds the signing key."""
-    events: tuple[WebhookTopic, ...] = get_args(WebhookTopic)
+    events: tuple[WebhookTopic, ...] = get_args(UsualTopic)
     """What to send."""
 
     @model_validator(mode="after")

@@ -17,12 +17,13 @@ from workflows_app.expressions.jinja import render_data
 from workflows_app.hosted import definition
 
 MANUAL = (Path(__file__).parents[2] / "docs/workflows.md").read_text()
+TRIGGERS = (Path(__file__).parents[2] / "docs/triggers.md").read_text()
 EXAMPLES = Path(workflows_app.__file__).parent / "examples"
 
 
 @pytest.fixture
 def installed(home):
-    for number, source in enumerate(re.findall(r"```toml\n(.*?)```", MANUAL, re.DOTALL)):
+    for number, source in enumerate(re.findall(r"```toml\n(.*?)```", MANUAL + TRIGGERS, re.DOTALL)):
         home.write(f"workflows/manual-{number}.toml", source)
     for example in EXAMPLES.glob("*.toml"):
         home.write(f"workflows/{example.name}", example.read_text())
@@ -42,7 +43,8 @@ def test_every_key_and_filter_is_documented():
     ]
     names = {key for table in tables for key in table.model_fields} | jinja_sandbox.FILTERS - {"d", "e"}
 
-    assert {name for name in names if f"`{name}`" not in MANUAL} == set()
+    pages = MANUAL + TRIGGERS
+    assert {name for name in names if f"`{name}`" not in pages} == set()
 
 
 @pytest.mark.parametrize(

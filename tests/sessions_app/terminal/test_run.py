@@ -153,6 +153,24 @@ def test_a_failure_is_attributed_and_exits_1(home):
     assert "provider_not_configured (operator)" in done.stdout
 
 
+def test_a_form_is_filled_in_at_the_terminal(home):
+    form = """fields = { count = { type = "integer" }, note = { type = "string", default = "none" } }"""
+    home.write("workflows/gate.toml", f"{GATE}    {form}")
+    with running(home, "gate") as run:
+        for question, answer in (
+            ("Choose", "now"),
+            ("count:", "many"),
+            ("count:", "3"),
+            ("note [none]:", ""),
+        ):
+            run.expect(question)
+            run.type(answer)
+        run.expect("completed.")
+
+    [request] = approvals.describe_all(approvals.requests(local_principal()))
+    assert request.fields == {"count": 3, "note": "none"}
+
+
 def test_calls_and_questions_are_decided_at_the_terminal_and_model_text_is_inert(home, model):
     model.script(
         call("write_file", path="a.txt", content="first\x1b[2J\n"),

@@ -1,9 +1,10 @@
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
 import pytest
 
+from approvals_app import notifications
 from approvals_app.brake import services as brake
 from events_app import store
 from events_app.common.actors import local_principal
@@ -12,6 +13,9 @@ from sessions_app.models import Session
 from sessions_app.triggers import services
 from sessions_app.triggers.models import TriggerRun, TriggerState
 from sessions_app.triggers.scheduler import run_schedules
+from tests.approvals_app.receiver import Receiver
+from tests.support.accounts import api, signed_in
+from tests.support.pages import press, text_of
 from tests.support.server import run_correx
 from tests.support.services import wait_until
 from tests.support.sessions import Hosted, operator, save_workflow
@@ -84,6 +88,67 @@ def test_a_pause_the_brake_and_a_faulty_file_each_skip_with_their_reason(home, s
     assert (outcomes(), list(TriggerState.objects.values())) == before
 
 
+@pytest.mark.filterwarnings("ignore:'imghdr' is deprecated:DeprecationWarning")
+def test_a_skip_is_told_to_those_who_ask_for_it(home, scheduled, monkeypatch):
+    monkeypatch.setenv("HOOK_SECRET", "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with closing(Receiver()) as receiver:
+        hook = f'url = "http://{receiver.address}/{{}}", secret_env = "HOOK_SECRET"'
+        home.write(
+            "config.toml",
+            f"""
+            notifications.chat = {{ url = "json://{receiver.address}/chat", events = ["trigger.skipped"] }}
+            webhooks.asks = {{ {hook.format("asks")}, events = ["trigger.skipped"] }}
+            webhooks.usual = {{ {hook.format("usual")} }}
+            """,
+        )
+        run_schedules(SLOTS[1])
+        notifications.deliver_due()
+        notifications.wait_for_senders(60)
+
+    [said], [posted] = receiver.taken("/chat"), receiver.taken("/asks")
+    assert (said["title"], said["message"].split("\n")[0]) == (
+        "Trigger skipped: leap of job",
+        "Reason: missed",
+    )
+    assert (posted["type"], posted["data"]["reason"], receiver.taken("/usual")) == (
+        "trigger.skipped",
+        "missed",
+        [],
+    )
+
+
+def test_a_second_press_of_run_starts_nothing_more(scheduled):
+    page = signed_in("operator", "operator").get("/ui/triggers")
+
+    first, second = (press(page, "Run now").wsgi_request.path for _ in range(2))
+
+    assert first == second == f"/ui/sessions/{Session.objects.get(starter_name='operator').id}"
+    assert "Paused by operator" in text_of(press(page, "Pause"))
+
+
+def test_a_trigger_has_its_workflows_team(home):
+    save_workflow(home, STAGE, top=f'team = "finance"\n{INPUT}{YEARLY}')
+    run_schedules(SLOTS[0])
+
+    outsider = api("operator", "operator")
+    assert Hosted(Session.objects.get().id).state.origin.teams == ("finance",)
+    assert outsider.get("/triggers").json()["results"] == []
+    assert [outsider.post(f"/triggers/job/leap/{action}", {}).status_code for action in ("run", "pause")] == [
+        404,
+        404,
+    ]
+
+
+def test_a_copy_of_the_file_does_not_bring_its_triggers(home, scheduled):
+    copy = (home.config_dir / "workflows/job.toml").read_text().replace("triggers.leap", "triggers.other")
+    home.write("workflows/job copy.toml", copy)
+
+    run_schedules(SLOTS[0])
+
+    assert [run.address for run in TriggerRun.objects.all()] == ["job/leap"]
+
+
 def test_a_schedule_that_was_removed_runs_no_more_and_comes_back_as_a_new_one(home, scheduled):
     save_workflow(home, STAGE)
     run_schedules(SLOTS[0])
@@ -96,9 +161,13 @@ def test_a_schedule_that_was_removed_runs_no_more_and_comes_back_as_a_new_one(ho
 
 
 def test_three_workers_and_a_kill_start_each_slot_exactly_once(postgres_home):
-    top = '[triggers.often]\ncron = "*/2 * * * * *"\noverlap = "allow"'
+    top = '[triggers.often]\ncron = "* * * * * *"\noverlap = "allow"'
     with ExitStack() as stack:
-        workers = [stack.enter_context(Worker(postgres_home)) for _ in range(3)]
+        workers = [Worker(postgres_home).launch() for _ in range(3)]
+        for worker in workers:
+            stack.callback(worker.kill)
+        for worker in workers:
+            worker.wait()
         save_workflow(postgres_home, STAGE, top=top)
         wait_until(lambda: Session.objects.count() >= 2)
         workers[0].kill()
@@ -111,7 +180,7 @@ def test_three_workers_and_a_kill_start_each_slot_exactly_once(postgres_home):
     assert len({run.slot for run in runs}) == len(runs)
     # A machine that stalls may miss a slot, but never without a skip that says so.
     for before, run in pairwise(runs):
-        assert run.slot - before.slot == timedelta(seconds=2) or before.reason == "missed"
+        assert run.slot - before.slot == timedelta(seconds=1) or before.reason == "missed"
 
 
 @pytest.mark.parametrize(

@@ -145,6 +145,10 @@ def test_a_delivery_that_does_not_fit_is_refused_and_its_content_is_not_logged(s
     assert (skip.reason, "PRIVATE" in skip.message) == ("cannot_start", False)
 
 
+def test_a_triggers_secret_is_masked(server):
+    assert session_of(alert(server, SECRET)).state.origin.inputs["note"].startswith("[secret:HOOK_SECRET] ")
+
+
 def test_under_the_brake_the_session_is_stored(server):
     brake.pause(local_principal(), "An incident")
     try:
