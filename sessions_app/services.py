@@ -182,5 +182,5 @@ def _reachable_from(root: Version) -> dict[str, Version]:
 def _find_hosted(principal: Principal, session_id: UUID) -> Session:
     session = selectors.find_to_change(principal, session_id)
     if session.kind != "hosted":
-        raise WrongStatus(f"Session {session_id} is guided: its own agent drives it.")
+        raise WrongStatus(f"Session {session_id} is {session.kind}: its own agent drives it.")
     return session

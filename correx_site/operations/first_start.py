@@ -28,7 +28,7 @@ def write_starter_files(say: Callable[[str], None]) -> None:
         with installation.one_process_at_a_time():
             # The policy comes only with a new config: a folder deployed from git may be read-only.
             if is_new := not (folder / "config.toml").exists():
-                for name in ("policy.toml", "config.toml"):
+                for name in ("policy.toml", "coding-agents.toml", "config.toml"):
                     if not (folder / name).exists():
                         shutil.copyfile(STARTER_FILES / name, folder / name)
                 say(f"Wrote {folder / 'config.toml'}. Name your model in it.")

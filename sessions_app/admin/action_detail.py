@@ -11,6 +11,7 @@ from events_app.admin.display import Section, badge, data, facts, joined, link, 
 from events_app.admin.events import timeline
 from events_app.common.errors import Conflict
 from events_app.envelope import Event
+from events_app.payloads.governed import CallReceived
 from events_app.payloads.inference import InferenceCompleted
 from events_app.payloads.outlines import ERASED
 from events_app.payloads.sessions import SessionStarted
@@ -49,7 +50,7 @@ def action_sections(action: Action) -> Iterator[Section]:
     }
     yield Section("Overview", facts(overview | (judgement(rating.risk, rating.verdict) if rating else {})))
 
-    proposers = (InferenceCompleted, StageStarted, StageRetryScheduled)
+    proposers = (CallReceived, InferenceCompleted, StageStarted, StageRetryScheduled)
     if proposal := lookup.latest_about(started, call.call_id, proposers):
         yield Section("Proposal", _proposal(proposal, call.call_id))
     requests = Approval.objects.filter(stream_id=started.session_id, call_id=action.call_id)
@@ -57,6 +58,10 @@ def action_sections(action: Action) -> Iterator[Section]:
     for request in (request for request in asked if request.requested_event_id < started.id):
         yield from _request(request)
     yield Section("What ran", _execution(started, call))
+    if action.deviation_event_id:
+        ran = store.load_event(action.deviation_event_id)
+        said = {"At (UTC)": link("event", ran.id, ran.at), "Arguments": data(ran.data["arguments"])}
+        yield Section("The agent reported other arguments than were allowed", facts(said))
     if action.outcome_event_id:
         yield Section("Receipt", _ending(store.load_event(action.outcome_event_id)))
     for request in (request for request in asked if request.requested_event_id > started.id):
@@ -84,6 +89,17 @@ def _authority(call: ToolStarted) -> SafeString | str:
 
 def _proposal(event: Event, call_id: str) -> SafeString:
     payload = event.payload
+    if isinstance(payload, CallReceived):
+        claims = {"Agent": payload.agent, "Its tool": payload.tool, "Its reason": payload.reason or None}
+        where = {"Root": payload.root or None, "Folder": payload.cwd or None}
+        return facts(
+            {
+                "At (UTC)": link("event", event.id, event.at),
+                **claims,
+                **where,
+                "Arguments": data(payload.arguments),
+            }
+        )
     calls = event.data.get("calls") or [event.data["call"]]
     arguments = next(call["arguments"] for call in calls if call["call_id"] == call_id)
     if isinstance(payload, InferenceCompleted):
@@ -132,6 +148,8 @@ def _ending(event: Event) -> SafeString:
         case ToolFailed():
             failure = {"Failure": payload.reason, "Message": data(payload.message)}
             ending |= failure | _receipt(payload.receipt, payload.late)
+        case ToolInterrupted(unreported=True):
+            ending["Result"] = "None: the agent never reported one. It may have had its effect."
         case ToolInterrupted():
             ending["Result"] = "None: the worker stopped while it ran. It may have had its effect."
         case _:

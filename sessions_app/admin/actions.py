@@ -33,6 +33,7 @@ _RISKY = ~Q(tier__in=["T0", "T1"]) | ~Q(risk_level="low")
 QUESTIONS = {
     "risky_unasked": ("Risky, allowed by a rule or grant", Narrowing(_allowed_by("rule", "grant"), _RISKY)),
     "no_person": ("Ran with no person at all", Narrowing(scanned=Q(allowed_by__in=["default", "rule"]))),
+    "deviated": ("Ran other arguments than were allowed", Narrowing([Q(deviation_event_id__isnull=False)])),
 }
 
 
@@ -58,7 +59,6 @@ class ActionAdmin(RecordAdmin):
 
     call = column("Tool", "tool")
     starter = column("Starter", "starter_name")
-    result = column("Outcome", "outcome", show=badge)
 
     def search(self, term: str) -> Narrowing:
         found = as_uuid(term)
@@ -102,6 +102,11 @@ class ActionAdmin(RecordAdmin):
         if action.allowed_by == "grant":
             return link("grant", action.authority, f"grant {action.authority[:8]} of {people}")
         return brief(action.authority, 80) if action.allowed_by == "rule" else text("the default")
+
+    @admin.display(description="Outcome")
+    def result(self, action: Action) -> SafeString:
+        flag = [link("event", action.deviation_event_id, "other arguments")] * bool(action.deviation_event_id)
+        return joined([badge(action.outcome), *flag])
 
     def workflow(self, action: Action) -> SafeString:
         return link("session", action.session_id, action.workflow_id)

@@ -72,6 +72,8 @@ EventAdmin.list_filter = [*EventAdmin.list_filter[:-1], EventsByWorkflow, EventA
 
 
 def version_link(workflow_id: str, workflow_hash: str) -> SafeString:
+    if not workflow_hash:
+        return text(workflow_id)
     return link("version", workflow_hash, f"{workflow_id}, version {workflow_hash[:12]}")
 
 
@@ -85,7 +87,7 @@ class SessionAdmin(RecordAdmin):
         ByDate,
         by_column("workflow_id", "workflow"),
         by_column("status", "status", among=Status.values),
-        by_column("kind", "kind", among=["hosted", "guided"], indexed=False),
+        by_column("kind", "kind", among=["hosted", "guided", "governed"], indexed=False),
         ByStarter,
     ]
     search_fields = ["id", "workflow_id", "starter_name", "failure_reason", "failure_message"]

@@ -15,7 +15,9 @@ from events_app.common.values import JsonObject
 from events_app.envelope import Event
 from events_app.management.base import CorrexCommand
 from events_app.payloads.inference import InferenceStarted
+from events_app.payloads.sessions import SessionStarted
 from sessions_app import guided
+from sessions_app.governed import replay as governed
 from sessions_app.hosted.context.rebuild import request_of
 from sessions_app.hosted.rules.state import ENDED
 from sessions_app.hosted.rules.status import REOPENING, status_after
@@ -53,6 +55,9 @@ class Command(CorrexCommand):
 
 
 def _state(session_id: UUID, sequence: int) -> JsonObject:
+    first = store.load(session_id, until=1)[0].payload
+    if isinstance(first, SessionStarted) and first.kind == "governed":
+        return governed.state_as_json(session_id, until=sequence)
     state = load_state(session_id, until=sequence)
     if state.origin.kind == "guided":
         return state.as_json() | {"guided": guided.state_as_json(session_id, until=sequence)}
