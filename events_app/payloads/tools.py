@@ -105,6 +105,15 @@ class ToolInterrupted(Payload, name="tool.interrupted"):
     unreported: bool = False
 
 
+class OutputKept(Payload, name="tool.output_kept"):
+    """The whole of a value that a model was given only the head and tail of, for `read_output`."""
+
+    stored_apart = ("text",)
+
+    output_id: str
+    text: str
+
+
 class BranchPushed(Payload, name="git.pushed"):
     """A remote accepted the commit `head`. `base` is where the session's work began, if it had a start."""
 

@@ -45,7 +45,7 @@ async def take_turn(writer: Writer, workflow: Workflow, watch: Watch) -> Wait | 
     assert isinstance(stage, AgentStage)
     try:
         chain = {provider.name: provider for provider in providers.route(stage.provider)}
-        specs = tools.specs(stage.tools)
+        specs = tools.specs([*stage.tools, *["read_output"] * state.current.agent.has_cut_output])
     except ProviderError as error:
         return fail(error.reason, str(error))
     except ToolError as error:

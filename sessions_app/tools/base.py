@@ -1,7 +1,7 @@
 """What a tool is. The executor is the only caller of `run`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from uuid import UUID
@@ -24,6 +24,8 @@ class ToolError(CorrexError):
     changed: tuple[ChangedPath, ...] = ()
     changes_complete = True
     hosts: Traffic | None = None
+    # The values in the message that may have been cut, by name.
+    quoted: Mapping[str, str] = {}
 
 
 class InvalidArguments(ToolError):

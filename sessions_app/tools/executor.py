@@ -15,7 +15,7 @@ from events_app.payloads.tools import Receipt, ToolCompleted, ToolFailed
 from sessions_app import pauses, workspaces
 from sessions_app.tools import registry
 from sessions_app.tools.base import ToolCancelled, ToolContext, ToolError, ToolUnavailable
-from sessions_app.tools.builtin import diagnostics
+from sessions_app.tools.builtin import diagnostics, read_output
 from sessions_app.tools.builtin.write import FileWriter
 from sessions_app.tools.output import exact_only
 from workflows_app.expressions.spellings import as_meant
@@ -56,6 +56,7 @@ async def executing(call_id: str, call: ProposedCall, context: ToolContext) -> l
             result = await tool.running(call, context)
             if context.diagnose_edits and isinstance(tool, FileWriter):
                 result = await pauses.blocking(diagnostics.added_to, result, call.intent.writes[0], context)
+            result = result if context.wants_whole else read_output.keeping_cuts(result)
             output = masking.clean(exact_only(result.output) if context.wants_whole else result.output)
             receipt = Receipt(
                 duration_ms=_milliseconds_since(began),
@@ -72,10 +73,13 @@ async def executing(call_id: str, call: ProposedCall, context: ToolContext) -> l
             changes_complete=error.changes_complete,
             hosts=error.hosts,
         )
-        message = masking.clean(error.message)
-        return [
-            ToolFailed(call_id=call_id, tool=call.tool, reason=error.code, message=message, receipt=receipt)
-        ]
+        quoted = {} if context.wants_whole else {"the message": next(iter(error.args), ""), **error.quoted}
+        kept, advice = read_output.keep(quoted)
+        message = masking.clean(f"{error.message}\n{advice}" if advice else error.message)
+        failed = ToolFailed(
+            call_id=call_id, tool=call.tool, reason=error.code, message=message, receipt=receipt
+        )
+        return [*kept, failed]
     return [*result.events, ToolCompleted(call_id=call_id, tool=call.tool, result=output, receipt=receipt)]
 
 

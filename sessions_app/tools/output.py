@@ -42,6 +42,14 @@ class Inexact(str):
         return Inexact(f"{self}{more}", self.reason, self.length + len(more))
 
 
+class Cut(str):
+    """The head and tail of a value, for a model. The executor keeps `whole`, so that the rest can be read."""
+
+    whole: str
+    # How many characters come before the gap.
+    head: int
+
+
 class Capture:
     """A stream of any length in bounded memory: all of it, or past `limit` characters its head and tail."""
 
@@ -105,11 +113,21 @@ def capped(text: str, limit: int | None = None) -> str:
     return shortened(masked(text), limit or TOOLS.current().max_output, length)
 
 
+def pageable(text: str) -> str:
+    """What `capped` gives, but with a way to read what it leaves out."""
+    shown, limit = capped(text), TOOLS.current().max_output
+    if len(whole := capped(text, LARGEST_VALUE)) <= limit:
+        return shown
+    cut = Cut(shown)
+    cut.whole, cut.head = whole, limit // 2
+    return cut
+
+
 def capped_object(data: JsonObject) -> JsonObject:
     """`data` if it fits, and otherwise the head and tail of its JSON."""
     cleaned: JsonObject = masking.clean(data)
     text = _as_text(cleaned)
-    return cleaned if len(text) <= TOOLS.current().max_output else {"text": capped(text), "truncated": True}
+    return cleaned if len(text) <= TOOLS.current().max_output else {"text": pageable(text), "truncated": True}
 
 
 def exact_only(output: JsonObject) -> JsonObject:

@@ -14,6 +14,7 @@ from sessions_app.tools.builtin.git_push import GitPush
 from sessions_app.tools.builtin.http_fetch import HttpFetch
 from sessions_app.tools.builtin.http_request import HttpRequest
 from sessions_app.tools.builtin.read import ListDir, ReadFile
+from sessions_app.tools.builtin.read_output import ReadOutput
 from sessions_app.tools.builtin.repo_map import RepoMap
 from sessions_app.tools.builtin.search import Search
 from sessions_app.tools.builtin.shell import Shell
@@ -26,7 +27,7 @@ LONGEST_NAME = 100
 
 _ALL: tuple[TypedTool[Any], ...] = (
     *(ReadFile(), ListDir(), Search(), RepoMap(), Diagnostics(), WriteFile(), EditFile(), CopyFile()),
-    *(Shell(), HttpFetch(), HttpRequest(), GitPush(), UpdateTasks(), AskHuman()),
+    *(Shell(), HttpFetch(), HttpRequest(), GitPush(), ReadOutput(), UpdateTasks(), AskHuman()),
 )
 BUILT_IN: Mapping[str, TypedTool[Any]] = {tool.name: tool for tool in _ALL}
 

@@ -29,6 +29,7 @@ from events_app.payloads.sessions import (
 from events_app.payloads.signals import SignalDelivered, SignalReceived
 from events_app.payloads.stages import OutputRefused, StageCompleted, StageRetryScheduled, StageStarted
 from events_app.payloads.tools import (
+    OutputKept,
     ToolAssessed,
     ToolCompleted,
     ToolFailed,
@@ -193,6 +194,7 @@ _CHANGES: dict[type[Payload], Callable[[SessionState, Any], Changes]] = {
     ChildStarted: _child_started,
     ChildFinished: _child_finished,
     TasksUpdated: lambda state, event: {"tasks": event.tasks},
+    OutputKept: evolve_agent.output_kept,
     HostAllowed: lambda state, event: {"hosts": state.hosts | {event.host}},
     MessageReceived: _message_received,
     SignalReceived: lambda state, event: {"signals": (*state.signals, event)},

@@ -12,6 +12,7 @@ from events_app.payloads.inference import (
 )
 from events_app.payloads.sessions import Failure
 from events_app.payloads.stages import OutputRefused
+from events_app.payloads.tools import OutputKept
 from sessions_app.hosted.context import tokens
 from sessions_app.hosted.context.journal import Entry, Thought
 from sessions_app.hosted.rules.state import Agent, Call, Counted, SessionState
@@ -117,6 +118,10 @@ def output_refused(state: SessionState, event: OutputRefused) -> Changes:
         refusals=agent.refusals + 1,
         refusal_reasons=event.reasons,
     )
+
+
+def output_kept(state: SessionState, event: OutputKept) -> Changes:
+    return _agent(state, has_cut_output=True) if state.run else {}
 
 
 def messages_delivered(state: SessionState, event: MessagesDelivered) -> Changes:

@@ -83,6 +83,8 @@ class Agent:
     turns: int = 0
     # The tools that its latest turn was offered, which are all that it may call.
     offered: tuple[str, ...] = ()
+    # One of its results was cut, so it is offered `read_output` as well.
+    has_cut_output: bool = False
     # What the model wrote beside the stage's open calls. None if they are not the model's.
     remark: str | None = None
     thought: Thought | None = None

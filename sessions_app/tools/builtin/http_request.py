@@ -15,7 +15,7 @@ from sessions_app.tools.base import InvalidArguments, ToolContext, ToolError, To
 from sessions_app.tools.network import credentials, requests
 from sessions_app.tools.network.connections import AddressRefused, NotReached, Target
 from sessions_app.tools.network.requests import Reply, Request
-from sessions_app.tools.output import Inexact, capped, masked, spelled_out
+from sessions_app.tools.output import Inexact, masked, pageable, spelled_out
 from sessions_app.tools.typed import Arguments, TypedTool
 
 LARGEST_CONTENT = 2**20
@@ -145,7 +145,7 @@ def _output(reply: Reply, context: ToolContext) -> JsonObject:
     if reply.problem:
         return output | {"body": Inexact(f"[The body {reply.problem}.]", f"it {reply.problem}")}
     text = spelled_out(masked(reply.text))
-    output["body"] = text if context.wants_whole else capped(text)
+    output["body"] = text if context.wants_whole else pageable(text)
     if not isinstance(text, Inexact) and output["body"] == text:
         with suppress(ValueError):
             output["json"] = from_json(text, allow_inf_nan=False)

@@ -1,12 +1,14 @@
 """`read_output`, which pages through a result that was cut, so that the call need not be made again."""
 
 import hashlib
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from pydantic import Field
 
 from events_app import store
+from events_app.common import masking
 from events_app.common.values import JsonObject
 from events_app.payloads.calls import ProposedCall, Tier
 from events_app.payloads.tools import OutputKept
@@ -47,18 +49,29 @@ class ReadOutput(TypedTool[OutputArguments]):
 
 def keeping_cuts(result: ToolResult) -> ToolResult:
     """The result with the whole of each value that was cut among its events, and the way to read it."""
-    cuts = {name: kept(cut) for name, cut in _cuts_in(result.output)}
-    if not cuts:
+    events, advice = keep(dict(_cuts_in(result.output)))
+    if not events:
         return result
-    more = " ".join(f"`{name}`: {advice}" for name, (_, advice) in cuts.items())
-    events = (*result.events, *(event for event, _ in cuts.values()))
-    return replace(result, output=result.output | {"left_out": more}, events=events)
+    # A plain copy, or the session's state would hold on to each whole value.
+    output = json.loads(json.dumps(result.output)) | {"left_out": advice}
+    return replace(result, output=output, events=(*result.events, *events))
 
 
-def kept(cut: Cut) -> tuple[OutputKept, str]:
-    output_id = hashlib.sha256(cut.whole.encode(errors="replace")).hexdigest()[:12]
-    advice = f'For what is left out, call read_output with id "{output_id}" and offset {cut.head + 1}.'
-    return OutputKept(output_id=output_id, text=cut.whole), advice
+def keep(values: Mapping[str, object]) -> tuple[list[OutputKept], str]:
+    """An event for each of these that was cut, and what tells a model how to read on."""
+    events, advice = [], []
+    for name, cut in values.items():
+        if isinstance(cut, Cut):
+            text = masking.clean(cut.whole)
+            events.append(kept := OutputKept(output_id=_id_of(text), text=text))
+            advice.append(
+                f"For more of {name}, call read_output with id {kept.output_id} and offset {cut.head + 1}."
+            )
+    return events, " ".join(advice)
+
+
+def _id_of(text: str) -> str:
+    return f"output-{hashlib.sha256(text.encode()).hexdigest()[:12]}"
 
 
 def _cuts_in(data: JsonObject, prefix: str = "") -> Iterator[tuple[str, Cut]]:

@@ -15,7 +15,7 @@ from sessions_app.tools.base import Outdated, ToolContext, ToolResult
 from sessions_app.tools.config import TOOLS
 from sessions_app.tools.network import egress
 from sessions_app.tools.network.connections import Connector
-from sessions_app.tools.output import LARGEST_VALUE
+from sessions_app.tools.output import LARGEST_VALUE, pageable
 from sessions_app.tools.sandbox import bubblewrap, commands, processes
 from sessions_app.tools.typed import Arguments, TypedTool
 
@@ -134,9 +134,10 @@ class Shell(TypedTool[ShellArguments]):
         argv = given.argv or [processes.system_program("bash") or "bash", "--norc", "-c", "--", given.text]
         longest = config.timeout.total_seconds()
         deadline = processes.Deadline(min(given.timeout or longest, longest), context.is_cancelled)
-        limit = LARGEST_VALUE if context.wants_whole else config.max_output
         hosts = _entries(_reach(given, context))
-        return commands.Command(argv, context, deadline, limit, sandboxed, given.network is True, hosts)
+        return commands.Command(
+            argv, context, deadline, LARGEST_VALUE, sandboxed, given.network is True, hosts
+        )
 
     def result_of(self, command: commands.Command, done: commands.Outcome) -> ToolResult:
         # A command whose work was undone has not succeeded, whatever it believed.
@@ -157,6 +158,8 @@ class Shell(TypedTool[ShellArguments]):
         if done.undone:
             output["stderr"] += f"[{done.undone}]\n"
             output["undone"] = done.undone
+        if not command.context.wants_whole:
+            output |= {stream: pageable(output[stream]) for stream in ("stdout", "stderr")}
         if done.runs > 1:
             output["runs"] = done.runs
         return ToolResult(output, exit_code, done.changes.paths, done.changes.complete, hosts=done.hosts)

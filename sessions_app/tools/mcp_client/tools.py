@@ -24,7 +24,7 @@ from sessions_app.tools.base import (
 from sessions_app.tools.config import MCP_SERVERS, McpServer, McpToolSettings
 from sessions_app.tools.mcp_client import connections, names
 from sessions_app.tools.mcp_client.names import SEPARATOR
-from sessions_app.tools.output import capped, capped_object
+from sessions_app.tools.output import capped, capped_object, pageable
 from workflows_app.expressions import json_schema
 
 if TYPE_CHECKING:
@@ -94,8 +94,8 @@ class McpTool(Tool):
 def output_of(tool: str, result: "CallToolResult", *, whole: bool) -> JsonObject:
     text = "\n".join(map(_as_text, result.content))
     if result.is_error:
-        raise ToolError(capped(text) or f"{tool} failed, and the server did not say why.")
-    output: JsonObject = {"text": text if whole else capped(text)}
+        raise ToolError(pageable(text) or f"{tool} failed, and the server did not say why.")
+    output: JsonObject = {"text": text if whole else pageable(text)}
     if isinstance(data := result.structured_content, dict):
         output["data"] = data if whole else capped_object(data)
     return output

@@ -24,7 +24,7 @@ from approvals_app import gate
 from events_app.payloads.tools import Traffic
 from sessions_app.tools.base import ToolContext, ToolError, ToolTimedOut, ToolUnavailable
 from sessions_app.tools.files.changes import Changes, Snapshot
-from sessions_app.tools.output import Capture, capped, masked
+from sessions_app.tools.output import Capture, masked, pageable
 from sessions_app.tools.sandbox import bubblewrap, journal, limits, processes, settle, views
 from sessions_app.tools.sandbox.gateway import Gateway
 from sessions_app.tools.sandbox.processes import POLL_SECONDS, Deadline
@@ -303,12 +303,14 @@ async def _off_loop(work: Callable[[], Result]) -> Result:
 
 
 def _with_outcome(error: ToolError, done: Outcome) -> ToolError:
-    message, stdout, stderr = f"{error} {done.undone}".strip(), done.stdout, done.stderr
+    message, stdout, stderr = f"{error} {done.undone}".strip(), pageable(done.stdout), pageable(done.stderr)
     if isinstance(error, ToolTimedOut):
-        message += f" Its output so far:\n{capped(stdout)}{capped(stderr)}"
+        message += f" Its output so far:\n{stdout}{stderr}"
     elif (stdout or stderr) and not isinstance(error, ToolUnavailable):
-        message += f" Its output:\n{capped(stdout)}{capped(stderr)}"
+        message += f" Its output:\n{stdout}{stderr}"
+    else:
+        stdout = stderr = ""
     told = type(error)(message)
     told.changed, told.changes_complete = done.changes.paths, done.changes.complete
-    told.hosts = done.hosts
+    told.hosts, told.quoted = done.hosts, {"stdout": stdout, "stderr": stderr}
     return told
