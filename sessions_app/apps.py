@@ -12,7 +12,7 @@ class SessionsConfig(AppConfig):
         from events_app.common import doctor, masking
         from events_app.common.config import sections
         from events_app.store import listeners
-        from sessions_app import runners, secrets
+        from sessions_app import runners, secrets, teams
         from sessions_app.actions.projection import project_actions
         from sessions_app.erasure.retention import RETENTION
         from sessions_app.governed import services as governed
@@ -43,6 +43,7 @@ class SessionsConfig(AppConfig):
             project_guided_session,
             project_triggers,
         )
+        doctor.register(teams.check_teams)
         doctor.register(
             check_providers, layer.check_redis, check_tracing, check_triggers, *tool_checks.CHECKS
         )

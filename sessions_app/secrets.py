@@ -7,6 +7,7 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 from approvals_app.notifications.targets import CHANNELS, WEBHOOKS
+from events_app.common.config.auth import AUTH
 from events_app.common.config.faults import FaultyFile
 from events_app.common.config.sections import ConfigSection
 from events_app.common.config.toml import Table
@@ -46,6 +47,7 @@ def variables() -> tuple[str, ...]:
         servers = MCP_SERVERS.current().values()
         named = [
             *listed.env,
+            *AUTH.current().secret_variables,
             *(provider.api_key_env for provider in PROVIDERS.current().values()),
             *(channel.url_env for channel in CHANNELS.current().values()),
             *(webhook.secret_env for webhook in WEBHOOKS.current().values()),

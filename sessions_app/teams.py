@@ -4,10 +4,23 @@ from collections.abc import Iterator, Sequence
 
 from events_app import audiences
 from events_app.common.actors import Principal
+from events_app.common.doctor import Finding
+from events_app.common.values import JsonObject
+from events_app.common.web.principals import members_of
 from sessions_app import workspaces
+from sessions_app.tools.base import ToolContext, ToolError
 from sessions_app.tools.config import MCP_SERVERS
 from sessions_app.tools.mcp_client.tools import SEPARATOR
+from sessions_app.tools.network.credentials import CREDENTIALS
+from workflows_app import registry
 from workflows_app.hosted.definition import AgentStage, ToolStage, Workflow
+
+# Something that may name a team, in words, and that team.
+Kept = tuple[str, str | None]
+
+
+class OtherTeam(ToolError):
+    code = "other_team"
 
 
 def for_session(principal: Principal, workflows: Sequence[Workflow], chosen: str | None) -> tuple[str, ...]:
@@ -21,18 +34,58 @@ def for_session(principal: Principal, workflows: Sequence[Workflow], chosen: str
         # The workflow's own text shows the workspace that it names, so that one need not pass for unknown.
         known = workspaces.WORKSPACES.current()
         among = known if name == workflows[0].workspace and name in known else workspaces.visible(principal)
-        kept.append((f"The workspace {name}", workspaces.find(name, among).team))
+        workspaces.find(name, among)
+        kept += _of_workspace(name)
     for subject, team in kept:
         audiences.require_member(principal, team, subject)
     return audiences.teams_in(audiences.of_teams(team for _, team in kept))
 
 
-def _named_by(workflow: Workflow) -> Iterator[tuple[str, str | None]]:
+def _named_by(workflow: Workflow) -> Iterator[Kept]:
     yield f"The workflow {workflow.id}", workflow.team
-    servers = MCP_SERVERS.current()
     for stage in workflow.stages.values():
-        tools = [stage.tool] if isinstance(stage, ToolStage) else []
-        for tool in stage.tools if isinstance(stage, AgentStage) else tools:
-            name, is_mcp, _ = tool.partition(SEPARATOR)
-            if is_mcp and name in servers:
-                yield f"The MCP server {name}", servers[name].team
+        if isinstance(stage, ToolStage):
+            yield from _of_call(stage.tool, stage.args)
+        elif isinstance(stage, AgentStage):
+            yield from (kept for tool in stage.tools for kept in _of_call(tool, {}))
+
+
+def require_reach(tool: str, arguments: JsonObject, context: ToolContext) -> None:
+    """Refuse a call that would bring what is a team's into a session that others can read and steer."""
+    for subject, team in (*_of_call(tool, arguments), *_of_workspace(context.workspace.name)):
+        if team and team not in audiences.teams_in(audiences.of_stream(context.session_id)):
+            raise OtherTeam(f"{subject} is only for sessions that are kept to the team {team}.")
+
+
+def check_teams() -> Iterator[Finding]:
+    """Only auditors and admins see what is kept to a misspelt team."""
+    named: list[Kept] = [(f"the workflow {name}", team) for name, team in registry.teams().items()]
+    named += [
+        (f"the workspace {name}", table.team) for name, table in workspaces.WORKSPACES.current().items()
+    ]
+    named += [(f"the credential {name}", table.team) for name, table in CREDENTIALS.current().items()]
+    named += [(f"the MCP server {name}", table.team) for name, table in MCP_SERVERS.current().items()]
+    for team in sorted({team for _, team in named if team}):
+        count, subjects = len(members_of(team)), ", ".join(subject for subject, of in named if of == team)
+        yield Finding(
+            f"team {team}", count > 0, f"has {count or 'no'} member{'s' * (count != 1)}, for {subjects}"
+        )
+
+
+def _of_call(tool: str, arguments: JsonObject) -> Iterator[Kept]:
+    name, is_mcp, _ = tool.partition(SEPARATOR)
+    if is_mcp and (server := MCP_SERVERS.current().get(name)):
+        yield f"The MCP server {name}", server.team
+    elif tool == "http_request":
+        yield from _of_credential(arguments.get("credential"))
+
+
+def _of_workspace(name: str | None) -> Iterator[Kept]:
+    if name and (workspace := workspaces.WORKSPACES.current().get(name)):
+        yield f"The workspace {name}", workspace.team
+        yield from _of_credential(workspace.credential)
+
+
+def _of_credential(name: object) -> Iterator[Kept]:
+    if isinstance(name, str) and (credential := CREDENTIALS.current().get(name)):
+        yield f"The credential {name}", credential.team

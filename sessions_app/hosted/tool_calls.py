@@ -11,6 +11,7 @@ from events_app.common.values import JsonObject
 from events_app.payloads.approvals import ApprovalRequested, Origin
 from events_app.payloads.calls import Assessment, ProposedCall, Tier
 from events_app.payloads.tools import ToolAssessed, ToolFailed, ToolRefused, ToolStarted
+from sessions_app import teams
 from sessions_app.hosted import earlier_runs, queues
 from sessions_app.hosted.cancellation import Watch
 from sessions_app.hosted.rules import repeats
@@ -80,7 +81,7 @@ def inspect_edit(session_id: UUID, tool: str, arguments: JsonObject) -> Proposed
     """What an approver's edit of a call would do."""
     state = load_state(session_id)
     context = _context(session_id, state, versions.load(state.origin.workflow_hash), lambda: False)
-    return executor.inspect(tool, arguments, context)
+    return _inspect(tool, arguments, context)
 
 
 def _minding_repeats(
@@ -130,8 +131,16 @@ def _ask_ahead(writer: Writer, call: Call, context: ToolContext) -> None:
 
 
 def _assess(call: Call, context: ToolContext) -> tuple[ProposedCall, Assessment]:
-    proposed = executor.inspect(call.tool, call.arguments, context)
+    proposed = _inspect(call.tool, call.arguments, context)
     return proposed, gate.assess(proposed, workflow_id=context.workflow_id, session_id=context.session_id)
+
+
+def _inspect(tool: str, arguments: JsonObject, context: ToolContext) -> ProposedCall:
+    # Before, so that a refusal tells nothing of a credential, and after, when the arguments are as meant.
+    teams.require_reach(tool, arguments, context)
+    proposed = executor.inspect(tool, arguments, context)
+    teams.require_reach(tool, proposed.arguments, context)
+    return proposed
 
 
 def _context(

@@ -13,7 +13,7 @@ from django.test import Client
 from correx_site.accounts import links, provider, services, sign_on
 from correx_site.models import Identity
 from events_app import store
-from events_app.common import doctor
+from events_app.common import doctor, masking
 from events_app.common.actors import local_principal
 from events_app.common.config import sections
 from events_app.common.config.auth import OidcSettings
@@ -181,6 +181,7 @@ def test_a_provider_that_is_down_or_a_missing_secret_is_named(company, home, mon
 
     monkeypatch.setenv("HTTP_PROXY", f"http://127.0.0.1:{free_port()}")
     assert finding().ok
+    assert SECRET not in masking.clean(f"It is {SECRET}.")
     home.write("config.toml", company.config().replace(company.issuer, f"http://127.0.0.1:{free_port()}"))
     reply = Client().get("/ui/sign-in/oidc")
     assert (reply.status_code, "Connection refused" in text_of(reply)) == (502, True)

@@ -8,9 +8,10 @@ from django.core.management import call_command
 
 from approvals_app.models import Grant, Vote
 from events_app import encoding
-from sessions_app import restricting
+from sessions_app import restricting, teams
 from tests.support import accounts
 from tests.support.guided import in_process
+from tests.support.model import call, say
 from tests.support.sessions import Hosted, save_workflow
 
 SET = '[stages.one]\nkind = "set"'
@@ -169,3 +170,58 @@ def test_a_guided_parent_becomes_as_private_as_the_child_that_it_dispatches(home
     assert "is in use" in outsider.refused(
         "start_session", workflow_id="front", planning_folder="/plans/shared"
     )
+
+
+BANK = '[credentials.bank]\nhosts = ["127.0.0.1:9"]\nbearer_env = "BANK_TOKEN"\nteam = "finance"\n'
+PAYROLL = '[mcp_servers.payroll]\ncommand = ["false"]\nteam = "finance"\n'
+REQUEST = {"method": "POST", "url": "http://127.0.0.1:9/pay", "credential": "bank"}
+
+
+@pytest.mark.parametrize(
+    ("stages", "top"),
+    [
+        ('kind = "tool"\ntool = "payroll__pay"', ""),
+        ('kind = "agent"\nprompt = "Go."\ntools = ["payroll__*"]', ""),
+        (
+            'kind = "tool"\ntool = "http_request"\n'
+            'args = { method = "GET", url = "http://127.0.0.1:9/", credential = "bank" }',
+            "",
+        ),
+        ('kind = "set"', 'workspace = "pushed"'),
+    ],
+)
+def test_a_workflow_that_uses_a_teams_server_or_credential_is_started_only_by_that_team(home, stages, top):
+    (folder := home.root.parent / "pushed").mkdir()
+    home.write("config.toml", f'{BANK}{PAYROLL}[workspaces.pushed]\npath = "{folder}"\ncredential = "bank"')
+    save_workflow(home, f"[stages.one]\n{stages}", top=top)
+
+    replies = [person(name, name).post("/sessions", {"workflow_id": "job"}) for name in ("legal", "finance")]
+
+    assert [reply.status_code for reply in replies] == [403, 201]
+    assert replies[1].json()["teams"] == ["finance"]
+
+
+@pytest.mark.parametrize(("top", "refused"), [("", ["other_team"]), ('team = "finance"', [])])
+def test_an_agent_can_choose_a_teams_credential_only_in_that_teams_session(
+    home, model, monkeypatch, top, refused
+):
+    monkeypatch.setenv("BANK_TOKEN", "a token for the bank")
+    home.write("config.toml", f'{model.config()}\n{BANK}[tools]\nprivate_addresses = ["127.0.0.1/32"]')
+    save_workflow(home, '[stages.one]\nkind = "agent"\nprompt = "Go."\ntools = ["http_request"]', top=top)
+    model.script(call("http_request", **REQUEST), say("Done."))
+
+    session = start(person("member", "finance"))
+
+    assert [failed.reason for failed in session.payloads("tool.failed")] == refused
+    assert len(session.requests()) == (not refused)
+
+
+def test_doctor_names_a_team_with_no_members(home):
+    home.write("config.toml", BANK)
+    save_workflow(home, SET, top='team = "finanse"')
+    person("member", "finance")
+
+    assert [(found.name, found.ok, found.detail) for found in teams.check_teams()] == [
+        ("team finance", True, "has 1 member, for the credential bank"),
+        ("team finanse", False, "has no members, for the workflow job"),
+    ]

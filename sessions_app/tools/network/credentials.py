@@ -6,6 +6,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from events_app.common import masking
+from events_app.common.actors import GroupName
 from events_app.common.config.faults import suggest
 from events_app.common.config.sections import ConfigSection
 from events_app.common.config.toml import Table
@@ -35,6 +36,8 @@ class Credential(Table):
     bearer_env: VariableName | None = None
     header: Annotated[str, Field(pattern=HEADER_NAME)] | None = None
     value_env: VariableName | None = None
+    # Only a session that is kept to this group can use it.
+    team: GroupName | None = None
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:
