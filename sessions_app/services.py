@@ -10,8 +10,10 @@ from events_app.common.actors import Principal, Role
 from events_app.common.config import sections
 from events_app.common.errors import BadInput, Conflict
 from events_app.envelope import SYSTEM_STREAM
+from events_app.payloads import Payload
 from events_app.payloads.chat import MessageReceived
 from events_app.payloads.sessions import Budget, ChildFinished, SessionResumed, SessionStarted
+from events_app.payloads.workspaces import Workspace
 from events_app.replay import Replay
 from sessions_app import selectors, teams, workspaces
 from sessions_app.bodies import MessageRequest, StartRequest
@@ -44,6 +46,14 @@ class Started(NamedTuple):
     created: bool
 
 
+class PlannedStart(NamedTuple):
+    session_id: UUID
+    started: SessionStarted
+    # The session's own workflow, and then each that it can start.
+    versions: tuple[Version, ...]
+    may_be_a_retry: bool
+
+
 def start_session(
     principal: Principal,
     request: StartRequest,
@@ -54,12 +64,22 @@ def start_session(
     """`also` runs in the transaction that stores the session. It may append, or raise to prevent that."""
     principal.require(Role.OPERATOR)
     session_id = request.session_id or uuid4()
-    if session_id == SYSTEM_STREAM:
-        raise BadInput("session_id: the nil UUID names the system stream.")
     digest = canonical.digest([request.workflow_id, request.inputs, request.workspace])
     # Before anything that can fail, so that a retry still succeeds after the workflow's file is gone.
-    if request.session_id and _was_started(session_id, digest):
+    if request.session_id and was_started(session_id, digest):
         return Started(session_id, created=False)
+    return commit_start(principal, plan_start(principal, request, session_id, digest, traceparent), also=also)
+
+
+def plan_start(
+    principal: Principal,
+    request: StartRequest,
+    session_id: UUID,
+    digest: str,
+    traceparent: str,
+    prepare: Callable[[str | None, UUID], Workspace] = workspaces.prepare,
+) -> PlannedStart:
+    """Check a start against the files as they are now, and have `prepare` make its workspace."""
     sections.require_valid()
     version = workflows.hosted(principal, request.workflow_id)
     descendants = _reachable_from(version)
@@ -71,7 +91,7 @@ def start_session(
         workflow_hash=version.hash,
         child_versions={workflow_id: child.hash for workflow_id, child in descendants.items()},
         inputs=inputs,
-        workspace=workspaces.prepare(request.workspace or version.workflow.workspace, session_id),
+        workspace=prepare(request.workspace or version.workflow.workspace, session_id),
         hosts=version.workflow.hosts,
         starter=principal.actor,
         teams=kept_to,
@@ -80,14 +100,21 @@ def start_session(
         checks_exit_codes=True,
         traceparent=traceparent[:55] if parent_in(traceparent) else "",
     )
+    return PlannedStart(session_id, started, (version, *descendants.values()), bool(request.session_id))
+
+
+def commit_start(
+    principal: Principal, planned: PlannedStart, *following: Payload, also: Callable[[], None]
+) -> Started:
+    session_id, started = planned.session_id, planned.started
 
     def record() -> Started:
-        if request.session_id and _was_started(session_id, digest):
+        if planned.may_be_a_retry and was_started(session_id, started.request_digest):
             return Started(session_id, created=False)
         also()
-        for pinned in (version, *descendants.values()):
+        for pinned in planned.versions:
             versions.pin(pinned)
-        store.append(session_id, [started], actor=principal.actor, after=0)
+        store.append(session_id, [started, *following], actor=principal.actor, after=0)
         return Started(session_id, created=True)
 
     return store.together(record)
@@ -160,7 +187,10 @@ def _resumptions(
             yield from _resumptions(child.child_id, inherited=granted)
 
 
-def _was_started(session_id: UUID, digest: str) -> bool:
+def was_started(session_id: UUID, digest: str) -> bool:
+    """Whether the request with this digest has already started a session under the caller's own id."""
+    if session_id == SYSTEM_STREAM:
+        raise BadInput("session_id: the nil UUID names the system stream.")
     for event in store.load(session_id, until=1):
         if isinstance(event.payload, SessionStarted) and event.payload.request_digest == digest:
             return True

@@ -9,6 +9,7 @@ urlpatterns = [
     path("sessions/<id:session_id>", sessions.OneSession.as_view()),
     path("sessions/<id:session_id>/events", sessions.SessionEvents.as_view()),
     path("sessions/<id:session_id>/messages", sessions.SessionMessages.as_view()),
+    path("sessions/<id:session_id>/fork", sessions.SessionFork.as_view()),
     path("sessions/<id:session_id>/resume", sessions.SessionResume.as_view()),
     path("sessions/<id:session_id>/signals/<str:name>", sessions.SessionSignal.as_view()),
     path("triggers", triggers.Triggers.as_view()),

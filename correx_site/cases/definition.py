@@ -131,6 +131,8 @@ class Decision(Scripted):
     """The id of the option that is chosen."""
     comment: str | None = None
     """A comment, or the answer to an agent's question."""
+    fields: Data | None = None
+    """The values for an `approval` stage's `fields`."""
     edit: Data | None = None
     """The arguments that the approver puts in place of the call's."""
     by: tuple[str, ...] = ()

@@ -182,6 +182,7 @@ class _Player:
                 "decision": entry.decision,
                 "digest": request.terms.digest,
                 "option": entry.option,
+                "fields": entry.fields,
                 **first,
             }
             person = self._starter if name == self._case.starter else _person(name, groups)

@@ -59,9 +59,10 @@ class _Recorder:
         beginnings = [step for step in steps if isinstance(step.event.payload, sessions.SessionStarted)]
         budgets = [budget for step in beginnings for budget in step.event.data["budgets"]]
         self._is_metered = any(budget["tokens"] or budget["cost"] for budget in budgets)
+        self._folders = {step.event.data["workspace"]["path"] for step in beginnings}
         # These are different in each run, so nothing that holds one can be expected.
         self._passing = [
-            self._started.workspace.path,
+            *self._folders,
             *(str(step.event.session_id) for step in beginnings[1:]),
         ]
         self._script: dict[str, list[JsonObject]] = {
@@ -74,7 +75,7 @@ class _Recorder:
         self._resumes = 0
         self._has_deadline = any(budget["deadline"] for budget in budgets)
         self._requests: dict[UUID, tuple[JsonObject, datetime]] = {}
-        self._waits: dict[UUID, tuple[stages.StageStarted, datetime]] = {}
+        self._waits: dict[str, tuple[stages.StageStarted, datetime]] = {}
         self._kinds: dict[str, str] = {}
         self.left_out: set[str] = set()
 
@@ -84,7 +85,7 @@ class _Recorder:
             return
         match payload:
             case stages.StageStarted():
-                self._waits[event.session_id] = payload, event.at
+                self._waits[step.child] = payload, event.at
                 self._kinds |= {} if step.child else {payload.stage: payload.kind}
             case inference.InferenceCompleted(purpose="turn", usage=usage):
                 counts = {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
@@ -100,7 +101,7 @@ class _Recorder:
             case approvals.ApprovalRequested() | approvals.ApprovalEdited() | approvals.ApprovalResolved():
                 self._follow_request(step, payload)
             case signals.SignalDelivered():
-                started, began = self._waits[event.session_id]
+                started, began = self._waits[step.child]
                 self._add(
                     "signals", step, name=payload.name, visit=started.visit, after=_span(began, event.at)
                 )
@@ -186,6 +187,11 @@ class _Recorder:
     ) -> None:
         if isinstance(payload, approvals.ApprovalRequested):
             call = payload.terms.call
+            seen = self._outcome.calls.get((step.event.session_id, payload.call_id or ""))
+            if payload.kind == "tool" and seen and seen.is_repeat:
+                self.left_out.add("Some calls asked only because the fork repeated them. Here they do not.")
+                self._requests[payload.approval_id] = {}, step.event.at
+                return
             if call:
                 self._note_place(call.tool, call.sandboxed, call.intent.hosts, call.carries)
             if payload.replaces and (replaced := self._requests.get(payload.replaces)):
@@ -199,7 +205,11 @@ class _Recorder:
         if isinstance(payload, approvals.ApprovalEdited):
             entry["edit"] = _data(payload.terms.call.arguments if payload.terms.call else {})
         elif payload.status != "withdrawn":
-            answer = {"decision": _VOTES.get(payload.status, "ignore"), "option": payload.option}
+            answer = {
+                "decision": _VOTES.get(payload.status, "ignore"),
+                "option": payload.option,
+                "fields": _data(payload.fields),
+            }
             names = list(filter(None, map(_name, payload.decided_by)))
             details = {
                 "comment": payload.comment,
@@ -217,7 +227,7 @@ class _Recorder:
             self._place |= _given({"push_host": hosts[0] if hosts else None, "push_paths": list(paths)})
 
     def _is_signalled(self, step: Step) -> bool:
-        started, entries = self._waits[step.event.session_id][0], self._script["signals"]
+        started, entries = self._waits[step.child][0], self._script["signals"]
         last = entries[-1] if entries and not entries[-1].keys() & {"data", "data_json"} else {}
         return (last.get("child", ""), last.get("stage"), last.get("visit")) == (
             step.child,
@@ -250,9 +260,9 @@ class _Recorder:
 
     def _arguments(self, call: RequestedCall) -> JsonObject:
         """A model may spell a path from the root, and a case works in another folder."""
-        root = self._started.workspace.path
         inside = {
             key: path.removeprefix(root).lstrip("/") or "."
+            for root in self._folders
             for key in ("path", "source")
             if isinstance(path := call.arguments.get(key), str) and f"{path}/".startswith(f"{root}/")
         }

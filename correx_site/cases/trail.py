@@ -9,7 +9,7 @@ from correx_site.cases.definition import Verdict
 from events_app import store
 from events_app.common.values import JsonObject
 from events_app.envelope import Event
-from events_app.payloads import approvals, inference, sessions, stages, tools
+from events_app.payloads import approvals, forks, inference, sessions, stages, tools
 from events_app.payloads.calls import RequestedCall
 
 
@@ -28,6 +28,8 @@ class SeenCall:
     # None if the policy never saw it.
     verdict: Verdict | None = None
     was_edited: bool = False
+    # The policy allowed it, and it asked only because another session of a fork's lineage had made it.
+    is_repeat: bool = False
 
 
 @dataclass
@@ -48,14 +50,35 @@ def address(parent: str, stage: str, index: int) -> str:
 
 
 def trail(session_id: UUID, child: str = "") -> Iterator[Step]:
-    stage = ""
+    """A fork reads as one whole run, with what its source did in the place of each reused visit."""
+    stage, finished = "", 0
+    of_source: list[list[Step]] = []
     for event in store.load(session_id):
-        payload = event.payload
-        if isinstance(payload, stages.StageStarted):
-            stage = payload.stage
+        match payload := event.payload:
+            case forks.SessionForked(source_id=source_id, visits=visits) if visits:
+                of_source = _by_visit(trail(source_id))
+            case stages.StageStarted(reused_from=int()):
+                stage = payload.stage
+                yield from of_source[finished]
+                continue
+            case stages.StageStarted():
+                stage = payload.stage
+            case stages.StageCompleted():
+                finished += 1
         yield Step(child, stage, event)
         if isinstance(payload, sessions.ChildStarted):
             yield from trail(payload.child_id, address(child, stage, payload.index))
+
+
+def _by_visit(steps: Iterable[Step]) -> list[list[Step]]:
+    """What led up to the end of each of the root's visits."""
+    visits: list[list[Step]] = [[]]
+    for step in steps:
+        if not step.child and isinstance(step.event.payload, stages.StageCompleted):
+            visits.append([])
+        else:
+            visits[-1].append(step)
+    return visits
 
 
 def outcome_of(steps: Iterable[Step]) -> Outcome:
@@ -91,12 +114,14 @@ def _follow_calls(outcome: Outcome, step: Step) -> None:
             is_denied = payload.assessment.verdict.action == "deny"
             # A grant is a person's approval, given beforehand.
             is_granted = payload.assessment.verdict.grant_id is not None
+            call.is_repeat = payload.asks_as_repeat
             call.verdict = "denied" if is_denied else "asked" if is_granted else call.verdict or "allowed"
         case tools.ToolStarted():
             call = outcome.calls[session_id, payload.call_id]
             call.was_edited = payload.arguments != call.requested.arguments
         case approvals.ApprovalRequested(kind="tool", call_id=str(call_id)):
-            outcome.calls[session_id, call_id].verdict = "asked"
+            call = outcome.calls[session_id, call_id]
+            call.verdict = call.verdict if call.is_repeat else "asked"
     for one in requested:
         is_models = isinstance(payload, inference.InferenceCompleted)
         outcome.calls[session_id, one.call_id] = SeenCall(step.child, one, is_models)

@@ -41,6 +41,8 @@ class ToolAssessed(Payload, name="tool.assessed"):
     call_id: str
     tool: str
     assessment: Assessment
+    # The policy allows it, and it asks only because a fork's source or sibling has made the same call.
+    asks_as_repeat: bool = False
 
 
 class ToolStarted(Payload, name="tool.started"):

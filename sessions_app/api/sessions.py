@@ -6,11 +6,13 @@ from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 
 from events_app import selectors as log
+from events_app.common.actors import Principal
 from events_app.common.web.api import ApiView, documented, paginate, parse_body, parse_query
 from events_app.common.web.parsing import Body
 from events_app.payloads.chat import MessageReceived
 from sessions_app import selectors, services, signals
-from sessions_app.bodies import MessageRequest, SignalRequest, StartRequest
+from sessions_app.bodies import ForkRequest, MessageRequest, SignalRequest, StartRequest
+from sessions_app.forks.services import fork_session
 from sessions_app.guided.arguments import INDEX_PATTERN
 from sessions_app.guided.models import GuidedSession
 from sessions_app.models import Status
@@ -49,12 +51,15 @@ class Sessions(ApiView):
         With your own `session_id` it is safe to send again: the same body gives 200, and another 409.
         """
         body, traceparent = parse_body(request, StartRequest), request.headers.get("traceparent", "")
-        started = services.start_session(self.principal, body, traceparent=traceparent)
-        return Response(
-            selectors.describe(self.principal, started.session_id),
-            status=201 if started.created else 200,
-            headers={"Location": f"/sessions/{started.session_id}"},
-        )
+        return _started(self.principal, services.start_session(self.principal, body, traceparent=traceparent))
+
+
+def _started(principal: Principal, started: services.Started) -> Response:
+    return Response(
+        selectors.describe(principal, started.session_id),
+        status=201 if started.created else 200,
+        headers={"Location": f"/sessions/{started.session_id}"},
+    )
 
 
 class OneSession(ApiView):
@@ -109,6 +114,20 @@ class SessionSignal(ApiView):
         """
         body = parse_body(request, SignalRequest)
         return Response(signals.send_signal(self.principal, session_id, name, body))
+
+
+class SessionFork(ApiView):
+    @documented(body=ForkRequest, replies={201: SessionReply, 200: SessionReply}, errors=[404, 409])
+    def post(self, request: Request, session_id: UUID) -> Response:
+        """Start a new session that reuses an ended one's outputs up to a stage. Needs the operator role.
+
+        It has the same inputs, and runs on the workflow as it is now. With your own `session_id` it is safe
+        to send again.
+        """
+        body, traceparent = parse_body(request, ForkRequest), request.headers.get("traceparent", "")
+        return _started(
+            self.principal, fork_session(self.principal, session_id, body, traceparent=traceparent)
+        )
 
 
 class SessionResume(ApiView):

@@ -37,9 +37,8 @@ async def gate_and_run(writer: Writer, workflow: Workflow, step: GateCall, watch
         writer.record(ToolFailed(call_id=call.id, tool=call.tool, reason=error.code, message=error.message))
         return
     seen = store.last_id() if writer.state.lineage_id else 0
-    proposed, assessment = _minding_repeats(writer, call, proposed, assessment)
-    assessed = ToolAssessed(call_id=call.id, tool=call.tool, assessment=assessment)
-    match judge(call, proposed, assessment, datetime.now(UTC)):
+    proposed, assessed = _minding_repeats(writer, call, proposed, assessment)
+    match judge(call, proposed, assessed.assessment, datetime.now(UTC)):
         case ToolStarted() as started:
             limit = None if started.tier is Tier.T0 else TOOLS.current().concurrency
             if await watch.is_its_turn(writer, queues.TOOLS, limit):
@@ -86,12 +85,18 @@ def inspect_edit(session_id: UUID, tool: str, arguments: JsonObject) -> Proposed
 
 def _minding_repeats(
     writer: Writer, call: Call, proposed: ProposedCall, assessment: Assessment
-) -> tuple[ProposedCall, Assessment]:
+) -> tuple[ProposedCall, ToolAssessed]:
     own, elsewhere = _earlier_run(writer, call), earlier_runs.among_forks(writer.state, proposed)
+    is_allowed = assessment.verdict.action == "allow" and assessment.verdict.grant_id is None
+    as_repeat = is_allowed and elsewhere is not None and own is None
     if elsewhere:
         assessment = repeats.knowing_of(assessment, elsewhere)
     latest = max(filter(None, (own, elsewhere)), key=lambda run: run.event_id, default=None)
-    return repeats.asking_first(proposed, assessment, latest) if latest else (proposed, assessment)
+    if latest:
+        proposed, assessment = repeats.asking_first(proposed, assessment, latest)
+    return proposed, ToolAssessed(
+        call_id=call.id, tool=call.tool, assessment=assessment, asks_as_repeat=as_repeat
+    )
 
 
 def _earlier_run(writer: Writer, call: Call) -> repeats.EarlierRun | None:
@@ -124,9 +129,9 @@ def _ask_ahead(writer: Writer, call: Call, context: ToolContext) -> None:
         proposed, assessment = _assess(call, context)
     except ToolError:
         return
-    proposed, assessment = _minding_repeats(writer, call, proposed, assessment)
-    if isinstance(asking := judge(call, proposed, assessment, datetime.now(UTC)), AskPeople):
-        writer.record(ToolAssessed(call_id=call.id, tool=call.tool, assessment=assessment))
+    proposed, assessed = _minding_repeats(writer, call, proposed, assessment)
+    if isinstance(asking := judge(call, proposed, assessed.assessment, datetime.now(UTC)), AskPeople):
+        writer.record(assessed)
         ask(writer, asking)
 
 

@@ -1,5 +1,6 @@
 """A fork's first stages, which give the source's outputs for as long as those still hold."""
 
+from events_app import canonical
 from events_app.common.values import JsonObject
 from events_app.payloads.forks import ReuseStopped, Visit
 from events_app.payloads.stages import StageCompleted, StageStarted, Transition
@@ -30,8 +31,9 @@ def after(state: SessionState, completed: StageCompleted) -> JsonObject:
     return {"reusable": state.reusable[1:], "reuse_obstacle": "" if is_same else differs}
 
 
-def _said(output: JsonObject) -> tuple[object, object]:
-    return output.get("option"), output.get("comment")
+def _said(output: JsonObject) -> str:
+    """An error's message names who rejected, which is no part of the answer."""
+    return canonical.dumps({key: value for key, value in output.items() if key != "error"})
 
 
 def _wrong_turn(state: SessionState, visit: Visit, name: str) -> str:

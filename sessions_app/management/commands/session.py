@@ -10,8 +10,10 @@ from events_app.common.actors import Principal, local_principal
 from events_app.common.web.parsing import parse_json, validated
 from events_app.management import records
 from events_app.management.base import CorrexCommand
+from events_app.payloads.forks import WORKS_IN
 from sessions_app import selectors, services, signals
-from sessions_app.bodies import SignalRequest
+from sessions_app.bodies import ForkRequest, SignalRequest
+from sessions_app.forks.services import fork_session
 from sessions_app.models import Status
 from sessions_app.terminal.displays import JsonDisplay, StoryDisplay
 from sessions_app.terminal.follow import Interruption, follow
@@ -21,7 +23,7 @@ _FOLLOW = "follow it here as `correx run` does, which works with no server too"
 
 
 class Command(CorrexCommand):
-    help = "List, show, cancel, resume and signal sessions."
+    help = "List, show, cancel, resume, signal and fork sessions."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         actions = parser.add_subparsers(dest="action", required=True)
@@ -31,6 +33,11 @@ class Command(CorrexCommand):
         records.add_action(actions, "cancel", "cancel a session and its descendants")
         resume = records.add_action(actions, "resume", "retry a failed session from its failed stage")
         resume.add_argument("--follow", action="store_true", help=_FOLLOW)
+        fork = records.add_action(actions, "fork", "start a new session that reuses an ended one's outputs")
+        fork.add_argument(
+            "--from", dest="stage", type=records.text, metavar="STAGE", help="run again from here"
+        )
+        fork.add_argument("--follow", action="store_true", help=_FOLLOW)
         signal = records.add_action(actions, "signal", "send a signal, which releases one `wait` stage")
         signal.add_argument("name", type=records.text, metavar="NAME", help="the signal's name")
         signal.add_argument("data", nargs="?", default="null", metavar="JSON", help="its data")
@@ -50,6 +57,9 @@ class Command(CorrexCommand):
                 services.cancel_session(principal, session_id)
             case "resume":
                 services.resume_session(principal, session_id)
+            case "fork":
+                request = validated(ForkRequest, {"stage": options["stage"]})
+                session_id = fork_session(principal, session_id, request).session_id
             case "signal":
                 self._signal(principal, session_id, options)
                 return
@@ -94,7 +104,7 @@ class Command(CorrexCommand):
 
     def _show(self, principal: Principal, session_id: UUID, *, in_full: bool) -> None:
         session, screen = selectors.describe(principal, session_id), Screen(sys.stdout)
-        usage, failure = session.usage, session.failure
+        usage, failure, fork = session.usage, session.failure, session.fork
         waiting = approvals.pending(principal).filter(root_id=session.root_id)
         if session.parent_id:
             waiting = waiting.filter(session_id=session_id)
@@ -108,6 +118,9 @@ class Command(CorrexCommand):
             "By": session.starter.name,
             "Ended": session.finished_at,
             "Parent": session.parent_id,
+            "Fork of": fork and f"{fork.source_id}, in {WORKS_IN[fork.works_in]}",
+            "Reuses": fork and ", ".join(fork.reused),
+            "Reuse stops": fork and fork.stopped_because,
             "Workspace": session.workspace_path,
             "Tokens": usage.total_tokens and f"{usage.input_tokens:,} in, {usage.output_tokens:,} out",
             "Cost": usage.cost and f"{'over ' * bool(usage.unpriced_calls)}${usage.cost:.4f}",
