@@ -30,7 +30,10 @@ def _maskable(variable: str) -> str:
 
 
 class SecretSettings(Table):
+    """What is masked in all that is stored or sent. Keys that the config names always are."""
+
     env: tuple[Annotated[VariableName, AfterValidator(_maskable)], ...] = ()
+    """The environment variables whose values are masked."""
 
 
 SECRETS = ConfigSection("secrets", SecretSettings)

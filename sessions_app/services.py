@@ -178,7 +178,7 @@ def _resumptions(
     if state.failure and resuming.is_hopeless(state, resumed, workflow, now):
         raise CannotResume(
             f"Session {session_id} keeps its results and its version of the workflow, so it could only fail "
-            f"the same way. Mend the workflow or the inputs, and start anew. {state.failure.message}"
+            f"the same way. Mend the workflow and fork it, or start anew. {state.failure.message}"
         )
     yield replay, resumed
     for child in state.run.children.values() if state.run else ():

@@ -32,12 +32,18 @@ class CredentialUnusable(ToolError):
 
 
 class Credential(Table):
+    """A header that the server adds for certain hosts, and that nobody else sees."""
+
     hosts: Annotated[tuple[HostEntry, ...], Field(min_length=1)]
+    """The only hosts that it is sent to."""
     bearer_env: VariableName | None = None
+    """The environment variable that holds a bearer token."""
     header: Annotated[str, Field(pattern=HEADER_NAME)] | None = None
+    """The name of another header, in place of `bearer_env`."""
     value_env: VariableName | None = None
-    # Only a session that is kept to this group can use it.
+    """The environment variable that holds that header's value."""
     team: GroupName | None = None
+    """Only a session that is kept to this group can use it."""
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:
