@@ -11,6 +11,7 @@ from events_app.common.config.sections import config_path
 from events_app.envelope import Event
 from events_app.models import StoredEvent
 from events_app.payloads.approvals import ApprovalEdited
+from events_app.payloads.triggers import TriggerSkipped
 
 BATCH = 200
 # A cursor that only passed other events is saved this rarely, so that a busy log costs no extra commits.
@@ -50,7 +51,7 @@ def _begin(name: str, target: Target) -> int:
 
 
 def _types(target: Target) -> set[str]:
-    types = set(target.events) - {EXPIRING}
+    types = set[str](target.events) - {EXPIRING}
     # An edit or an escalation can bring a request to a target's groups, or bring its deadline closer.
     return types | {REQUESTED, ESCALATED, ApprovalEdited.type_name} if _announces(target) else types
 
@@ -64,7 +65,10 @@ def _queue(name: str, target: Target, events: Sequence[Event]) -> None:
     requests = Approval.objects.in_bulk(set(filter(None, about.values())))
     kept_to = audiences.of_streams({event.session_id for event in events})
     for event in events:
-        if (key := about[event.id]) is None:
+        if isinstance(event.payload, TriggerSkipped):
+            if target.is_in(audiences.of_teams([event.payload.team])):
+                _add(name, event.type, event.id, None, event.at)
+        elif (key := about[event.id]) is None:
             # People hear of a session once, and not again for each of its children.
             is_child = event.session_id != event.row.correlation_id
             if not (is_child and isinstance(target, Channel)) and target.is_in(kept_to[event.session_id]):

@@ -37,6 +37,8 @@ class TriggerSkipped(Payload, name="trigger.skipped"):
     reason: SkipReason
     message: str
     slot: datetime | None = None
+    # The workflow's, so that other groups' channels are not told.
+    team: str | None = None
 
 
 class TriggerPaused(Payload, name="trigger.paused"):

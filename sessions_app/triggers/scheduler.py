@@ -108,10 +108,11 @@ def _record_changes(installed: dict[str, Installed]) -> None:
 def _settle(state: TriggerState, found: Installed | None, due: schedules.Due) -> None:
     workflow_id, _, name = state.address.partition("/")
     actor = selectors.actor_of(workflow_id, name)
+    team = next((entry.team for entry in registry.hosted_files() if entry.id == workflow_id), None)
 
     def skip(reason: SkipReason, message: str, slot: datetime) -> TriggerSkipped:
         return TriggerSkipped(
-            workflow_id=workflow_id, trigger=name, reason=reason, message=message, slot=slot
+            workflow_id=workflow_id, trigger=name, reason=reason, message=message, slot=slot, team=team
         )
 
     def record(outcome: Payload) -> None:

@@ -59,7 +59,10 @@ def receive(workflow_id: str, name: str, delivery: Delivery) -> Received:
         # The sender is told the cause. The log is not, since the cause may quote the body.
         reason: SkipReason = "trigger_paused" if isinstance(error, TriggerIsPaused) else "cannot_start"
         message = f"A delivery was refused with the error {error.code}."
-        record(found.actor, TriggerSkipped(**found.names, reason=reason, message=message))
+        record(
+            found.actor,
+            TriggerSkipped(**found.names, reason=reason, message=message, team=found.workflow.team),
+        )
         if error.code in ("faulty_file", "workspace_unavailable", "unknown_workspace"):
             raise TriggerUnavailable("The workflow cannot start now: see `correx doctor`.") from error
         raise
@@ -100,7 +103,7 @@ def paused_by(address: str) -> str | None:
 
 
 def is_live(session_id: UUID | None) -> bool:
-    return Session.objects.filter(id=session_id, status__in=ACTIVE).exists()
+    return session_id is not None and Session.objects.filter(id=session_id, status__in=ACTIVE).exists()
 
 
 def live_session_of(found: Installed) -> UUID | None:

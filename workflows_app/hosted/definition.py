@@ -133,6 +133,7 @@ class ApprovalStage(BaseStage, NamesApprovers):
     options: tuple[Choice, ...] = ()
     """The choices, of which an approval names one."""
     fields: dict[str, JsonObject] = {}
+    """A JSON Schema for each value that an approver gives. One is required unless it has a `default`."""
     approvals: Count = 1
     """How many different people must approve."""
     self_approval: bool = True

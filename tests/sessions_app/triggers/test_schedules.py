@@ -89,7 +89,8 @@ def test_a_pause_the_brake_and_a_faulty_file_each_skip_with_their_reason(home, s
 
 
 @pytest.mark.filterwarnings("ignore:'imghdr' is deprecated:DeprecationWarning")
-def test_a_skip_is_told_to_those_who_ask_for_it(home, scheduled, monkeypatch):
+def test_a_skip_is_told_to_those_of_its_team_who_ask_for_it(home, monkeypatch):
+    save_workflow(home, STAGE, top=f'team = "finance"\n{INPUT}{YEARLY}')
     monkeypatch.setenv("HOOK_SECRET", "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with closing(Receiver()) as receiver:
@@ -99,6 +100,7 @@ def test_a_skip_is_told_to_those_who_ask_for_it(home, scheduled, monkeypatch):
             f"""
             notifications.chat = {{ url = "json://{receiver.address}/chat", events = ["trigger.skipped"] }}
             webhooks.asks = {{ {hook.format("asks")}, events = ["trigger.skipped"] }}
+            webhooks.other = {{ {hook.format("other")}, events = ["trigger.skipped"], groups = ["sales"] }}
             webhooks.usual = {{ {hook.format("usual")} }}
             """,
         )
@@ -106,6 +108,7 @@ def test_a_skip_is_told_to_those_who_ask_for_it(home, scheduled, monkeypatch):
         notifications.deliver_due()
         notifications.wait_for_senders(60)
 
+    assert receiver.taken("/other") == []
     [said], [posted] = receiver.taken("/chat"), receiver.taken("/asks")
     assert (said["title"], said["message"].split("\n")[0]) == (
         "Trigger skipped: leap of job",
