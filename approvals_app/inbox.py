@@ -22,9 +22,8 @@ def needing(principal: Principal) -> QuerySet[Approval]:
         as_member = audiences.visible(replace(principal, roles=principal.roles - {Role.AUDITOR}))
         theirs |= selectors.naming(principal, is_wanted=True) | (Q(names_groups=False) & as_member)
     voted = Vote.objects.filter(approval_id=OuterRef("id"), actor_id=person.id, voided=False)
-    return (
-        selectors.pending(principal).filter(theirs).exclude(own, self_approval=False).exclude(Exists(voted))
-    )
+    barred = (own | Q(earlier_starters__contains=f",{person.name.casefold()},")) & Q(self_approval=False)
+    return selectors.pending(principal).filter(theirs).exclude(barred).exclude(Exists(voted))
 
 
 def next_after(principal: Principal, current: Approval) -> Approval | None:

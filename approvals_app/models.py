@@ -57,6 +57,9 @@ class Approval(models.Model):
     starter_kind = models.TextField()
     starter_id = models.TextField()
     starter_name = models.TextField()
+    earlier_starters = models.TextField(
+        default="", help_text="In a fork, the names of its sources' starters, each between commas."
+    )
     call_id = models.TextField(null=True)
     tool = models.TextField(null=True)
     tier = models.TextField(null=True)

@@ -197,6 +197,9 @@ def _requested(event: Event, request: ApprovalRequested) -> None:
         requested_at=event.at,
         audience=_team_of(request.terms) or audiences.of_request(event.session_id),
         **_person("starter", request.origin.starter),
+        earlier_starters=column_text(
+            "".join(f",{one.name.casefold()}," for one in request.origin.earlier_starters)
+        ),
         **_terms(event, request.terms),
     )
     if request.terms.quorums:

@@ -4,6 +4,7 @@ from uuid import UUID, uuid4
 import pytest
 from django.core.management import call_command
 
+from approvals_app import inbox
 from approvals_app.bodies import GrantRequest
 from approvals_app.errors import OwnRequest
 from correx_site.cases.recording import record
@@ -227,4 +228,5 @@ def test_a_fork_keeps_the_sources_history_starter_team_and_named_workspace(home,
     for starter in ("operator", "second"):
         with pytest.raises(OwnRequest):
             forked.decide(by=starter)
+        assert not inbox.needing(accounts.principal(starter))
     assert forked.decide().run().row.status == "completed"

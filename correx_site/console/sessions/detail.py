@@ -1,4 +1,5 @@
-from uuid import UUID
+from dataclasses import replace
+from uuid import UUID, uuid4
 
 from django.db.models import QuerySet
 from django.http import HttpRequest
@@ -10,14 +11,15 @@ from correx_site.console.approvals.rows import describe_rows
 from correx_site.console.frame import Context, console_page, cursor, needs_a_model, typed
 from correx_site.console.sessions import event_window
 from events_app import selectors as log
-from events_app.common.actors import Principal
+from events_app.common.actors import Principal, Role
 from events_app.common.errors import BadInput, CorrexError, NotFound
 from events_app.common.web.parsing import validated
 from events_app.payloads.inference import TasksUpdated
 from events_app.payloads.sessions import FailureTicketOpened, SessionStarted
 from events_app.selectors import Stream
 from sessions_app import selectors, services
-from sessions_app.bodies import MessageRequest
+from sessions_app.bodies import ForkRequest, MessageRequest
+from sessions_app.forks.services import fork_session
 from sessions_app.models import ACTIVE, Session, Status
 from workflows_app import versions
 from workflows_app.diagram import graph, svg
@@ -34,11 +36,17 @@ def _steer(request: HttpRequest, principal: Principal, session_id: UUID) -> str:
             services.cancel_session(principal, session_id)
         case "resume":
             services.resume_session(principal, session_id)
+        case "fork":
+            # The form carries the id, so a second press of the button starts nothing more.
+            body = {key: request.POST.get(key) or None for key in ("stage", "session_id")}
+            return (
+                f"/ui/sessions/{fork_session(principal, session_id, validated(ForkRequest, body)).session_id}"
+            )
         case "send":
             message = {"text": typed(request, "text"), "route": request.POST.get("route") or None}
             services.send_message(principal, session_id, validated(MessageRequest, message))
         case _:
-            raise BadInput("do must be cancel, resume or send.")
+            raise BadInput("do must be cancel, resume, fork or send.")
     return request.path
 
 
@@ -51,13 +59,21 @@ def session(request: HttpRequest, principal: Principal, session_id: UUID) -> Con
     children = family.filter(parent_id=session_id)
     waiting = approvals.pending(principal).filter(session_id__in=_line(row, family) if is_active else ())
     started = log.last(stream.filter(sequence=1), 1)[0].payload
+    may_run_again = row.kind == "hosted" and not (is_active or row.erased_at) and principal.has(Role.OPERATOR)
+    points = {}
+    if may_run_again and not row.parent_id:
+        points = event_window.fork_points(stream, has_completed=row.status == Status.COMPLETED)
+    entries = timeline.entries(page.events, everything=bool(request.GET.get("all")))
+    forks = selectors.sessions(principal).filter(lineage_id=row.lineage_id or row.id, forked_from=row.id)
     return {
         "session": row,
+        "may_run_again": may_run_again,
+        "forks": forks[:MOST_LISTED],
         "is_active": is_active,
         "erasure": log.erasure(principal, session_id) if row.erased_at else None,
         "ancestry": started.ancestry if isinstance(started, SessionStarted) else (),
         "window": page,
-        "entries": timeline.entries(page.events, everything=bool(request.GET.get("all"))),
+        "entries": [replace(entry, fork=_fork_form(points.get(entry.event.sequence))) for entry in entries],
         "is_writing": is_active and page.is_latest and timeline.awaits_model(page.events),
         "requests": describe_rows(waiting[:MOST_BANNERS]),
         "more_requests": max(waiting.count() - MOST_BANNERS, 0),
@@ -80,6 +96,10 @@ def event(request: HttpRequest, principal: Principal, session_id: UUID, sequence
     if not events or events[-1].sequence != sequence:
         raise NotFound(f"Session {session_id} has no event {sequence}.")
     return {"session": row, "entry": timeline.last_in_full(events), "raw": events[-1].as_json()}
+
+
+def _fork_form(stage: str | None) -> Context | None:
+    return None if stage is None else {"stage": stage, "session_id": uuid4()}
 
 
 def _line(row: Session, family: QuerySet[Session]) -> set[UUID]:

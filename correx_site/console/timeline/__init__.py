@@ -23,6 +23,8 @@ class TimelineEntry:
     card: Card
     is_cut: bool = False
     is_reasoning_cut: bool = False
+    # The hidden fields of "Run again from here", where it is offered.
+    fork: dict[str, object] | None = None
 
 
 def entries(events: Sequence[Event], *, everything: bool = False) -> list[TimelineEntry]:

@@ -36,7 +36,8 @@ def test_every_role_reads_every_page_and_is_offered_only_what_it_may_do(scene):
         offered[role] = {label for page in pages for label in buttons_of(page)}
 
     assert offered["operator"] - offered["auditor"] == {
-        *("Cancel session", "Resume from the failed stage", "Send", "Start session")
+        *("Cancel session", "Resume from the failed stage", "Send", "Start session"),
+        *("Run again from here", "Run again from here: work"),
     }
     assert {"Approve and run", "Revoke, and ask again"} <= offered["approver"] - offered["auditor"]
     assert offered["approver"] & offered["operator"] == offered["auditor"]
