@@ -3,13 +3,16 @@
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, NamedTuple, TypeVar
+from urllib.parse import quote
 
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest, HttpResponseBase, HttpResponseNotAllowed, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.utils import timezone
 
+from approvals_app import inbox
 from approvals_app import selectors as approvals
+from approvals_app.models import Approval
 from correx_site.accounts.selectors import ways_in
 from correx_site.console.decorators import View, page
 from events_app import store
@@ -61,7 +64,7 @@ def console_page(tab: str, template: str, *, on_post: Act | None = None) -> Call
                 except CorrexError as error:
                     result, status = {"problem": error.message}, error.status
                 if isinstance(result, str):
-                    return HttpResponseRedirect(result, status=303)
+                    return _taken(request, result)
                 added = result
             # Before the page's own reads, so that an event which they miss still reaches its socket.
             shell = _shell(tab, principal)
@@ -73,19 +76,31 @@ def console_page(tab: str, template: str, *, on_post: Act | None = None) -> Call
     return decorate
 
 
+def _taken(request: HttpRequest, address: str) -> HttpResponseRedirect:
+    """Go on to `address`, and tell the browser that it need no longer keep what was typed on this page."""
+    response = HttpResponseRedirect(address, status=303)
+    response.set_cookie("correx_taken", quote(request.path, safe=""), samesite="Lax")
+    return response
+
+
 def _shell(tab: str, principal: Principal) -> dict[str, Any]:
     return {
         "cursor": store.last_id(),
         "now": timezone.now(),
         "tabs": TABS,
         "tab": tab,
-        "waiting": approvals.pending(principal).count(),
+        "waiting": awaiting(principal).count(),
         "name": principal.actor.name,
         "roles": sorted(principal.roles),
         "groups": sorted(principal.groups),
         "has_passwords": ways_in().passwords,
         "may": {role.value: principal.has(role) for role in Role},
     }
+
+
+def awaiting(principal: Principal) -> QuerySet[Approval]:
+    """What the inbox opens on: the requests that need an approver, or all that wait for anyone else."""
+    return inbox.needing(principal) if principal.has(Role.APPROVER) else approvals.pending(principal)
 
 
 def cursor(request: HttpRequest, name: str) -> int | None:
@@ -107,6 +122,12 @@ def page_of(request: HttpRequest, rows: QuerySet[Row], ordering: str) -> tuple[l
 def typed(request: HttpRequest, name: str) -> str:
     """What was typed into a field. A browser sends each line break as CRLF."""
     return request.POST.get(name, "").replace("\r\n", "\n")
+
+
+def unsent(request: HttpRequest) -> list[tuple[str, str]]:
+    """What a refused form held, by label, for a page that has lost the form and has no script."""
+    names = [name for name in request.POST if name == "comment" or name.startswith("field.")]
+    return [(name.removeprefix("field."), text) for name in names if (text := typed(request, name)).strip()]
 
 
 def needs_a_model() -> bool:

@@ -1,10 +1,9 @@
 from django.http import HttpRequest
 from django.utils import timezone
 
-from approvals_app import selectors as approvals
 from correx_site.console import charts
-from correx_site.console.approvals.rows import describe_rows
-from correx_site.console.frame import Context, console_page, needs_a_model
+from correx_site.console.approvals.rows import rows_for
+from correx_site.console.frame import Context, awaiting, console_page, needs_a_model
 from events_app.common.actors import Principal
 from events_app.common.config import sections
 from events_app.common.config.faults import FaultyFile
@@ -23,7 +22,7 @@ def overview(request: HttpRequest, principal: Principal) -> Context:
     except FaultyFile:
         providers = []
     return {
-        "requests": describe_rows(approvals.pending(principal)[:MOST_LISTED]),
+        "requests": rows_for(principal, awaiting(principal)[:MOST_LISTED]),
         "sessions": sessions[:MOST_LISTED],
         "active": selectors.count_by(sessions.filter(status__in=ACTIVE), "status"),
         "providers": providers,

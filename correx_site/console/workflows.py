@@ -5,7 +5,7 @@ from django.http import HttpRequest
 from django.utils.safestring import SafeString
 
 from correx_site.console import json_forms
-from correx_site.console.frame import Context, console_page, needs_a_model
+from correx_site.console.frame import Context, console_page, needs_a_model, unsent
 from events_app.common.actors import Principal
 from events_app.common.config import sections
 from events_app.common.errors import NotFound
@@ -56,6 +56,7 @@ def workflow(request: HttpRequest, principal: Principal, workflow_id: str) -> Co
         "faults": [fault for rival in claiming for fault in rival.faults],
         "graph": entry.graph and SafeString(svg.svg(entry.graph)),
         "fields": json_forms.as_posted(json_forms.for_inputs(inputs), request.POST),
+        "unsent": [] if entry.version else unsent(request),
         "workspaces": () if sections.faults() else workspaces.visible(principal),
         "session_id": uuid4(),
         "versions": pinned[:MOST_VERSIONS],

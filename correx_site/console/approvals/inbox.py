@@ -5,26 +5,31 @@ from django.http import HttpRequest
 from django.utils import timezone
 
 from approvals_app import selectors
+from approvals_app.inbox import needing
 from approvals_app.models import Delivery, Status
-from correx_site.console.approvals.rows import UNDELIVERED, describe_rows
+from correx_site.console.approvals.rows import UNDELIVERED, rows_for
 from correx_site.console.frame import Context, console_page, page_of
-from events_app.common.actors import Principal
+from events_app.common.actors import Principal, Role
 
 FAILURES_SHOWN_FOR = timedelta(days=1)
 
 
 @console_page("inbox", "inbox/list.html")
 def inbox(request: HttpRequest, principal: Principal) -> Context:
-    is_history = request.GET.get("show") == "settled"
-    if is_history:
+    shown = request.GET.get("show")
+    if shown not in ("mine", "waiting", "settled"):
+        shown = "mine" if principal.has(Role.APPROVER) else "waiting"
+    mine, waiting = needing(principal), selectors.pending(principal)
+    if shown == "settled":
         settled = selectors.requests(principal).exclude(status=Status.PENDING)
         rows, following = page_of(request, settled, "-requested_event_id")
     else:
         # Oldest first, so that a new request never moves the row that a finger is about to touch.
-        rows, following = page_of(request, selectors.pending(principal), "requested_event_id")
+        rows, following = page_of(request, mine if shown == "mine" else waiting, "requested_event_id")
     return {
-        "is_history": is_history,
-        "requests": describe_rows(rows),
+        "shown": shown,
+        "counts": {"mine": mine.count(), "waiting": waiting.count()},
+        "requests": rows_for(principal, rows),
         "following": following,
         "undelivered": _undelivered(principal),
     }

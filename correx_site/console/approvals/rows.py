@@ -3,22 +3,34 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from approvals_app import selectors
+from approvals_app import inbox, selectors
 from approvals_app.models import Approval, DeliveryStatus
 from approvals_app.replies import ApprovalReply, DeliveryReply
+from correx_site.console.approvals.background import inputs_of
+from events_app import canonical
+from events_app.common.actors import Principal, Role
+from events_app.common.values import JsonObject
 from events_app.payloads.approvals import Terms
 
 UNDELIVERED = (DeliveryStatus.RETRYING, DeliveryStatus.GIVEN_UP)
 
-# Each kind's name, icon, and what approving and rejecting it does.
+# Each kind's name, icon, and what approving it does.
 _KINDS = {
-    "tool": ("Tool call", "terminal", "Approve and run", "Reject, do not run"),
-    "stage": ("Approval step", "flag", "Approve and continue", "Reject this step"),
-    "question": ("Question", "chat", "Send the answer", "Decline to answer"),
-    "unknown_outcome": ("Unknown outcome", "alert", "Go on as chosen", ""),
-    "checkpoint": ("Checkpoint", "flag", "Send this choice", "Reject this step"),
-    "outside": ("Outside request", "outside", "Approve, let it proceed", "Reject, stop it"),
+    "tool": ("Tool call", "terminal", "Approve and run"),
+    "stage": ("Approval step", "flag", "Approve and continue"),
+    "question": ("Question", "chat", "Send the answer"),
+    "unknown_outcome": ("Unknown outcome", "alert", "Go on as chosen"),
+    "checkpoint": ("Checkpoint", "flag", "Send this choice"),
+    "outside": ("Outside request", "outside", "Approve, let it proceed"),
 }
+# Where "approved" and "rejected" would misstate what the person did.
+_STATUSES = {
+    ("question", "approved"): "Answered",
+    ("question", "rejected"): "Declined",
+    ("checkpoint", "approved"): "Answered",
+    ("unknown_outcome", "approved"): "Decided",
+}
+_LINE = 200
 _OUTCOMES = {
     "waiting": ("busy", "About to run"),
     "running": ("busy", "Running"),
@@ -33,6 +45,28 @@ _OUTCOMES = {
 @dataclass(frozen=True)
 class Row:
     approval: ApprovalReply
+    # What its session was started to do.
+    task: str = ""
+    # A tone, and why it does not need this reader.
+    mark: tuple[str, str] | None = None
+
+    @property
+    def status(self) -> str:
+        return _STATUSES.get((self.approval.kind, self.approval.status), self.approval.status.capitalize())
+
+    @property
+    def is_escalated(self) -> bool:
+        return any(quorum.escalated for quorum in self.approval.quorums)
+
+    @property
+    def arguments(self) -> str:
+        """What tells this call from others of its tool, where the title does not."""
+        approval = self.approval
+        if self.is_command or approval.preview_format == "diff":
+            return ""
+        if approval.preview_format == "command":
+            return approval.preview.strip()[:_LINE].replace("\n", " ↵ ")
+        return _in_a_line(approval.arguments or {})
 
     @property
     def kind(self) -> str:
@@ -70,6 +104,23 @@ def describe_rows(approvals: Iterable[Approval]) -> list[Row]:
     return [Row(reply) for reply in selectors.describe_all(list(approvals))]
 
 
+def rows_for(principal: Principal, approvals: Iterable[Approval]) -> list[Row]:
+    """Rows that also say what each session is for, and which requests do not need this reader."""
+    replies = selectors.describe_all(list(approvals))
+    needing = set(
+        inbox.needing(principal).filter(id__in=[one.id for one in replies]).values_list("id", flat=True)
+    )
+    inputs = inputs_of(principal, {one.session_id for one in replies if one.session_id})
+    return [
+        Row(
+            one,
+            _task(inputs.get(one.session_id, {})) if one.session_id else "",
+            None if one.id in needing or one.status != "pending" else _mark(one, principal),
+        )
+        for one in replies
+    ]
+
+
 def approve_label(kind: str, terms: Terms, votes_so_far: int) -> str:
     if votes_so_far + 1 < terms.required:
         return f"Vote to approve ({votes_so_far + 1} of {terms.required})"
@@ -78,6 +129,28 @@ def approve_label(kind: str, terms: Terms, votes_so_far: int) -> str:
     return _KINDS[kind][2]
 
 
-def reject_label(kind: str) -> str:
-    """Give the reject button's text, which is empty where the options already say every way to go on."""
-    return _KINDS[kind][3]
+def _mark(approval: ApprovalReply, principal: Principal) -> tuple[str, str]:
+    if any(vote.actor.is_same_person(principal.actor) for vote in approval.votes):
+        return "good", "You voted"
+    if not principal.has(Role.APPROVER):
+        return "plain", "For an approver"
+    if not approval.self_approval and approval.starter.is_same_person(principal.actor):
+        return "plain", "Your own"
+    unmet = [quorum for quorum in approval.quorums if quorum.approved_votes < quorum.approvals]
+    groups = dict.fromkeys(group for quorum in unmet for group in quorum.groups) or approval.approvers
+    return "plain", f"For {', '.join(groups) or 'its team'}"
+
+
+def _task(inputs: JsonObject) -> str:
+    return (
+        " ".join(task[:_LINE].split()) if isinstance(task := inputs.get("task"), str) else _in_a_line(inputs)
+    )
+
+
+def _in_a_line(values: JsonObject) -> str:
+    shown = {name: one if isinstance(one, str) else canonical.dumps(one) for name, one in values.items()}
+    # The shortest first, so that a long text does not crowd out an amount or a path.
+    pairs = sorted(
+        (f"{name}: {text[:_LINE]}" for name, text in shown.items() if text), key=lambda pair: len(pair) > 60
+    )
+    return " ".join(", ".join(pairs)[:_LINE].split())

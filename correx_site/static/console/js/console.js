@@ -1,5 +1,6 @@
 // What every page of the console loads.
 
+import "./drafts.js";
 import "./keys.js";
 import "./live.js";
 import "./presses.js";

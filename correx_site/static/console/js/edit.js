@@ -8,7 +8,7 @@ const mark = () => document.body.toggleAttribute("data-edited", isEdited());
 
 addEventListener("input", mark);
 addEventListener("pageshow", mark);
-document.addEventListener("correx:refreshed", mark);
+document.addEventListener("correx:restored", mark);
 mark();
 
 // The server needs the boxes only to see an edit, and a long file would take the form past its limit.

@@ -2,10 +2,23 @@
 
 let afterG = false;
 
+const PLACE = `correx:place ${location.pathname}${location.search}`;
+const listed = () => [...document.querySelectorAll("main a.row")];
+
+// The rows above the one last visited. They give its place even after it has left the list.
+addEventListener("focusin", ({ target }) => {
+  const [rows, at] = [listed(), listed().indexOf(target)];
+  if (at >= 0) sessionStorage.setItem(PLACE, JSON.stringify(rows.slice(0, at).map(({ href }) => href)));
+});
+
 function step(by) {
-  const rows = [...document.querySelectorAll("main a.row")];
-  const at = rows.indexOf(document.activeElement);
-  rows[Math.min(Math.max(at + by, 0), rows.length - 1)]?.focus();
+  const rows = listed();
+  let next = rows.indexOf(document.activeElement) + by;
+  if (!rows.includes(document.activeElement)) {
+    const above = JSON.parse(sessionStorage.getItem(PLACE)) ?? [];
+    next = rows.findLastIndex(({ href }) => above.includes(href)) + (by > 0 ? 1 : 0);
+  }
+  rows[Math.min(Math.max(next, 0), rows.length - 1)]?.focus();
 }
 
 function reach(key) {

@@ -2,6 +2,7 @@
 // itself again and takes over what changed.
 
 import { tick } from "./clock.js";
+import { isDrafted } from "./drafts.js";
 import { morph } from "./morph.js";
 import { follow } from "./socket.js";
 
@@ -83,32 +84,46 @@ function followWhatMattersTo(page) {
 // What a person is about to approve is never swapped under them: they are told, and ask for the new version.
 function receive(page) {
   const guardOf = (root) => root.querySelector("[data-guard]")?.dataset.guard;
+  const newsOf = (root) => root.getElementById("news")?.content;
   const changed = guardOf(page) && guardOf(page) !== guardOf(document);
+  const live = document.getElementById("live");
+  // A preview stays as it is, unless there is no longer anything to decide.
+  if (!guardOf(page)) live.removeAttribute("data-keep");
+  const hasNews = "keep" in live.dataset && newsOf(page)?.textContent !== newsOf(document)?.textContent;
   heldBack = changed ? page : null;
-  document.getElementById("changed").hidden = !changed;
+  document.dispatchEvent(new Event("correx:refreshing"));
+  announce("changed", changed, newsOf(page));
+  announce("meanwhile", hasNews && !changed, newsOf(page));
   if (!changed) show(page);
+}
+
+function announce(id, isShown, news) {
+  const banner = document.getElementById(id);
+  const slot = banner.querySelector(".news");
+  banner.hidden = !isShown;
+  if (isShown && news && slot.textContent !== news.textContent) slot.replaceChildren(news.cloneNode(true));
 }
 
 function show(page) {
   tick(page);
   document.title = page.title;
-  document.dispatchEvent(new Event("correx:refreshing"));
-  const drafts = [...main.querySelectorAll("textarea")].filter((box) => box.value !== box.defaultValue);
+  const drafts = [...main.querySelectorAll("textarea")].filter((box) => box.value !== box.defaultValue && !isDrafted(box));
   for (const id of ["tabs", "pauses", "live"]) morph(document.getElementById(id), page.getElementById(id));
   drafts.filter((box) => !box.isConnected && box.value.trim()).forEach(rescue);
   document.dispatchEvent(new Event("correx:refreshed"));
 }
 
-// A form can go while someone types in it: another person settled the request, say.
+// A form can go while someone types in it: its session ended, say.
 function rescue({ value }) {
   const notice = document.getElementById("rescued");
-  notice.lastElementChild.append(Object.assign(document.createElement("pre"), { className: "snippet", textContent: value }));
+  document.getElementById("homeless").before(Object.assign(document.createElement("pre"), { className: "snippet", textContent: value }));
   notice.hidden = false;
 }
 
 document.querySelector("#changed button").addEventListener("click", ({ target }) => {
   const page = heldBack;
   heldBack = null;
+  document.dispatchEvent(new Event("correx:refreshing"));
   target.closest("#changed").hidden = true;
   document.getElementById("live").removeAttribute("data-keep");
   show(page);
