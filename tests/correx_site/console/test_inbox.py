@@ -40,15 +40,16 @@ def address(session):
 
 def test_a_row_shows_the_action_its_risk_the_workflow_and_the_time_left(approver, model):
     assert "Nothing is waiting" in text_of(approver.get("/ui/inbox"))
-    agent_session(model, call("shell", command="rm -rf build"))
+    session = agent_session(model, call("shell", command="rm -rf build"))
 
-    assert "rm -rf build shell assist High risk23 h left" in text_of(approver.get("/ui/inbox"))
+    row = f"rm -rf build Help. shell assist {session.id.hex[:8]} from operator High risk23 h left"
+    assert row in text_of(approver.get("/ui/inbox"))
 
 
 def test_a_request_that_nothing_rated_is_not_called_low_risk(approver):
     [request] = start("release").run().requests()
 
-    assert "Where should it go? Approval step release 23 h left" in text_of(approver.get("/ui/inbox"))
+    assert "from operator 23 h left" in text_of(approver.get("/ui/inbox"))
     assert (
         "Risk: not rated"
         in messages.call_to_decide("approval.requested", Approval.objects.get(id=request.approval_id))[1]
@@ -60,7 +61,7 @@ def test_a_request_shows_who_started_it_why_it_stopped_and_whose_words_the_reaso
 
     shown = text_of(approver.get(address(session)))
 
-    for part in ("started by operator", "No rule allows", "Removes files recursively", "No sandbox"):
+    for part in ("started by operator", "no rule allows", "Removes files recursively", "No sandbox"):
         assert part in shown
     assert "The agent's reason its own words, not checked It is stale." in shown
 
