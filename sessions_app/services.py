@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 from uuid import UUID, uuid4
 
-from events_app import canonical, store
+from events_app import audiences, canonical, store
 from events_app.common.actors import Principal, Role
 from events_app.common.config import sections
 from events_app.common.errors import BadInput, Conflict
@@ -66,7 +66,7 @@ def start_session(
     session_id = request.session_id or uuid4()
     digest = canonical.digest([request.workflow_id, request.inputs, request.workspace])
     # Before anything that can fail, so that a retry still succeeds after the workflow's file is gone.
-    if request.session_id and was_started(session_id, digest):
+    if request.session_id and was_started(principal, session_id, digest):
         return Started(session_id, created=False)
     return commit_start(principal, plan_start(principal, request, session_id, digest, traceparent), also=also)
 
@@ -109,7 +109,7 @@ def commit_start(
     session_id, started = planned.session_id, planned.started
 
     def record() -> Started:
-        if planned.may_be_a_retry and was_started(session_id, started.request_digest):
+        if planned.may_be_a_retry and was_started(principal, session_id, started.request_digest):
             return Started(session_id, created=False)
         also()
         for pinned in planned.versions:
@@ -187,12 +187,16 @@ def _resumptions(
             yield from _resumptions(child.child_id, inherited=granted)
 
 
-def was_started(session_id: UUID, digest: str) -> bool:
+def was_started(principal: Principal, session_id: UUID, digest: str) -> bool:
     """Whether the request with this digest has already started a session under the caller's own id."""
     if session_id == SYSTEM_STREAM:
         raise BadInput("session_id: the nil UUID names the system stream.")
     for event in store.load(session_id, until=1):
-        if isinstance(event.payload, SessionStarted) and event.payload.request_digest == digest:
+        # The answer to a retry would let someone who cannot see the session test a guess at its inputs.
+        is_known = event.actor == principal.actor or audiences.sees(
+            principal, audiences.of_stream(session_id)
+        )
+        if is_known and isinstance(event.payload, SessionStarted) and event.payload.request_digest == digest:
             return True
         raise SessionIdTaken(f"The id {session_id} was already used for a different request.")
     return False

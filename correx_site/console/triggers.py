@@ -24,4 +24,4 @@ def _act(request: HttpRequest, principal: Principal) -> str:
 @console_page("workflows", "workflows/triggers.html", on_post=_act)
 def triggers(request: HttpRequest, principal: Principal) -> Context:
     listed = selectors.visible(principal)
-    return {"triggers": [(found, selectors.describe(found), uuid4()) for found in listed]}
+    return {"triggers": [(found, selectors.describe(principal, found), uuid4()) for found in listed]}

@@ -26,7 +26,7 @@ def fork_session(
     principal.require(Role.OPERATOR)
     row = selectors.find_to_change(principal, source_id)
     fork_id, digest = request.session_id or uuid4(), canonical.digest(["fork", str(source_id), request.stage])
-    if request.session_id and services.was_started(fork_id, digest):
+    if request.session_id and services.was_started(principal, fork_id, digest):
         return services.Started(fork_id, created=False)
     if row.kind != "hosted":
         raise CannotFork(f"Session {source_id} is {row.kind}, and only a hosted session can be forked.")

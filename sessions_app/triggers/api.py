@@ -35,7 +35,8 @@ class Triggers(ApiView):
     @documented(replies={200: TriggerList})
     def get(self, request: Request) -> Response:
         """List the triggers, each with its next time and its recent starts and skips."""
-        return Response(TriggerList(results=list(map(selectors.describe, selectors.visible(self.principal)))))
+        listed = selectors.visible(self.principal)
+        return Response(TriggerList(results=[selectors.describe(self.principal, found) for found in listed]))
 
 
 class TriggerWebhook(OpenView):
@@ -76,4 +77,4 @@ class TriggerPause(ApiView):
 
     def _set(self, workflow_id: str, name: str, *, is_paused: bool) -> Response:
         services.set_paused(self.principal, workflow_id, name, is_paused=is_paused)
-        return Response(selectors.describe(selectors.find(self.principal, workflow_id, name)))
+        return Response(selectors.describe(self.principal, selectors.find(self.principal, workflow_id, name)))

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 from uuid import UUID
 
+from django.db.models import Exists, OuterRef
 from pydantic import BaseModel, Field
 
 from events_app import audiences
@@ -109,12 +110,15 @@ def webhook(workflow_id: str, name: str) -> Installed:
     return _among([found for found in installed() if found.trigger.verify], workflow_id, name)
 
 
-def describe(found: Installed) -> TriggerReply:
+def describe(principal: Principal, found: Installed) -> TriggerReply:
     trigger, state = found.trigger, TriggerState.objects.filter(address=found.address).first()
     paused_by = state.paused_by if state else None
     upcoming = (
         schedules.slots(trigger.cron, trigger.timezone, datetime.now(UTC)) if trigger.cron else iter(())
     )
+    # A session may be kept to more teams than its workflow is, or to one that the workflow named before.
+    hidden = audiences.hidden_streams(principal).filter(id=OuterRef("session_id"))
+    runs = TriggerRun.objects.filter(address=found.address).exclude(Exists(hidden))
     return TriggerReply(
         workflow_id=found.workflow.id,
         name=found.name,
@@ -135,7 +139,7 @@ def describe(found: Installed) -> TriggerReply:
                 reason=run.reason or None,
                 message=run.message or None,
             )
-            for run in TriggerRun.objects.filter(address=found.address).order_by("-event_id")[:RECENT]
+            for run in runs.order_by("-event_id")[:RECENT]
         ],
     )
 

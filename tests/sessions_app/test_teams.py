@@ -1,7 +1,7 @@
 """Which teams a session is kept to. `tests/correx_site/access` tries each route against one such session."""
 
 import io
-from uuid import UUID
+from uuid import UUID, uuid4
 
 import pytest
 from django.core.management import call_command
@@ -225,3 +225,42 @@ def test_doctor_names_a_team_with_no_members(home):
         ("team finance", True, "has 1 member, for the credential bank"),
         ("team finanse", False, "has no members, for the workflow job"),
     ]
+
+
+def test_a_retry_does_not_confirm_an_outsiders_guess_at_the_inputs(home):
+    save_workflow(home, SET, top='team = "finance"\ninputs.amount = { type = "integer" }')
+    member, outsider = person("member", "finance"), person("outsider")
+    body = {"workflow_id": "job", "session_id": str(uuid4())}
+
+    def send(client, amount):
+        return client.post("/sessions", body | {"inputs": {"amount": amount}}).status_code
+
+    assert [send(member, 20), send(member, 20), send(outsider, 20), send(outsider, 21)] == [
+        201,
+        200,
+        409,
+        409,
+    ]
+
+
+def test_a_trigger_lists_only_the_sessions_that_its_reader_can_see(home):
+    save_workflow(home, CHILD.format("books"), top='triggers.nightly = { cron = "0 3 * * *" }')
+    save_workflow(home, SET, id="books", top='team = "finance"')
+    member = person("member", "finance")
+
+    assert member.post("/triggers/job/nightly/run", {}).status_code == 201
+
+    assert [len(listed(each, "triggers")[0]["recent"]) for each in (member, person("outsider"))] == [1, 0]
+
+
+def test_an_erased_session_stays_private_through_a_rebuild(home):
+    save_workflow(home, SET, top='team = "finance"')
+    member, outsider = person("member", "finance"), person("outsider")
+    session = start(member)
+
+    accounts.api("admin", "admin").post(f"/sessions/{session.id}/erase", {"reason": "Asked."})
+    call_command("rebuild", stdout=io.StringIO(), stderr=io.StringIO())
+
+    assert session.row.erased_at is not None
+    assert [len(listed(each)) for each in (member, outsider)] == [1, 0]
+    assert outsider.get(f"/sessions/{session.id}/events").status_code == 404
