@@ -9,6 +9,7 @@ from correx_site.console.timeline.blocks import Block
 from correx_site.console.timeline.card import Around, Card
 from correx_site.templatetags.console import milliseconds, words
 from correx_site.templatetags.safe_text import as_json
+from events_app.common.values import JsonObject
 from events_app.envelope import Event
 from events_app.payloads import approvals, tools
 
@@ -40,9 +41,16 @@ def of_tool(event: Event, around: Around) -> Card | None:
             subject = _subject(around.started[call_id]) if call_id in around.started else ""
             body = [*blocks.of_text(message), *_hosts(receipt)]
             return Card(f"{tool} failed", "cross", "bad", subject, [words(reason)], body)
-        case tools.ToolRefused(tool=tool, reason=reason, message=message):
+        case tools.ToolRefused(call_id=call_id, tool=tool, reason=reason, message=message):
             body = blocks.of_text(message) if reason == "denied" else []
+            if body and call_id in around.received:
+                body += blocks.of_data(around.received[call_id].arguments)
             return Card(f"{tool} was not run", "cross", "plain", notes=[reason], body=body)
+        case tools.ToolInterrupted(call_id=call_id, tool=tool, unreported=True):
+            subject = _subject(around.started[call_id]) if call_id in around.started else ""
+            return Card(
+                f"{tool} has an unknown outcome", "alert", "warn", subject, ["the agent never reported"]
+            )
         case tools.ToolInterrupted(tool=tool):
             return Card(f"{tool} was interrupted", "alert", "warn", notes=["its worker stopped"])
     return None
@@ -58,14 +66,20 @@ def _of_result(completed: tools.ToolCompleted, around: Around) -> Card:
     tone, subject = "warn" if receipt.exit_status else "good", _subject(call) if call else ""
     card = Card(f"Ran {tool}", "terminal", tone, subject, notes, minor=tool == "update_tasks")
     if tool == "shell":
-        printed = [Block("code", result[name], name) for name in ("stdout", "stderr") if result.get(name)]
+        # An outside agent reports a result in its own shape.
+        streams = [name for name in ("stdout", "stderr", "output") if isinstance(result.get(name), str)]
+        printed = [Block("code", result[name], name) for name in streams if result[name]]
+        printed += [] if streams else blocks.of_data(result)
         printed += _hosts(receipt)
         if "\n" in subject or len(subject) > _LONGEST_SUBJECT:
             return replace(card, subject="", body=[Block("command", subject), *printed])
         return replace(card, body=printed)
     if call and tool in ("write_file", "edit_file") and call.allowed_by != "approval":
-        old, new = call.arguments.get("old", ""), call.arguments["content" if tool == "write_file" else "new"]
-        return replace(card, body=[blocks.of_change(old, new)])
+        given = _arguments(call)
+        old, new = given.get("old", ""), given.get("content" if tool == "write_file" else "new")
+        if isinstance(old, str) and isinstance(new, str):
+            return replace(card, body=[blocks.of_change(old, new)])
+        return replace(card, body=blocks.of_data(call.arguments))
     asked = [Block("code", as_json(call.arguments), "arguments")] if call and not subject else []
     return replace(card, body=[*asked, *blocks.of_data(result)], folded=True)
 
@@ -120,4 +134,11 @@ def _of_terms(title: str, key: UUID, terms: approvals.Terms, around: Around) -> 
 def _subject(call: tools.ToolStarted) -> str:
     if isinstance(argv := call.arguments.get("argv"), list):
         return shlex.join(map(str, argv))
-    return next((str(call.arguments[name]) for name in _SUBJECTS if call.arguments.get(name)), "")
+    if call.governed and call.governed.translated and call.intent.writes:
+        return ", ".join(call.intent.writes)
+    given = _arguments(call)
+    return next((str(given[name]) for name in _SUBJECTS if given.get(name)), "")
+
+
+def _arguments(call: tools.ToolStarted) -> JsonObject:
+    return call.arguments | call.governed.translated if call.governed else call.arguments

@@ -4,7 +4,7 @@ from uuid import UUID
 
 from correx_site.console.timeline.blocks import Block
 from events_app.envelope import Event
-from events_app.payloads import approvals, tools
+from events_app.payloads import approvals, governed, tools
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Around:
     """What the other events of the page say about one."""
 
     started: dict[str, tools.ToolStarted] = field(default_factory=dict)
+    received: dict[str, governed.CallReceived] = field(default_factory=dict)
     ended: set[str] = field(default_factory=set)
     # Each settled request's closing comment.
     settled: dict[UUID, str] = field(default_factory=dict)
@@ -40,6 +41,8 @@ class Around:
             match event.payload:
                 case tools.ToolStarted() as started:
                     around.started[started.call_id] = started
+                case governed.CallReceived() as received:
+                    around.received[received.call_id] = received
                 case tools.ToolCompleted(call_id=call_id) | tools.ToolFailed(call_id=call_id):
                     around.ended.add(call_id)
                 case approvals.ApprovalRequested(approval_id=key, kind="question"):

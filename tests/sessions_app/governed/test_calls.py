@@ -146,7 +146,7 @@ def test_what_ran_unallowed_is_flagged_to_auditors(agent):
     assert honest.report(error="No such file", arguments={"command": "ls -l"}).json()["outcome"] == "failed"
 
     auditor = accounts.signed_in("auditor", "auditor")
-    flagged = auditor.get("/admin/sessions_app/action/?question=deviated").context["cl"].result_list
+    flagged = auditor.get("/admin/sessions_app/action/?show=deviated").context["cl"].result_list
     assert [action.call_id for action in flagged] == [changed.id]
     assert b"rm b" in auditor.get(f"/admin/sessions_app/action/{flagged[0].pk}/change/").content
     assert denied.types.count("governed.call_deviated") == 2
