@@ -275,7 +275,8 @@ def test_a_grant_is_previewed_before_the_button_that_saves_it_appears(windows, s
     button(live(page), "Approve and save the grant").tap()
 
     expect(page.locator("#settled")).to_contain_text(re.compile(r"It worked\..*It only reads\.", re.DOTALL))
-    expect(visit(page, "/ui/grants").get_by_role("link", name="uname")).to_contain_text("7 h left")
+    page.get_by_role("link", name="See the grant").tap()
+    expect(page.locator("#status")).to_have_text("Ended with its session")
 
 
 def test_an_open_request_follows_the_call_that_someone_else_approved(windows, site, scripted, tmp_path):

@@ -132,7 +132,7 @@ def test_an_edit_whose_fold_was_closed_is_previewed_and_then_is_what_runs(
         page.get_by_label("content", exact=True).fill(f"{amount}\n")
         page.get_by_text(fold).tap()
         expect(button(page, "Approve and write")).to_be_visible(visible=not has_script)
-        page.locator("#verdict .primary:visible").tap()
+        page.locator("#verdict .primary:visible").first.tap()
         expect(page.locator(".listing .added")).to_have_text(f"+{amount}")
         assert now(site, request)["status"] == "pending"
     button(page, "Approve and write").tap()
