@@ -7,6 +7,7 @@ import pytest
 
 from approvals_app import gate
 from approvals_app.bodies import OutsideRequest
+from approvals_app.brake import services as brake
 from approvals_app.history import ledger
 from approvals_app.history.replay import replay
 from approvals_app.models import Approval
@@ -23,6 +24,7 @@ from tests.approvals_app.sessions import at_once, refusal, send, shown
 from tests.support import sessions
 from tests.support.accounts import api, principal
 from tests.support.services import wait_until
+from tests.support.workers import Worker
 
 PAY = """
 [stages.pay]
@@ -228,3 +230,14 @@ def test_concurrent_sessions_and_requests_never_pass_a_limit_unasked(any_home, s
     assert passed <= limit < passed + min(asked)
     found = replay(loader.current())
     assert (found.calls, found.changed) == (12, 0)
+
+
+def test_several_workers_obey_a_pause_and_then_share_one_total(postgres_home):
+    install(postgres_home, f'over = {{ sum = "{AMOUNT}", limit = 100, within = "1h" }}, action = "deny"')
+    brake.pause(local_principal(), "So that all start together")
+    with Worker(postgres_home), Worker(postgres_home):
+        started = [sessions.start(amount="30") for _ in range(12)]
+        wait_until(lambda: all(session.row.waiting_for == "pause" for session in started), timeout=90)
+        brake.unpause(local_principal())
+        wait_until(lambda: all(session.row.finished_at for session in started), timeout=90)
+    assert sum((session.workspace / "paid").exists() for session in started) == 3
