@@ -225,7 +225,7 @@ def decide(
     if any(_repeats(_ballot(request, person, vote), ballot) for ballot in request.ballots):
         return []
     events.append(vote)
-    agreeing = [ballot for ballot in evolve(request, person, vote).ballots if _agree(ballot.vote, vote)]
+    agreeing = [ballot for ballot in evolve(request, person, vote).ballots if agree(ballot.vote, vote)]
     terms, standings = request.terms, [ballot.standing for ballot in agreeing]
     if not approves or quorums.progress(terms.quorums, terms.required, standings) >= terms.required:
         events.append(
@@ -321,11 +321,11 @@ def _after_lapse(ballot: Ballot, lapse: VoteLapsed) -> Ballot | None:
 
 def _repeats(new: Ballot, old: Ballot) -> bool:
     return (
-        old.person.is_same_person(new.person) and _agree(old.vote, new.vote) and old.standing == new.standing
+        old.person.is_same_person(new.person) and agree(old.vote, new.vote) and old.standing == new.standing
     )
 
 
-def _agree(one: ApprovalVoted, other: ApprovalVoted) -> bool:
+def agree(one: ApprovalVoted, other: ApprovalVoted) -> bool:
     # As JSON, since to Python `true` equals 1.
     has_same_values = canonical.dumps(one.fields) == canonical.dumps(other.fields)
     return has_same_values and (one.decision, one.option) == (other.decision, other.option)

@@ -6,7 +6,8 @@ from approvals_app import selectors
 from approvals_app.errors import InvalidDecision
 from events_app.common.actors import local_principal
 from events_app.common.config.faults import FaultyFile
-from tests.support.accounts import api
+from tests.support.accounts import api, signed_in
+from tests.support.pages import press, text_of
 from tests.support.server import run_correx
 from tests.support.sessions import save_workflow, start
 from workflows_app import registry
@@ -66,6 +67,20 @@ def test_a_quorum_agrees_on_the_same_values(home):
 
     session.decide(by="approver-1", fields={"reason": "Late", "amount": 90.0, "notify": True})
     assert session.run().state.outputs["ask"]["fields"]["amount"] == 90
+
+
+def test_the_inbox_keeps_what_was_typed_and_offers_it_to_the_next_approver(home):
+    session = waiting(home, "approvals = 2")
+    address = f"/ui/inbox/{shown(session).id}"
+    typed = {"field.reason": "Late\nand <b>broken</b>", "field.amount": "9000", "field.notify": "false"}
+
+    refused = press(signed_in("approver-1", "approver").get(address), "Vote to approve (1 of 2)", typed)
+    assert "amount: " in text_of(refused)
+    press(refused, "Vote to approve (1 of 2)", {"field.amount": "35"})
+    press(signed_in("approver-2", "approver").get(address), "Approve and continue")
+
+    expected = {"reason": typed["field.reason"], "amount": 35, "notify": False}
+    assert session.run().state.outputs["ask"]["fields"] == expected
 
 
 def test_the_command_line_types_each_field_by_its_schema(home):

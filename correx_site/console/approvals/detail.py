@@ -12,6 +12,7 @@ from approvals_app.bodies import Decision
 from approvals_app.errors import StaleDigest
 from approvals_app.models import Kind, Status
 from approvals_app.requests import quorums
+from approvals_app.requests.forms import schemas
 from approvals_app.requests.stream import History
 from correx_site.console import json_forms
 from correx_site.console.approvals import background, forms, rows
@@ -33,6 +34,10 @@ def _decide(request: HttpRequest, principal: Principal, approval_id: UUID) -> st
         ):
             return _preview_edit(request, principal, approval_id)
         decision = _posted_decision(request)
+        form = selectors.checked_terms(selectors.find(principal, approval_id)).form
+        if form and decision.decision == "approve":
+            given = json_forms.read(json_forms.for_inputs(schemas(form)), request.POST)
+            decision = decision.model_copy(update={"fields": given})
         if decision.arguments is not None:
             terms = services.preview_edit(principal, approval_id, decision)
             if terms.digest != request.POST.get("edited_digest"):

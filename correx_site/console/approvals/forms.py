@@ -11,7 +11,7 @@ from approvals_app.bodies import Decision, GrantRequest
 from approvals_app.errors import NotAnApprover
 from approvals_app.models import Approval
 from approvals_app.replies import ApprovalReply
-from approvals_app.requests import quorums, reach, rules
+from approvals_app.requests import forms, quorums, reach, rules
 from approvals_app.requests.rules import Request
 from correx_site.console import json_forms
 from correx_site.console.approvals import background, rows
@@ -31,6 +31,7 @@ def offered(
         return {"why_not": why_not}
     terms = state.terms
     arguments = json_forms.for_arguments(terms.call.arguments) if terms.call and approval.editable else []
+    form, proposed = json_forms.for_inputs(forms.schemas(terms.form)), forms.proposed(approval.votes)
     edit = _typed_edit(request, approval.digest)
     wanted = {name: request.GET[name] for name in ("scope", "duration") if name in request.GET}
     may_grant = approval.grantable and not rules.why_not_theirs_to_grant(terms, principal)
@@ -41,6 +42,8 @@ def offered(
         **approving(state, principal),
         "rejection": background.rejection(row),
         "comment": typed(request, "comment"),
+        "form": json_forms.as_posted(json_forms.holding(form, proposed), request.POST),
+        "is_form_proposed": bool(proposed),
         "fields": json_forms.as_posted(arguments, edit),
         "has_typed_edit": json_forms.was_edited(arguments, edit),
         "durations": GRANT_DURATIONS,
@@ -59,8 +62,7 @@ def approving(state: Request, principal: Principal) -> Context:
     mine = quorums.standing(needed, principal.groups)
     cast = [ballot for ballot in state.ballots if ballot.person.is_same_person(principal.actor)]
     others = [ballot for ballot in state.ballots if ballot not in cast]
-    options = {ballot.vote.option for ballot in others}
-    camps = [[ballot.standing for ballot in others if ballot.vote.option == one] for one in options] or [[]]
+    camps = [[each.standing for each in others if rules.agree(each.vote, one.vote)] for one in others] or [[]]
     before = max(quorums.progress(needed, terms.required, camp) for camp in camps)
     after = max(quorums.progress(needed, terms.required, [*camp, mine]) for camp in camps)
     return {
