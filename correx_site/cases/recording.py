@@ -125,7 +125,7 @@ class _Recorder:
             # The cancellation settled these, and an unused entry would put it off.
             script["decisions"] = [entry for entry in script["decisions"] if entry.get("decision")]
         script["decisions"] = [{"decision": "ignore"} | entry for entry in script["decisions"]]
-        place = {"name": workspace.name, "base": workspace.base, "branch": workspace.branch}
+        place: JsonObject = {"name": workspace.name, "base": workspace.base, "branch": workspace.branch}
         place |= {"worktree": workspace.branch is not None} if workspace.name else {}
         outputs = {stage: output for stage, output in outcome.outputs.items() if self._kinds[stage] != "tool"}
         expected = {

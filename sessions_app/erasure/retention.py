@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from uuid import UUID
 
 from pydantic import BeforeValidator
@@ -35,7 +35,9 @@ def _unless_never(given: Any) -> Any:
     return None if given == "never" else given
 
 
-Age = Annotated[Duration | None, BeforeValidator(_unless_never)]
+Age = Annotated[
+    Duration | None, BeforeValidator(_unless_never, json_schema_input_type=Duration | Literal["never"])
+]
 
 
 class Retention(Table):

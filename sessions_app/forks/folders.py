@@ -36,9 +36,11 @@ def _copy(source: Path, copy: Path) -> None:
         with TemporaryDirectory(dir=copy.parent, prefix=".draft-") as scratch:
             draft = Path(scratch, "copy")
             # Unlike `copytree`, this keeps pipes, holes and hard links, and shares blocks where the disk can.
-            command = [processes.system_program("cp") or "cp", "--archive", "--reflink=auto", source, draft]
+            command = [processes.system_program("cp") or "cp", "--archive", "--reflink=auto"]
             with journal.exclusively(source):
-                copied = subprocess.run(command, capture_output=True, text=True, errors="replace")
+                copied = subprocess.run(
+                    [*command, source, draft], capture_output=True, text=True, errors="replace"
+                )
             if copied.returncode:
                 raise WorkspaceUnavailable(f"Cannot copy the folder {source}: {copied.stderr.strip()[:500]}")
             try:

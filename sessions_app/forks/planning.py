@@ -78,7 +78,7 @@ def reusable(
     finished: Iterable[Entered], then: Definitions, now: Definitions, asked_people: Collection[UUID]
 ) -> tuple[Visit, ...]:
     """`asked_people` are the children in which, or below which, an `approval` stage ran."""
-    visits = []
+    visits: list[Visit] = []
     for entered in finished:
         name, number = entered.started.stage, entered.started.visit
         obstacle = _changed(name, then, now)

@@ -42,7 +42,7 @@ Text = Annotated[str, Field(min_length=1, max_length=500)]
 
 
 class OidcSettings(NetworkSettings):
-    """Single sign-on with OpenID Connect."""
+    """The OpenID Connect provider that people sign in with."""
 
     issuer: Annotated[Text, AfterValidator(_issuer), Field(description="The provider's address.")]
     client_id: Text = Field(description="The id that the provider gave Correx.")

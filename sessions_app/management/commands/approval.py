@@ -113,7 +113,7 @@ def _decide(principal: Principal, approval_id: UUID, action: str, options: dict[
 
 
 def _show(request: ApprovalReply) -> None:
-    screen, is_pending = Screen(sys.stdout), request.status == Status.PENDING
+    screen, is_pending = Screen(sys.stdout), request.status == "pending"
     votes = f", with {request.approved_votes} of {request.required} approvals" * (request.required > 1)
     facts = {
         "Request": request.id,
