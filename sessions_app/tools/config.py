@@ -4,6 +4,7 @@ import os
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, HttpUrl, IPvAnyNetwork, model_validator
 
@@ -92,6 +93,13 @@ class ToolSettings(NetworkSettings):
         if (self.headers or self.no_proxy) and not self.proxy:
             raise ValueError("`headers` and `no_proxy` go with `proxy`")
         return self
+
+    def proxy_for(self, host: str, port: int) -> str | None:
+        if self.proxy is None or egress.AllowList(self.no_proxy).lists(host, port):
+            return None
+        # To a proxy on another machine, loopback would be that machine's own.
+        is_elsewhere = not egress.is_loopback(urlsplit(self.proxy).hostname or "")
+        return None if is_elsewhere and egress.is_loopback(host) else self.proxy
 
 
 class McpToolSettings(Table):

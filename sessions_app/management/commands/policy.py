@@ -1,6 +1,7 @@
 import json
 from argparse import ArgumentParser
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,7 +17,7 @@ from approvals_app.policy.totals import FirstCall
 from events_app.audit.progress import on_standard_error
 from events_app.common.config.faults import FaultyFile
 from events_app.common.durations import parse_duration
-from events_app.common.errors import BadInput, NotFound
+from events_app.common.errors import BadInput, CorrexError, NotFound
 from events_app.common.masking import column_text
 from events_app.common.values import JsonObject
 from events_app.common.visible_text import reveal
@@ -28,6 +29,7 @@ from sessions_app import workspaces
 from sessions_app.models import Session
 from sessions_app.tools import executor, registry
 from sessions_app.tools.base import InvalidArguments, ToolContext, ToolError, UnknownTool
+from workflows_app import registry as workflows
 
 
 class Command(CorrexCommand):
@@ -66,7 +68,9 @@ class Command(CorrexCommand):
         policy = loader.read(options["policy"]) if options["policy"] else loader.current()
         with TemporaryDirectory() as empty:
             folder = Path(empty).resolve() if workspace is None else workspaces.locate(workspace)
-            context = ToolContext(uuid4(), workflow, Workspace(path=str(folder), name=workspace))
+            context = ToolContext(
+                uuid4(), workflow, Workspace(path=str(folder), name=workspace), _hosts_of(workflow)
+            )
             call = self._inspected(tool, arguments, context)
         if call.declared:
             policy = for_outsiders(policy)
@@ -103,3 +107,10 @@ class Command(CorrexCommand):
         with on_standard_error("Replaying") as progress:
             findings = replay(draft, since=start, workflow_id=workflow, progress=progress)
         return [json.dumps(findings.as_json())] if options["json"] else findings.lines()
+
+
+def _hosts_of(workflow_id: str) -> frozenset[str]:
+    """The list of hosts that its sessions start with. A rule can be tried before its workflow exists."""
+    with suppress(CorrexError):
+        return frozenset(workflows.get(workflow_id).workflow.hosts)
+    return frozenset()

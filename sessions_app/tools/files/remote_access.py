@@ -115,9 +115,8 @@ def _proxy_variables(remote: Remote) -> dict[str, str]:
     config = TOOLS.current()
     if config.proxy is None:
         return processes.bare_environment(*_PROXY_VARIABLES)
-    if remote.over_http is None or egress.AllowList(config.no_proxy).lists(*remote.over_http[1:]):
+    if not (address := remote.over_http and config.proxy_for(*remote.over_http[1:])):
         return {}
-    address = config.proxy
     if login := config.route().proxy_authorization:
         address = address.replace("://", f"://{_as_userinfo(login)}@", 1)
     return {"http_proxy": address, "https_proxy": address}

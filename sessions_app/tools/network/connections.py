@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from events_app.common.network import root_cause
 from sessions_app.tools.base import InvalidArguments, ToolContext, ToolError
-from sessions_app.tools.config import TOOLS
+from sessions_app.tools.config import TOOLS, ToolSettings
 from sessions_app.tools.network import egress
 
 if TYPE_CHECKING:
@@ -62,17 +62,15 @@ class Connector:
     """The session's list and the config, read beforehand so that the background loop reads no file."""
 
     allowed: egress.AllowList
-    proxy: str | None
+    config: ToolSettings
     proxy_authorization: str | None = field(repr=False)
-    no_proxy: egress.AllowList
-    ca_file: Path | None
 
     @classmethod
     def of(cls, context: ToolContext) -> Self:
         config = TOOLS.current()
         login = config.route().proxy_authorization if config.proxy or config.ca_file else None
         allowed = egress.AllowList(context.allowed_hosts, config.private_addresses)
-        return cls(allowed, config.proxy, login, egress.AllowList(config.no_proxy), config.ca_file)
+        return cls(allowed, config, login)
 
     def check(self, host: str, port: int) -> None:
         """Refuse a private address ahead. A name is not looked up, as the lookup would carry data out."""
@@ -90,7 +88,7 @@ class Connector:
         """Send one request, once, and give the response with its body unread."""
         import httpx2
 
-        proxy, problem = self._proxy_for(target.host, target.port), None
+        proxy, problem = self.config.proxy_for(target.host, target.port), None
         addresses = await self._addresses(target.host, target.port)
         trust = await self._trust(target.url, proxy)
         headers["Host"] = target.url.netloc.decode()
@@ -118,7 +116,7 @@ class Connector:
         raise _not_reached(target.host, proxy, root_cause(problem))
 
     async def tunnel(self, host: str, port: int) -> Streams:
-        proxy, problem = self._proxy_for(host, port), ""
+        proxy, problem = self.config.proxy_for(host, port), ""
         addresses = await self._addresses(host, port)
         for address in [host] if proxy else addresses:
             try:
@@ -149,19 +147,16 @@ class Connector:
             raise
         return reader, writer
 
-    def _proxy_for(self, host: str, port: int) -> str | None:
-        return None if self.no_proxy.lists(host, port) else self.proxy
-
     async def _addresses(self, host: str, port: int) -> list[str]:
         try:
             found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
         except OSError as error:
             # Inside a company's network, often only the proxy can look up a name that is outside.
-            if self._proxy_for(host, port):
+            if self.config.proxy_for(host, port):
                 return []
             raise NotReached(f"The host {host} was not found: {error.strerror}.") from error
         addresses = [ip_address(entry[4][0]) for entry in found]
-        if self._proxy_for(host, port) and host != "localhost":
+        if self.config.proxy_for(host, port) and host != "localhost":
             # The proxy may choose any one of them.
             return [each for address in addresses for each in self._permitted([address], host, port)]
         return self._permitted(addresses, host, port)
@@ -176,8 +171,8 @@ class Connector:
         if not any(map(_is_https, urls)):
             return None
         trust = await asyncio.to_thread(ssl.create_default_context)
-        if self.ca_file:
-            await asyncio.to_thread(trust.load_verify_locations, self.ca_file)
+        if self.config.ca_file:
+            await asyncio.to_thread(trust.load_verify_locations, self.config.ca_file)
         return trust
 
 

@@ -112,6 +112,11 @@ def literal(host: str) -> Address | None:
         return None
 
 
+def is_loopback(host: str) -> bool:
+    address = literal(host)
+    return _carried(address).is_loopback if address else host == "localhost"
+
+
 def is_public(address: Address) -> bool:
     address = _carried(address)
     if isinstance(address, IPv6Address):

@@ -15,6 +15,7 @@ from sessions_app.tools.network import proxy
 from sessions_app.tools.network.egress import AllowList
 from tests.sessions_app.tools.builtin.test_git import git
 from tests.sessions_app.tools.network.servers import PROXY_LOGIN, forge, package_index
+from tests.support.server import run_correx
 from tests.support.services import free_port, missing, wait_until
 from tests.support.sessions import save_workflow, start
 
@@ -206,3 +207,7 @@ def test_it_runs_unasked_only_under_a_host_rule_and_once_the_host_is_on_the_list
     assert (call.intent.hosts, call.summary) == (("127.0.0.1",), f"Run a command that can reach {site.host}")
     assert session.decide().run().row.status == "completed"
     assert session.payloads("egress.host_allowed") == [HostAllowed(host=site.host)]
+
+    arguments = json.dumps({"command": "true", "network": [site.host]})
+    checked = run_correx(sandboxed.home, "policy", "check", "--workflow", "declaring", "shell", arguments)
+    assert checked.stdout.startswith("allow")

@@ -7,6 +7,7 @@ import pytest
 from events_app.common import masking
 from events_app.common.config import sections
 from events_app.payloads.calls import Tier
+from sessions_app.tools.config import ToolSettings
 from sessions_app.tools.network.credentials import Credential
 from tests.sessions_app.tools.network.servers import TOKEN
 from tests.support.model import call, say
@@ -219,3 +220,12 @@ def test_a_companys_proxy_is_used_only_if_the_config_names_it(bench, site, secur
     bench.within(allowed_hosts=frozenset({"127.1"}))
     assert "private address" in bench.failure("http_fetch", url=f"http://127.1:{site.server_port}")
     assert [seen.path for seen in company.seen] == [f"{site.url}/a", secure.host]
+
+
+@pytest.mark.parametrize(
+    ("host", "is_direct"),
+    [("localhost", True), ("::1", True), ("git.corp.example.com", True), ("example.com", False)],
+)
+def test_a_proxy_on_another_machine_is_not_asked_for_this_ones_loopback(host, is_direct):
+    settings = ToolSettings(proxy="http://proxy.example.com:3128", no_proxy=["*.corp.example.com"])
+    assert (settings.proxy_for(host, 443) is None) is is_direct
