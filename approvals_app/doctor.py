@@ -63,6 +63,6 @@ def _wants() -> Iterator[_Want]:
         yield _Want(f"{rule.label(number)} of the policy", rule, rule.approvals)
     for entry in registry.entries():
         for name, stage in entry.version.workflow.stages.items() if entry.version else ():
-            if isinstance(stage, ApprovalStage):
+            if isinstance(stage, ApprovalStage) and not entry.is_untouched_example:
                 teams = (entry.team,) if entry.team else ()
                 yield _Want(f"stage {name} of {entry.id}", stage, stage.approvals, teams)

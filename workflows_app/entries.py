@@ -12,6 +12,8 @@ from events_app.common.errors import CorrexError
 from workflows_app.diagram.graph import Graph
 from workflows_app.hosted.loader import Version
 
+EXAMPLES = Path(__file__).parent / "examples"
+
 
 class UnknownWorkflow(CorrexError):
     code = "unknown_workflow"
@@ -32,6 +34,12 @@ class WorkflowEntry:
     faults: tuple[Fault, ...] = ()
     version: Version | None = None
     team: str | None = None
+
+    @property
+    def is_untouched_example(self) -> bool:
+        """A first start installs the examples, so what one of them lacks is no fault of the installation."""
+        example = EXAMPLES / Path(self.file).name
+        return example.is_file() and self.text == example.read_text()
 
 
 def claimed_team(text: str) -> str | None:

@@ -11,15 +11,13 @@ from pathlib import Path
 from django.conf import settings
 from django.contrib.auth.models import User
 
-import workflows_app
 from correx_site.accounts import services
 from correx_site.operations import file_schemas
 from events_app import installation
 from events_app.common.actors import Role, local_principal
-from workflows_app.entries import workflows_folder
+from workflows_app.entries import EXAMPLES, workflows_folder
 
 STARTER_FILES = Path(__file__).parents[1] / "starter"
-EXAMPLES = Path(workflows_app.__file__).parent / "examples"
 
 
 def write_starter_files(say: Callable[[str], None]) -> None:

@@ -4,11 +4,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
-from pathlib import Path
 
 from django.conf import settings
 
-import workflows_app
 from approvals_app.brake import state as brake
 from events_app import store
 from events_app.common.actors import SYSTEM
@@ -22,8 +20,6 @@ from sessions_app.triggers.models import TriggerState
 from sessions_app.triggers.selectors import Installed
 from workflows_app import registry
 from workflows_app.hosted import schedules
-
-EXAMPLES = Path(workflows_app.__file__).parent / "examples"
 
 # The schedules that this process last found in its files, by data folder and address.
 _found: dict[object, dict[str, tuple[str, str]]] = {}
@@ -55,19 +51,15 @@ def run_schedules(now: datetime | None = None) -> None:
 
 
 def check_triggers() -> Iterator[Finding]:
+    examples = {entry.id for entry in registry.hosted_files() if entry.is_untouched_example}
     for found in selectors.installed():
         if variable := found.trigger.secret_env:
             name = f"trigger {found.address}"
             if secret_of(found.trigger):
                 yield Finding(name, True, f"{variable} is set")
             else:
-                yield Finding(name, _is_an_example(found), f"refuses every delivery until {variable} is set")
-
-
-def _is_an_example(found: Installed) -> bool:
-    """A first start installs the examples, so one that nobody has touched is no fault."""
-    example, entry = EXAMPLES / f"{found.workflow.id}.toml", registry.find(found.workflow.id)
-    return entry is not None and example.is_file() and entry.text == example.read_text()
+                is_harmless = found.workflow.id in examples
+                yield Finding(name, is_harmless, f"refuses every delivery until {variable} is set")
 
 
 @lru_cache(maxsize=10_000)

@@ -1,20 +1,20 @@
 """The bundled `incident` workflow, from its alert to its rollback."""
 
 import textwrap
-from pathlib import Path
 from uuid import UUID
 
 import pytest
 
-import workflows_app
+from approvals_app.doctor import check_approvers
 from correx_site.accounts import services as users
 from events_app.common.actors import local_principal
+from sessions_app.triggers.scheduler import check_triggers
 from tests.support.accounts import api
 from tests.support.server import Server
 from tests.support.services import wait_until
 from tests.support.sessions import Hosted, start
+from workflows_app.entries import EXAMPLES
 
-EXAMPLES = Path(workflows_app.__file__).parent / "examples"
 SECRET = "shared with Alertmanager"
 ALERT = {
     "version": "4",
@@ -61,7 +61,7 @@ def test_an_alert_is_diagnosed_escalated_acted_on_and_rolled_back_through_a_rest
     assert [child.row.status for child in session.children] == ["completed", "completed", "failed"]
     assert outputs["settle"]["error"]["reason"] == "tool_timeout"
     assert (row.starter_kind, row.stage, row.failure_reason) == ("trigger", "rolled_back", "workflow_failed")
-    assert row.failure_message.startswith("Scaling to 4 was rolled back.")
+    assert row.failure_message == "Scaling to 4 was rolled back after a tool_timeout."
     assert [call.arguments.get("content") for call in session.payloads("tool.started")] == [
         "4\n",
         None,
@@ -78,3 +78,12 @@ def test_an_alert_that_clears_asks_nobody(runbook):
 
     assert reply.json() == {"name": "cleared", "id": None, "repeated": False}
     assert (session.run().row.status, session.payloads("approval.requested")) == ("completed", [])
+
+
+def test_doctor_faults_the_missing_secret_and_group_only_once_the_example_is_adopted(home, runbook):
+    def faults():
+        return [finding.name for finding in (*check_triggers(), *check_approvers()) if not finding.ok]
+
+    assert faults() == []
+    home.write("workflows/incident.toml", runbook.replace("sleep 600", "make check"))
+    assert faults() == ["trigger incident/alertmanager", "approvers"]
