@@ -35,6 +35,6 @@ def shortfall(
     needs = f"{required} approval{'s' * (required != 1)}"
     if whose := quorums.in_words(needed) or " and ".join(f"the team {team}" for team in teams):
         needs += f" ({whose})"
-    can = f"only {possible} can be given" if possible else "nobody can give one"
-    besides = f" other than {barred.name}" if barred else ""
-    return f"It needs {needs}, and among the users with the approver role{besides} {can}."
+    besides = f" from people other than {barred.name}" if barred else ""
+    can = f"only {possible}" if possible else "none"
+    return f"It needs {needs}{besides}. Those who have the approver role now can give {can}."

@@ -23,6 +23,7 @@ from events_app.common.actors import Principal
 from events_app.common.errors import Conflict
 from events_app.common.web.parsing import parse_json, validated
 from events_app.payloads.approvals import Terms
+from events_app.payloads.calls import ProposedCall
 
 
 def _decide(request: HttpRequest, principal: Principal, approval_id: UUID) -> str | Context:
@@ -130,4 +131,10 @@ def request_page(request: HttpRequest, principal: Principal, approval_id: UUID) 
 def _showing(terms: Terms) -> Context:
     # A preview that only repeats the arguments as JSON reads better as the arguments, one by one.
     call = terms.call
-    return {"terms": terms, "has_preview": call and call.preview not in ("", as_json(call.arguments))}
+    return {"terms": terms, "has_preview": call and call.preview and not _repeats_the_arguments(call)}
+
+
+def _repeats_the_arguments(call: ProposedCall) -> bool:
+    # Line by line, since the log sorts the keys and the preview keeps their order.
+    one, other = (text.replace(",\n", "\n").split("\n") for text in (call.preview, as_json(call.arguments)))
+    return call.preview_format == "text" and sorted(one) == sorted(other)
