@@ -9,7 +9,7 @@ from django.db import InterfaceError, OperationalError
 
 from approvals_app import grants
 from approvals_app.history import callers, ledger
-from approvals_app.policy import loader, risk
+from approvals_app.policy import loader, origin, risk
 from approvals_app.policy import verdict as verdicts
 from approvals_app.policy.rules import Policy
 from approvals_app.policy.totals import UNKNOWN, Scene
@@ -98,10 +98,11 @@ def policy_in_force() -> Policy:
     """The policy, recorded in the system stream before anything is judged under it."""
     policy = loader.current()
     if _is_new(policy):
+        source = origin.of(loader.policy_path(), policy.text)
         with store.writing():
             if _is_new(policy):
                 faults = tuple(map(str, policy.faults))
-                changed = PolicyChanged(policy_hash=policy.hash, text=policy.text, faults=faults)
+                changed = PolicyChanged(policy_hash=policy.hash, text=policy.text, faults=faults, **source)
                 store.append(SYSTEM_STREAM, [changed], actor=SYSTEM, after=None)
     return policy
 

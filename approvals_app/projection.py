@@ -46,6 +46,7 @@ from events_app.projections import Amended, Remade, Untouched, projection
 from events_app.store import sql
 
 SUMMARY_LENGTH = 300
+RAN_WITHOUT = "What was approved changed first, and the call then ran under a rule or a grant."
 
 
 @projection(
@@ -85,9 +86,11 @@ def project_approvals(events: Sequence[Event]) -> None:
                 status = receipt.exit_status if receipt else None
                 outcome = ActionOutcome.FAILED if status else ActionOutcome.SUCCEEDED
                 detail = f"The command exited with status {status}." if status else ""
-                _call_ended(event, call_id, outcome, detail, late=late)
-            case ToolFailed(call_id=call_id, message=message, late=late):
-                _call_ended(event, call_id, ActionOutcome.FAILED, message, late=late)
+                _call_ended(event, call_id, outcome, detail, late=late, has_run=receipt is not None)
+            case ToolFailed(call_id=call_id, message=message, late=late, receipt=receipt):
+                _call_ended(
+                    event, call_id, ActionOutcome.FAILED, message, late=late, has_run=receipt is not None
+                )
             case ToolRefused(call_id=call_id, message=message):
                 _call_ended(event, call_id, ActionOutcome.NOT_RUN, message)
             case ToolInterrupted(call_id=call_id, unreported=unreported):
@@ -96,7 +99,7 @@ def project_approvals(events: Sequence[Event]) -> None:
                     if unreported
                     else "The worker stopped while it ran."
                 )
-                _call_ended(event, call_id, ActionOutcome.UNKNOWN, why)
+                _call_ended(event, call_id, ActionOutcome.UNKNOWN, why, has_run=True)
             case SessionCancelled():
                 _cancelled(event)
             case SessionsRestricted(session_ids=ids):
@@ -319,15 +322,27 @@ def _cancelled(event: Event) -> None:
 
 
 def _call_ended(
-    event: Event, call_id: str, outcome: ActionOutcome, detail: str, *, late: bool = False
+    event: Event,
+    call_id: str,
+    outcome: ActionOutcome,
+    detail: str,
+    *,
+    late: bool = False,
+    has_run: bool = False,
 ) -> None:
     # Plain SQL, as this runs for every call and most have no request. Only a real result clears up an
     # unknown outcome: a person saying "done" does not.
     before = ActionOutcome.UNKNOWN if late else ActionOutcome.WAITING
+    # A call that ran while its approval still waited did not run under that approval.
+    unused = (ActionOutcome.STALE.value, RAN_WITHOUT) if has_run else (outcome.value, _short(detail))
     sql.execute(
-        "UPDATE approvals SET outcome = %s, outcome_detail = %s, outcome_event_id = %s"
+        "UPDATE approvals SET outcome = CASE outcome WHEN 'waiting' THEN %s ELSE %s END,"
+        " outcome_detail = CASE outcome WHEN 'waiting' THEN %s ELSE %s END, outcome_event_id = %s"
         " WHERE stream_id = %s AND call_id = %s AND outcome IN ('running', %s)",
-        [outcome.value, _short(detail), event.id, event.session_id, column_text(call_id), before.value],
+        [
+            *(unused[0], outcome.value, unused[1], _short(detail), event.id),
+            *(event.session_id, column_text(call_id), before.value),
+        ],
     )
 
 

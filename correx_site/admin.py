@@ -11,35 +11,27 @@ from django.contrib.auth.models import Group, User
 from django.contrib.auth.password_validation import validate_password
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
 from django.template.response import TemplateResponse
+from django.utils import timezone
+from django.utils.safestring import SafeString
 
 from correx_site.accounts import services
+from correx_site.accounts.admin_pages import ServiceAdmin
 from correx_site.models import Account, Token
 from events_app import canonical, store
+from events_app.admin.base import id_span
+from events_app.admin.display import list_link, note
 from events_app.common.actors import Role
 from events_app.common.durations import parse_duration
 from events_app.common.errors import Conflict, CorrexError
-from events_app.common.web.principals import GROUP_PREFIX, groups_of, principal_of, roles_of
+from events_app.common.web.principals import GROUP_PREFIX, groups_of, principal_of, roles_of, user_id
+from events_app.models import StoredEvent
+from events_app.payloads.accounts import UserAdded
+
+REPEATED_WITHIN = timedelta(minutes=10)
 
 admin.site.unregister([User, Group])
-
-
-class _ServiceAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
-    def changeform_view(
-        self,
-        request: HttpRequest,
-        object_id: str | None = None,
-        form_url: str = "",
-        extra_context: Any = None,
-    ) -> HttpResponse:
-        # Without the stock transaction around it, so that the log's lock is the first that a service takes.
-        return self._changeform_view(request, object_id, form_url, extra_context)  # type: ignore[attr-defined,no-any-return]
-
-    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
-
-    def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
-        """The services have saved everything."""
 
 
 def _access_digest(user: User) -> str:
@@ -87,6 +79,23 @@ class AccountForm(forms.ModelForm):  # type: ignore[type-arg]
             raise forms.ValidationError(error.message) from error
 
 
+def _repeats_an_addition(request: HttpRequest) -> bool:
+    """Whether this admin has just made the very user that the form describes."""
+    name, password = request.POST.get("username", "").strip(), request.POST.get("new_password", "")
+    user = User.objects.filter(username=User.normalize_username(name)).first() if name.isprintable() else None
+    if user is None or not (user.check_password(password) if password else not user.has_usable_password()):
+        return False
+    added = StoredEvent.objects.filter(
+        type=UserAdded.type_name,
+        actor_id=principal_of(request).actor.id,
+        at__gte=timezone.now() - REPEATED_WITHIN,
+        payload__contains=str(user_id(user.username)),
+    )
+    groups = {group.strip() for group in request.POST.get("member_of", "").split(",")} - {""}
+    is_same = set(request.POST.getlist("roles")) == set(roles_of(user)) and groups == set(groups_of(user))
+    return is_same and added.exists()
+
+
 class ByRole(admin.SimpleListFilter):
     title = parameter_name = "role"
 
@@ -106,8 +115,8 @@ class ByGroup(ByRole):
 
 
 @admin.register(Account)
-class AccountAdmin(_ServiceAdmin):
-    form = AccountForm
+class AccountAdmin(ServiceAdmin):
+    form, logged_as = AccountForm, "user_id"
     list_display = ("username", "role_names", "group_names", "is_active", "provider", "last_login")
     list_filter = ("is_active", ByRole, ByGroup)
     search_fields = ("username",)
@@ -116,6 +125,25 @@ class AccountAdmin(_ServiceAdmin):
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Account]:
         return super().get_queryset(request).select_related("identity").prefetch_related("groups")
+
+    def id_in_log(self, row: Account) -> object:
+        return user_id(row.username)
+
+    def more_history(self, row: Account) -> SafeString:
+        done = list_link("event", "What this user did", actor=row.username)
+        return note(done, "\N{MIDDLE DOT}", list_link("vote", "Their votes", voter=row.username))
+
+    def add_view(self, request: HttpRequest, form_url: str = "", extra_context: Any = None) -> HttpResponse:
+        """A second press of Save meets the user that the first one made, which is no fault."""
+        try:
+            response = super().add_view(request, form_url, extra_context)
+            if response.status_code == 302 or not _repeats_an_addition(request):
+                return response
+        except Conflict:
+            if not _repeats_an_addition(request):
+                raise
+        self.message_user(request, f"The user {request.POST['username'].strip()} was added.")
+        return redirect("admin:correx_site_account_changelist")
 
     def get_fields(self, request: HttpRequest, obj: Account | None = None) -> Any:
         if obj is None:
@@ -146,8 +174,8 @@ class AccountAdmin(_ServiceAdmin):
         principal, name = principal_of(request), obj.username
         roles, password = list(map(Role, form.cleaned_data["roles"])), form.cleaned_data["new_password"]
         if not change:
-            obj.pk = services.add_user(principal, name, roles, password or None).pk
-            services.set_groups(principal, name, form.cleaned_data["member_of"])
+            groups = form.cleaned_data["member_of"]
+            obj.pk = services.add_user(principal, name, roles, password or None, groups=groups).pk
             return
         with store.writing():
             if form.cleaned_data["access_shown"] not in ("", _access_digest(services.find_user(name))):
@@ -181,14 +209,23 @@ class TokenForm(forms.ModelForm):  # type: ignore[type-arg]
 
 
 @admin.register(Token)
-class TokenAdmin(_ServiceAdmin):
-    form = TokenForm
+class TokenAdmin(ServiceAdmin):
+    form, logged_as = TokenForm, "token_id"
+    change_form_template = "admin/token_form.html"
     list_display = ("id", "user", "starts", "role_names", "can_approve", "created", "expiry", "status")
-    list_select_related = ("user",)
+    list_select_related = ("user__identity",)
     list_filter = ("can_approve",)
     search_fields = ("user__username", "token_key")
     ordering = ("-created",)
     actions = ("revoke",)
+
+    def id_in_log(self, row: Token) -> object:
+        return row.id
+
+    def get_search_results(self, request: HttpRequest, queryset: QuerySet[Token], search_term: str) -> Any:
+        found, has_duplicates = super().get_search_results(request, queryset, search_term)
+        span = id_span(search_term.strip())
+        return (found | queryset.filter(id__range=span) if span else found), has_duplicates
 
     def get_fields(self, request: HttpRequest, obj: Token | None = None) -> Any:
         if obj is None:

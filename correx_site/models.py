@@ -6,6 +6,7 @@ from django.utils import timezone
 from knox.models import AbstractAuthToken
 
 from events_app.common.actors import Role
+from events_app.common.web.principals import why_no_access
 
 
 class Token(AbstractAuthToken):  # type: ignore[misc]
@@ -28,7 +29,10 @@ class Token(AbstractAuthToken):  # type: ignore[misc]
     def status(self) -> str:
         if self.revoked_at:
             return "revoked"
-        return "expired" if self.expiry and self.expiry <= timezone.now() else "active"
+        if self.expiry and self.expiry <= timezone.now():
+            return "expired"
+        # It works again when its user's access does.
+        return "suspended" if why_no_access(self.user) else "active"
 
 
 class Identity(models.Model):

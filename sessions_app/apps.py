@@ -9,10 +9,11 @@ class SessionsConfig(AppConfig):
         from approvals_app.policy import loader
         from approvals_app.requests import edits
         from events_app import projections
+        from events_app.audit import export
         from events_app.common import doctor, masking
         from events_app.common.config import sections
         from events_app.store import listeners
-        from sessions_app import runners, secrets, teams
+        from sessions_app import runners, secrets, selectors, teams
         from sessions_app.actions.projection import project_actions
         from sessions_app.erasure.retention import RETENTION
         from sessions_app.governed import services as governed
@@ -53,6 +54,7 @@ class SessionsConfig(AppConfig):
         edits.use_governed_inspector(governed.inspect_edit)
         loader.use_workspaces(lambda: [table.path for table in WORKSPACES.current().values()])
         known_tools.use_tools(registry.known_parameters)
+        export.use_descendants(selectors.descendants)
         masking.use_secrets(secrets.current)
 
         listeners.subscribe(cancellation.notice_committed)

@@ -42,6 +42,16 @@ def find_to_change(principal: Principal, session_id: UUID) -> Session:
     return row
 
 
+def descendants(session_id: UUID) -> list[UUID]:
+    """For auditors, who see everything. A parent starts before its children, so one pass finds them all."""
+    root = Session.objects.filter(id=session_id).values("root_id")
+    family, line = Session.objects.filter(root_id__in=root).order_by("started_event_id"), {session_id: None}
+    for relative, parent_id in family.values_list("id", "parent_id"):
+        if parent_id in line:
+            line[relative] = None
+    return list(line)[1:]
+
+
 def count_by(rows: QuerySet[Session], column: str) -> dict[str, int]:
     return dict(rows.order_by().values_list(column).annotate(Count("id")))
 

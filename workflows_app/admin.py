@@ -16,11 +16,13 @@ from events_app.admin.display import (
     link,
     list_link,
     note,
+    short,
     table,
     text,
 )
 from events_app.admin.filters import ByDate, by_column
 from events_app.admin.keyset import Narrowing
+from events_app.admin.summaries import DOT
 from events_app.common.config.faults import FaultyFile
 from events_app.common.errors import NotFound
 from events_app.encoding import address_of
@@ -36,7 +38,7 @@ class WorkflowVersionAdmin(RecordAdmin):
     list_display = ["workflow", "version", "first_used", "from_file"]
     list_display_links = ["workflow", "version"]
     list_filter = [ByDate, by_column("workflow_id", "workflow")]
-    search_fields = ["workflow_id", "file", "hash"]
+    search_fields = ["workflow_id", "file"]
     search_help_text = "A version's hash, or text in a workflow's id or file name."
 
     workflow = column("Workflow", "workflow_id")
@@ -46,8 +48,11 @@ class WorkflowVersionAdmin(RecordAdmin):
     def search(self, term: str) -> Narrowing:
         return Narrowing(indexed=[Q(hash=term)]) if len(term) == 64 else super().search(term)
 
-    def version(self, version: WorkflowVersion) -> str:
-        return version.hash[:12]
+    def shown_with(self, term: str) -> Q:
+        return super().shown_with(term) | Q(hash__startswith=term.lower())
+
+    def version(self, version: WorkflowVersion) -> SafeString:
+        return short(version.hash, 12)
 
     def sections(self, request: HttpRequest, row: WorkflowVersion) -> Iterator[Section]:
         about = {
@@ -55,7 +60,13 @@ class WorkflowVersionAdmin(RecordAdmin):
             "Hash": row.hash,
             "File": row.file,
             "First used (UTC)": link("event", row.event_id, row.pinned_at),
-            "Sessions": list_link("session", "On any version of this workflow", workflow=row.workflow_id),
+            "Sessions": joined(
+                [
+                    list_link("session", "On this version", version=row.hash),
+                    list_link("session", "On any version", workflow=row.workflow_id),
+                ],
+                DOT,
+            ),
         }
         yield Section("Version", facts(about))
         yield Section("Graph", _graph(row))

@@ -2,43 +2,52 @@ from collections.abc import Iterator, Sequence
 from typing import Any, get_args
 
 from django.contrib import admin
-from django.db.models import Q, prefetch_related_objects
+from django.db.models import Exists, OuterRef, Q, prefetch_related_objects
 from django.http import HttpRequest
 from django.utils.safestring import SafeString
 
-from approvals_app.admin.request_detail import erased_events, request_sections
-from approvals_app.models import ActionOutcome, Approval, Kind, Status
-from events_app.admin.base import RecordAdmin, column
+from approvals_app.admin.request_detail import TOLD_IN, about, erased_events, request_sections, standing
+from approvals_app.models import ActionOutcome, Approval, Kind, Status, Vote
+from events_app.admin.base import RecordAdmin, column, described, id_span
 from events_app.admin.display import (
     Section,
     badge,
-    brief,
     facts,
     joined,
     link,
     list_link,
     person,
-    status,
+    short,
     text,
 )
 from events_app.admin.filters import ByDate, by_column, by_question
 from events_app.admin.keyset import Narrowing
+from events_app.admin.summaries import glances
+from events_app.audit.export import with_descendants
 from events_app.models import StoredEvent
 from events_app.payloads.calls import RiskLevel
 from events_app.payloads.tools import ToolStarted
 
 _BY_RULE = Narrowing([Q(kind=Kind.OUTSIDE)], Q(status=Status.APPROVED, approved_votes=0))
+_UNVOTED = ~Q(Exists(Vote.objects.filter(approval_id=OuterRef("id"))))
+QUESTIONS = {
+    "no_person": ("Outside requests that a rule allowed", _BY_RULE),
+    "denied": (
+        "Outside requests that a rule denied",
+        Narrowing([Q(kind=Kind.OUTSIDE)], Q(status=Status.REJECTED) & _UNVOTED),
+    ),
+}
 
 
 @admin.register(Approval)
 class ApprovalAdmin(RecordAdmin):
-    key, stream, id_columns = "requested_event_id", "stream_id", ("id", "session_id")
+    key, stream, id_columns = "requested_event_id", "stream_id", ("id",)
     offers_erasure = True
     list_display = ["asked", "about", "workflow", "risk", "starter", "state", "voters", "result"]
     list_display_links = ["asked", "about"]
     list_filter = [
         ByDate,
-        by_question({"no_person": ("Outside requests that a rule allowed", _BY_RULE)}),
+        by_question(QUESTIONS),
         by_column("status", "status", among=Status.values),
         by_column("outcome", "outcome", among=ActionOutcome.values),
         by_column("risk_level", "risk", among=get_args(RiskLevel)),
@@ -47,26 +56,52 @@ class ApprovalAdmin(RecordAdmin):
         by_column("workflow_id", "workflow"),
         by_column("starter_name", "starter"),
     ]
-    search_fields = ["summary", "tool", "workflow_id", "starter_name", "rule", "digest"]
+    search_fields = ["tool", "kind", "workflow_id", "starter_name", "status", "outcome", "risk_level"]
     search_help_text = (
-        "A request's or a session's id, or text in the message, tool, workflow, starter or rule."
+        "A request's or a session's id or its start, or text in the request or any other column."
     )
+    told_by, told_in = "terms_event_id", TOLD_IN
 
     asked = column("Asked (UTC)", "requested_at")
     risk = column("Risk", "risk_level", show=badge)
     starter = column("Starter", "starter_kind", "starter_name", show=person)
-    state = column("Status", "status", "erased_at", show=status)
     result = column("Outcome", "outcome", show=badge)
+
+    def search(self, term: str) -> Narrowing:
+        span = id_span(term)
+        sessions = (
+            StoredEvent.objects.filter(session_id__range=span, sequence=1)
+            if span
+            else StoredEvent.objects.none()
+        )
+        if family := with_descendants(sessions.values_list("session_id", flat=True)):
+            return Narrowing([Q(stream_id__in=family)])
+        return super().search(term)
+
+    def shown_with(self, term: str) -> Q:
+        votes = Vote.objects.filter(approval_id=OuterRef("id"), voided=False, actor_name__icontains=term)
+        shown = super().shown_with(term) | Q(Exists(votes))
+        return shown | Q(erased_at__isnull=False) if term.lower() == "erased" else shown
 
     def enrich(self, rows: Sequence[Any]) -> None:
         prefetch_related_objects(rows, "votes")
+        terms = glances(row.terms_event_id for row in rows)
+        for row in rows:
+            row.terms = terms.get(row.terms_event_id)
 
     @admin.display(description="Request")
-    def about(self, approval: Approval) -> SafeString:
-        return brief(f"{approval.tool or approval.kind}: {approval.summary}")
+    def about(self, approval: Any) -> SafeString:
+        return described(approval, about(approval, approval.terms))
 
+    @admin.display(description="Session")
     def workflow(self, approval: Approval) -> SafeString:
-        return link("session", approval.session_id, approval.workflow_id)
+        return link(
+            "session", approval.session_id, joined([approval.workflow_id, short(approval.session_id)])
+        )
+
+    @admin.display(description="Status")
+    def state(self, approval: Approval) -> SafeString:
+        return standing(approval)
 
     def voters(self, approval: Approval) -> SafeString:
         counted = [vote for vote in approval.votes.all() if not vote.voided]
@@ -80,10 +115,10 @@ class ApprovalAdmin(RecordAdmin):
 
     def sections(self, request: HttpRequest, row: Approval) -> Iterator[Section]:
         grants = [link("grant", grant.id) for grant in row.grants.all()]
-        about = {
+        known = {
             "Id": row.id,
             "Kind": row.kind.replace("_", " "),
-            "Status": badge(row.status),
+            "Status": standing(row),
             "Started by": self.starter(row),
             "Session": link("session", row.session_id) if row.session_id else None,
             "Workflow and stage": f"{row.workflow_id}, {row.stage}" if row.workflow_id else None,
@@ -96,7 +131,7 @@ class ApprovalAdmin(RecordAdmin):
             else None,
             "Action": _action(row),
         }
-        yield Section("Request", facts(about))
+        yield Section("Request", facts(known))
         yield from request_sections(row)
 
 

@@ -17,7 +17,7 @@ class DeliveryAdmin(RecordAdmin):
     key, id_columns = "id", ("approval_id",)
     list_display = ["id", "topic", "to", "about", "state", "attempts", "last_attempt", "problem"]
     list_filter = [by_column("status", "status", among=DeliveryStatus.values)]
-    search_fields = ["target", "topic", "error"]
+    search_fields = ["target", "topic", "status", "error"]
     search_help_text = "A request's id, or text in the target, topic or error."
 
     to = column("To", "target")

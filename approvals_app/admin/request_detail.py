@@ -5,10 +5,24 @@ from collections.abc import Iterator, Mapping
 from django.db.models import Q
 from django.utils.safestring import SafeString
 
-from approvals_app.models import Approval
+from approvals_app.models import ActionOutcome, Approval, Kind
 from approvals_app.requests import quorums
 from events_app import store
-from events_app.admin.display import Section, badge, block, data, facts, joined, link, list_link, note, table
+from events_app.admin.display import (
+    Section,
+    badge,
+    block,
+    data,
+    facts,
+    joined,
+    link,
+    list_link,
+    note,
+    status,
+    table,
+)
+from events_app.admin.summaries import DOT, Glance, call_in_words, field
+from events_app.common.actors import SYSTEM
 from events_app.envelope import Event
 from events_app.models import StoredEvent
 from events_app.payloads.approvals import (
@@ -25,6 +39,8 @@ from events_app.payloads.calls import Risk, Verdict
 from events_app.payloads.outlines import ERASED
 
 MOST_EVENTS = 200
+# What a list shows of a request's event.
+TOLD_IN = ("terms.message", "terms.call.arguments")
 # Erased events cannot be sieved by their text, so this many are read after a request.
 ERASED_REACH = 2000
 
@@ -49,13 +65,42 @@ def request_sections(approval: Approval) -> Iterator[Section]:
             settled = {
                 "Outcome": badge(outcome.status),
                 "At (UTC)": link("event", event.id, event.at),
-                "Decided by": joined(outcome.decided_by, ", ") if outcome.decided_by else "No person",
+                **_settled_by(event, outcome),
                 "Option": outcome.option,
                 "Comment": data(outcome.comment) if outcome.comment else None,
             }
             yield Section("Decision", facts(settled))
     if len(events) == MOST_EVENTS:
         yield Section("More", note(list_link("event", "This request has more events.", q=approval.stream_id)))
+
+
+def standing(approval: Approval) -> SafeString:
+    """Its status, which by itself would not say that an approval was never used."""
+    is_unused = approval.outcome in (ActionOutcome.STALE, ActionOutcome.NOT_RUN)
+    return status("approved,_not_used" if is_unused else approval.status, approval.erased_at)
+
+
+def about(approval: Approval, terms: Glance | None) -> str:
+    """What was asked, in a line. A call's own summary may say no more than "Run a command"."""
+    arguments = call_in_words(terms, "terms.call.arguments") if approval.tool else ""
+    if approval.kind == Kind.TOOL and arguments:
+        return f"{approval.tool}: {arguments}"
+    message = (terms and field(terms.data, "terms.message")) or approval.summary
+    name = approval.tool if approval.tool and approval.kind in (Kind.TOOL, Kind.OUTSIDE) else approval.kind
+    return f"{name}: {DOT.join(dict.fromkeys(filter(None, [message, arguments])))}"
+
+
+def _settled_by(event: Event, outcome: ApprovalResolved) -> dict[str, object]:
+    if outcome.decided_by:
+        return {"Decided by": joined(outcome.decided_by, ", ")}
+    if outcome.status != "withdrawn":
+        return {
+            "Decided by": "No person: its time ran out"
+            if outcome.status == "expired"
+            else "No person: a rule of the policy"
+        }
+    is_by_correx = event.actor.kind == SYSTEM.kind
+    return {"Withdrawn by": "Correx, as its session no longer needed it" if is_by_correx else event.actor}
 
 
 def judgement(risk: Risk, verdict: Verdict | None) -> dict[str, object]:

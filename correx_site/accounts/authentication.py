@@ -27,10 +27,10 @@ def by_header(authorization: str) -> tuple[User, Principal]:
         token = Token.objects.select_related("user__identity").get(digest=hash_token(secret.strip()))
     except Token.DoesNotExist:
         raise Unauthenticated("This token is not known.") from None
-    if token.status != "active":
-        raise Unauthenticated(f"This token is {token.status}.")
-    if reason := why_no_access(token.user):
-        raise Unauthenticated(f"This token's user has no access: {reason}")
+    if (status := token.status) == "suspended":
+        raise Unauthenticated(f"This token's user has no access: {why_no_access(token.user)}")
+    if status != "active":
+        raise Unauthenticated(f"This token is {status}.")
     principal = principal_for(token.user, "token", can_approve=token.can_approve)
     if token.limited_to:
         principal = replace(principal, roles=frozenset(filter(principal.has, token.limited_to)))

@@ -15,7 +15,7 @@ from approvals_app import departures
 from correx_site.accounts.selectors import ways_in
 from correx_site.models import Token
 from events_app import store
-from events_app.common.actors import Principal, Role, check_group_name
+from events_app.common.actors import SYSTEM, Principal, Role, check_group_name
 from events_app.common.errors import BadInput, Conflict, Forbidden, NotFound
 from events_app.common.web.principals import (
     GROUP_PREFIX,
@@ -52,13 +52,22 @@ def check_new_name(name: str) -> str:
         raise BadInput(
             f"{name!r} cannot be a user's name: use up to 150 letters, digits and @.+-_"
         ) from error
+    if name.casefold() == SYSTEM.name.casefold():
+        raise BadInput(f"{name!r} cannot be a user's name: the log gives it to what Correx does by itself.")
     # Two names that differ only in case would be taken for one person in the record.
     if taken := User.objects.filter(username__iexact=name).first():
         raise Conflict(f"There is already a user {taken.username}.")
     return name
 
 
-def add_user(principal: Principal, name: str, roles: Collection[Role], password: str | None = None) -> User:
+def add_user(
+    principal: Principal,
+    name: str,
+    roles: Collection[Role],
+    password: str | None = None,
+    *,
+    groups: Collection[str] = (),
+) -> User:
     principal.require(Role.ADMIN)
     hashed = _hashed(password)
     with store.writing():
@@ -66,6 +75,8 @@ def add_user(principal: Principal, name: str, roles: Collection[Role], password:
         _assign(user, roles, ())
         name = user.username
         _record(principal, accounts.UserAdded(user_id=user_id(name), username=name, roles=_names(roles)))
+        if groups:
+            set_groups(principal, name, groups)
     return user
 
 

@@ -9,8 +9,7 @@ from django.utils.safestring import SafeString
 
 from events_app import store
 from events_app.admin.base import RecordAdmin
-from events_app.admin.changelist import as_id
-from events_app.admin.display import Section, block, facts, link, note, stream_link, text
+from events_app.admin.display import Section, block, facts, link, note, short, stream_link, text
 from events_app.admin.filters import ByDate
 from events_app.admin.keyset import Narrowing
 from events_app.common.errors import NotFound
@@ -23,14 +22,12 @@ class ArtifactAdmin(RecordAdmin):
     list_display = ["address", "size", "when", "first_used_by", "in_stream"]
     list_filter = [ByDate]
     search_fields = ["sha256"]
-    search_help_text = "A SHA-256 or its start, or the id of the event that first referred to it."
+    search_help_text = "A SHA-256 or its start."
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Artifact]:
         return Artifact.objects.defer("content")
 
     def search(self, term: str) -> Narrowing:
-        if as_id(term) is not None:
-            return super().search(term)
         start = term.lower()
         if len(start) < 6:
             return Narrowing(scanned=Q(sha256__startswith=start))
@@ -42,8 +39,8 @@ class ArtifactAdmin(RecordAdmin):
             row.event = events.get(row.event_id)
 
     @admin.display(description="SHA-256")
-    def address(self, artifact: Artifact) -> str:
-        return f"{artifact.sha256[:24]}\N{HORIZONTAL ELLIPSIS}"
+    def address(self, artifact: Artifact) -> SafeString:
+        return short(artifact.sha256, 24)
 
     @admin.display(description="At (UTC)")
     def when(self, artifact: Any) -> SafeString:

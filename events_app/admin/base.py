@@ -1,6 +1,7 @@
 """What every record's admin shares: nobody can change it, and it can be verified and exported."""
 
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections.abc import Callable, Collection, Iterable, Sequence
 from operator import attrgetter
 from typing import Any, ClassVar
 from uuid import UUID
@@ -8,22 +9,27 @@ from uuid import UUID
 from django.contrib import admin, messages
 from django.contrib.admin.utils import unquote
 from django.core.exceptions import PermissionDenied, ValidationError
-from django.db.models import Q, QuerySet
+from django.db.models import F, OuterRef, Q, QuerySet, Subquery
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import redirect
 from django.template.response import TemplateResponse
-from django.urls import reverse
+from django.urls import URLPattern, path, reverse
+from django.utils.html import format_html
 from django.utils.http import urlencode
+from django.utils.safestring import SafeString
 
 from events_app import selectors, store
-from events_app.admin import downloads
-from events_app.admin.changelist import KeysetList, as_id
-from events_app.admin.display import Section, text
+from events_app.admin import downloads, sheets
+from events_app.admin.changelist import KeysetList
+from events_app.admin.display import Section, brief, text
 from events_app.admin.keyset import Narrowing
+from events_app.admin.text_search import mentions, passages
+from events_app.audit.export import with_descendants
 from events_app.common.actors import Role
 from events_app.common.errors import BadInput, NotFound
 from events_app.common.visible_text import reveal
 from events_app.common.web.principals import principal_of
+from events_app.models import StoredEvent
 
 MOST_SELECTED = 200
 
@@ -35,6 +41,9 @@ class RecordAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     stream: ClassVar[str] = ""
     # Indexed columns in which a searched UUID is looked up.
     id_columns: ClassVar[tuple[str, ...]] = ()
+    # The column with the id of the event whose content a row shows, and where in its payload that is.
+    told_by: ClassVar[str] = ""
+    told_in: ClassVar[tuple[str, ...]] = ("",)
     # Whether its rows' ids are what an erasure takes.
     offers_erasure: ClassVar[bool] = False
 
@@ -42,7 +51,7 @@ class RecordAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     sortable_by = ()
     show_facets = admin.ShowFacets.NEVER
     preserve_filters = False
-    actions = ["verify", "export_jsonl", "export_csv", "erase"]
+    actions = ["export_csv", "export_jsonl", "verify", "erase"]
     change_list_template = "admin/record_list.html"
 
     def sections(self, request: HttpRequest, row: Any) -> Iterable[Section]:
@@ -59,13 +68,55 @@ class RecordAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     def enrich(self, rows: Sequence[Any]) -> None:
         """Load what the columns need for a whole page at once."""
 
+    def scope(self) -> Narrowing:
+        """Which of the table's rows the list has at all."""
+        return Narrowing()
+
     def search(self, term: str) -> Narrowing:
-        if (event_id := as_id(term)) is not None:
-            return Narrowing(at_least=event_id, below=event_id + 1)
-        if self.id_columns and (found := as_uuid(term)):
-            return Narrowing(indexed=[Q(**{name: found}) for name in self.id_columns])
-        within = ((f"{name}__icontains", term) for name in self.search_fields)
-        return Narrowing(scanned=Q(*within, _connector=Q.OR))
+        """An id, or its start as lists show it, selects by that id. Anything else is text to find."""
+        if span := id_span(term):
+            named = [Q(**{f"{name}__range": span}) for name in self.id_columns]
+            if found := [each for each in named if self.model.objects.filter(each).exists()]:
+                return Narrowing(indexed=found)
+        shown = self.shown_with(term)
+        if not self.told_by:
+            return Narrowing(scanned=shown)
+
+        def confirm(ids: Collection[Any]) -> Collection[Any]:
+            rows = self.model.objects.filter(pk__in=ids)
+            staying = set(rows.filter(shown).values_list("pk", flat=True))
+            others = dict(rows.exclude(pk__in=staying).values_list("pk", self.told_by))
+            found = passages(set(others.values()), self.told_in, term)
+            return staying | {key for key, event_id in others.items() if event_id in found}
+
+        events = StoredEvent.objects.filter(id=OuterRef(self.told_by))
+        payload = F("payload") if self.model is StoredEvent else Subquery(events.values("payload"))
+        return Narrowing(scanned=shown | mentions(payload, term), confirm=confirm)
+
+    def shown_with(self, term: str) -> Q:
+        """The rows that have the term in a column of their own. A badge shows a space for an underscore."""
+        spellings = {term, term.replace(" ", "_")}
+        return Q(
+            *((f"{name}__icontains", each) for name in self.search_fields for each in spellings),
+            _connector=Q.OR,
+        )
+
+    def point_out(self, term: str, rows: Sequence[Any]) -> None:
+        """Give a row the passage in which a search found it, if its columns do not show that."""
+        if self.told_by:
+            told_by = attrgetter(self.told_by.replace("__", "."))
+            hidden = [row for row in rows if term.casefold() not in sheets.visible(self, row).casefold()]
+            found = passages({told_by(row) for row in hidden}, self.told_in, term)
+            for row in hidden:
+                row.passage = found.get(told_by(row))
+
+    def get_urls(self) -> list[URLPattern]:
+        return [path("rows.csv", self.admin_site.admin_view(self._export_list)), *super().get_urls()]
+
+    def _export_list(self, request: HttpRequest) -> HttpResponseBase:
+        listed = self.get_changelist_instance(request)
+        assert isinstance(listed, KeysetList)
+        return sheets.download(request, self, listed.every_page())
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False
@@ -80,9 +131,9 @@ class RecordAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         return KeysetList
 
     def get_actions(self, request: HttpRequest) -> Any:
-        actions = super().get_actions(request) if self.stream else {}
+        offered = {"verify": self.stream, "export_jsonl": self.stream, "erase": self._may_erase(request)}
         return {
-            name: action for name, action in actions.items() if name != "erase" or self._may_erase(request)
+            name: action for name, action in super().get_actions(request).items() if offered.get(name, True)
         }
 
     def change_view(
@@ -122,7 +173,7 @@ class RecordAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         except (ValueError, OverflowError, ValidationError):
             raise BadInput("That selection does not name rows of this list.") from None
 
-    @admin.action(description="Verify the sessions of the selected rows")
+    @admin.action(description="Verify their sessions, with children")
     def verify(self, request: HttpRequest, queryset: QuerySet[Any]) -> None:
         from events_app.audit.verify_database import verify_sessions
 
@@ -131,13 +182,14 @@ class RecordAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         for line in report.lines[1:]:
             self.message_user(request, line, messages.WARNING if report.passed else messages.ERROR)
 
-    @admin.action(description="Export the sessions of the selected rows as JSONL")
+    @admin.action(description="Export their sessions, with children, as JSONL")
     def export_jsonl(self, request: HttpRequest, queryset: QuerySet[Any]) -> HttpResponseBase:
         return downloads.export(request, "jsonl", self._streams(queryset))
 
-    @admin.action(description="Export the sessions of the selected rows as CSV")
+    @admin.action(description="Export the selected rows as CSV")
     def export_csv(self, request: HttpRequest, queryset: QuerySet[Any]) -> HttpResponseBase:
-        return downloads.export(request, "csv", self._streams(queryset))
+        self.enrich(rows := _selected(queryset.order_by(f"-{self.key}")))
+        return sheets.download(request, self, [rows])
 
     @admin.action(description="Erase the content of the selected rows")
     def erase(self, request: HttpRequest, queryset: QuerySet[Any]) -> HttpResponseBase:
@@ -148,10 +200,28 @@ class RecordAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         return self.offers_erasure and principal_of(request).has(Role.ADMIN)
 
     def _streams(self, queryset: QuerySet[Any]) -> list[UUID]:
-        streams = list(queryset.order_by(self.key).values_list(self.stream, flat=True)[: MOST_SELECTED + 1])
-        if not 0 < len(streams) <= MOST_SELECTED:
-            raise BadInput(f"Select from 1 to {MOST_SELECTED} rows, or use the buttons for the whole log.")
-        return list(dict.fromkeys(streams))
+        return with_descendants(_selected(queryset.order_by(self.key).values_list(self.stream, flat=True)))
+
+
+def _selected(rows: QuerySet[Any]) -> list[Any]:
+    if not 0 < len(found := list(rows[: MOST_SELECTED + 1])) <= MOST_SELECTED:
+        raise BadInput(f"Select from 1 to {MOST_SELECTED} rows, or export the whole list.")
+    return found
+
+
+def described(row: Any, words: str, length: int = 120) -> SafeString:
+    """What a row is about, with the passage that a search found further on."""
+    if passage := getattr(row, "passage", None):
+        return format_html("{} <mark>{}</mark>", brief(words, length), text(passage))
+    return brief(words, length)
+
+
+def id_span(term: str) -> tuple[UUID, UUID] | None:
+    """The first and the last id that start with the term, if it could be the start of one."""
+    digits = term.replace("-", "")
+    if not re.fullmatch("[0-9a-fA-F]{8,32}", digits):
+        return None
+    return UUID(digits.ljust(32, "0")), UUID(digits.ljust(32, "f"))
 
 
 def _erase_url(ids: Sequence[UUID]) -> str:

@@ -1,6 +1,6 @@
 """Django's change list, paged by key instead of by number, so that it never counts."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from django.contrib.admin.views.main import ChangeList
@@ -8,10 +8,11 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from events_app.admin.filters import PLACE, ByDate, Filter
-from events_app.admin.keyset import Narrowing, page_of
+from events_app.admin.keyset import Narrowing, Page, page_of
 from events_app.common.errors import BadInput
 
 LONGEST_PARAMETER = 1000
+EXPORTED_AT_ONCE = 200
 
 
 def as_id(text: str) -> int | None:
@@ -28,6 +29,7 @@ class KeysetList(ChangeList):
         self.before = as_id(request.GET.get("before", ""))
         if "before" in request.GET and self.before is None:
             raise BadInput("before must be the id of an event.")
+        self.is_for_export = request.path.endswith("/rows.csv")
         super().__init__(request, *args, **kwargs)
         name = str(self.opts.verbose_name_plural)
         self.title = name[0].upper() + name[1:]
@@ -54,13 +56,11 @@ class KeysetList(ChangeList):
         return rows
 
     def get_results(self, request: HttpRequest) -> None:
-        key = self.model_admin.key
-        page = page_of(
-            self.queryset, key, self._narrowings(), self.list_per_page, is_patient="further" in request.GET
-        )
-        rows = self.queryset.in_bulk(page.ids)
-        self.result_list = [rows[row_id] for row_id in page.ids if row_id in rows]
-        self.model_admin.enrich(self.result_list)
+        self.narrowings, self.named = self._narrowings()
+        if self.is_for_export:
+            return
+        page = self._page(self.before, self.list_per_page, is_patient="further" in request.GET)
+        self.result_list = self._rows(page.ids)
         self.result_count = self.full_result_count = len(self.result_list)
         self.show_admin_actions = bool(self.result_list)
         self.show_full_result_count = self.can_show_all = self.multi_page = False
@@ -71,12 +71,41 @@ class KeysetList(ChangeList):
         self.older_url = page.next_below is not None and self.get_query_string(onward)
         self.searched_to = page.next_below
 
-    def _narrowings(self) -> list[Narrowing]:
-        # The search comes first, as an id selects the fewest rows.
-        narrowings = [self.model_admin.search(self.query.strip())] if self.query.strip() else []
+    def every_page(self) -> Iterator[list[Any]]:
+        below = None
+        while True:
+            page = self._page(below, EXPORTED_AT_ONCE, is_patient=True)
+            yield self._rows(page.ids)
+            if (below := page.next_below) is None:
+                return
+
+    def _page(self, below: int | None, size: int, *, is_patient: bool) -> Page:
+        narrowings = [*self.narrowings, Narrowing(below=below)]
+        page = page_of(self.queryset, self.model_admin.key, narrowings, size, is_patient=is_patient)
+        others = [row_id for row_id in page.ids if row_id not in self.named]
+        return Page([*self.named, *others] if below is None else others, page.next_below)
+
+    def _rows(self, ids: list[Any]) -> list[Any]:
+        found = self.queryset.in_bulk(ids)
+        rows = [found[row_id] for row_id in ids if row_id in found]
+        self.model_admin.enrich(rows)
+        if self.is_text_search:
+            self.model_admin.point_out(self.query.strip(), rows)
+        return rows
+
+    def _narrowings(self) -> tuple[list[Narrowing], list[Any]]:
+        """What selects the rows, and the one row that a searched number names, which comes first."""
+        model_admin, term, filters = self.model_admin, self.query.strip(), []
         for spec in self.filter_specs:
             if isinstance(spec, ByDate):
-                narrowings.append(spec.narrowing())
+                filters.append(spec.narrowing())
             elif isinstance(spec, Filter) and (value := spec.value()):
-                narrowings.append(spec.narrowing(value))
-        return [*narrowings, Narrowing(below=self.before)]
+                filters.append(spec.narrowing(value))
+        filters.append(model_admin.scope())
+        search = model_admin.search(term) if term else Narrowing()
+        self.is_text_search, named = search.confirm is not None, []
+        if "id" in model_admin.list_display and (number := as_id(term)) is not None:
+            only = Narrowing(at_least=number, below=number + 1)
+            named = page_of(self.queryset, model_admin.key, [only, *filters], 1).ids
+        # The search comes first, as an id selects the fewest rows.
+        return [search, *filters], named

@@ -11,12 +11,14 @@ from django.urls import reverse
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
-from events_app.common.actors import Actor
+from events_app.common.actors import SYSTEM, Actor
 from events_app.common.visible_text import reveal
 from events_app.encoding import address_of
 from events_app.envelope import SYSTEM_STREAM
 
 LONGEST_SHOWN = 200_000
+# How much of a shortened text its tooltip, and so an export of the list, has.
+LONGEST_HINT = 2000
 MOST_VALUES = 5000
 DEEPEST = 20
 
@@ -31,6 +33,7 @@ _ADMINS = {
     "policy": "approvals_app_policyversion",
     "session": "sessions_app_session",
     "action": "sessions_app_action",
+    "denied": "sessions_app_deniedcall",
 }
 _LINKED_FIELDS = {
     "approval_id": "approval",
@@ -39,7 +42,7 @@ _LINKED_FIELDS = {
     "session_id": "session",
     "child_id": "session",
 }
-_NOTHING = SafeString('<span class="quiet">\N{EM DASH}</span>')
+NOTHING = SafeString('<span class="quiet">\N{EM DASH}</span>')
 
 
 class Section(NamedTuple):
@@ -51,7 +54,7 @@ def text(value: object) -> SafeString:
     if isinstance(value, SafeString):
         return value
     if value is None or value == "":
-        return _NOTHING
+        return NOTHING
     if isinstance(value, datetime):
         return format_html(
             '<time><span class="nowrap">{}</span> {}</time>',
@@ -65,20 +68,33 @@ def text(value: object) -> SafeString:
 
 
 def brief(value: str, length: int = 120) -> SafeString:
-    line = value[: length * 4].replace("\n", " ")
-    return text(line if len(line) <= length else f"{line[: length - 1]}\N{HORIZONTAL ELLIPSIS}")
+    line = cut(value, length).replace("\n", " ")
+    return text(line) if line == value else _shortened(line, cut(value, LONGEST_HINT))
+
+
+def cut(value: str, length: int) -> str:
+    return value if len(value) <= length else f"{value[: length - 1]}\N{HORIZONTAL ELLIPSIS}"
+
+
+def short(key: object, length: int = 8) -> SafeString:
+    return _shortened(str(key)[:length], str(key))
+
+
+def _shortened(shown: str, whole: str) -> SafeString:
+    return format_html('<span title="{}">{}</span>', reveal(whole), reveal(shown))
 
 
 def person(kind: str, name: str) -> SafeString:
     shown = format_html('<span class="person" data-kind="{}">{}</span>', reveal(kind), text(name))
-    if kind in ("user", "system"):
+    # An account from before that name was reserved must not pass for the program.
+    if kind == "system" or (kind == "user" and name.casefold() != SYSTEM.name.casefold()):
         return shown
     return format_html('{} <span class="quiet">({})</span>', shown, text(kind))
 
 
 def badge(value: str | None) -> SafeString:
     if not value:
-        return _NOTHING
+        return NOTHING
     return format_html('<span class="badge" data-value="{}">{}</span>', value, text(value.replace("_", " ")))
 
 
@@ -96,7 +112,7 @@ def page_url(kind: str, key: object) -> str:
 
 def link(kind: str, key: object, label: object = None) -> SafeString:
     if not key:
-        return _NOTHING
+        return NOTHING
     return format_html('<a href="{}">{}</a>', page_url(kind, key), text(label or key))
 
 
@@ -107,7 +123,7 @@ def list_link(kind: str, label: object, /, **parameters: object) -> SafeString:
 
 def stream_link(stream: object) -> SafeString:
     """Link to all the events of a session, an outside request or the system."""
-    return list_link("event", "system" if stream == SYSTEM_STREAM else str(stream)[:8], q=stream)
+    return list_link("event", "system" if stream == SYSTEM_STREAM else short(stream), q=stream)
 
 
 def facts(pairs: Mapping[str, object]) -> SafeString:

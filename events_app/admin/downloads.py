@@ -25,8 +25,14 @@ _one_verification = threading.Lock()
 
 
 def export(request: HttpRequest, file_format: str, sessions: Sequence[UUID] | None) -> StreamingHttpResponse:
-    response = _stream(request, log_export.export(file_format, sessions=sessions), MEDIA_TYPES[file_format])
-    name = f"correx-{datetime.now(UTC):%Y%m%d-%H%M%S}.{file_format}"
+    return attachment(request, log_export.export(file_format, sessions=sessions), file_format)
+
+
+def attachment(
+    request: HttpRequest, pieces: Iterator[bytes], file_format: str, *, name: str = "correx"
+) -> StreamingHttpResponse:
+    response = _stream(request, pieces, MEDIA_TYPES[file_format])
+    name = f"{name}-{datetime.now(UTC):%Y%m%d-%H%M%S}.{file_format}"
     response["Content-Disposition"] = content_disposition_header(True, name) or ""
     return response
 

@@ -1,20 +1,20 @@
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from django.contrib import admin
-from django.db.models import F, Q
+from django.contrib import admin, messages
+from django.db.models import Q
 from django.http import HttpRequest, HttpResponseBase
+from django.shortcuts import redirect
 from django.urls import URLPattern, path
 from django.utils.safestring import SafeString
-from django.views.decorators.http import require_POST
 
 from events_app import canonical, store
 from events_app.admin import downloads
-from events_app.admin.base import RecordAdmin, as_uuid, column
-from events_app.admin.changelist import as_id
+from events_app.admin.base import RecordAdmin, column, described, id_span
 from events_app.admin.display import (
     Section,
     badge,
+    brief,
     data,
     facts,
     joined,
@@ -28,8 +28,7 @@ from events_app.admin.display import (
 )
 from events_app.admin.filters import ByDate, Filter, by_column, by_question, distinct_values
 from events_app.admin.keyset import Narrowing
-from events_app.admin.summaries import stored_data, summary
-from events_app.admin.text_search import mentions
+from events_app.admin.summaries import glances, stored_data, summary
 from events_app.audit.scan import references_of
 from events_app.common.actors import SYSTEM
 from events_app.common.errors import NotFound
@@ -48,8 +47,13 @@ QUESTIONS = {
     "refused": ("Refused decisions", _of_types("approval.decision_refused")),
     "not_allowed": ("Calls that were not allowed", _of_types("tool.refused")),
     "interrupted": ("Interrupted calls", _of_types("tool.interrupted")),
-    "access": ("Changes to users, roles, tokens and policy", _of_types("user.", "token.", "policy.")),
+    "access": (
+        "Changes to users, roles, tokens and policy",
+        _of_types("user.", "token.", "policy.", "sessions.restricted"),
+    ),
     "grants": ("Grants made and revoked", _of_types("grant.")),
+    "brake": ("Pauses", _of_types("brake.")),
+    "triggers": ("What triggers did", _of_types("trigger.")),
     "erasures": ("Erasures", _of_types("content.erased")),
 }
 
@@ -74,12 +78,13 @@ def type_of(event: StoredEvent) -> SafeString:
 
 
 def timeline(events: list[StoredEvent]) -> SafeString:
+    seen = glances(event.id for event in events)
     return table(
         ["Sequence", "At (UTC)", "Type", "Actor", "Summary"],
         (
             (
                 *(event.sequence, event.at, link("event", event.id, type_of(event))),
-                *(person(event.actor_kind, event.actor_name), summary(event.payload)),
+                *(person(event.actor_kind, event.actor_name), brief(summary(seen.get(event.id)))),
             )
             for event in events
         ),
@@ -92,23 +97,42 @@ class EventAdmin(RecordAdmin):
     list_display = ["id", "when", "event_type", "actor", "in_stream", "sequence", "about"]
     list_display_links = ["id", "event_type"]
     list_filter = [by_question(QUESTIONS), ByDate, ByActor, by_column("type", "type")]
-    search_fields = ["payload"]
-    search_help_text = "A session's id, an event's id, or text in a type, an actor's name or a payload."
+    search_fields, told_by = ["type", "actor_name"], "id"
+    search_help_text = (
+        "The id of an event, a session or a token, or text in a type, an actor's name or a payload."
+    )
 
     when = column("At (UTC)", "at")
     actor = column("Actor", "actor_kind", "actor_name", show=person)
     in_stream = column("Session", "session_id", show=stream_link)
-    about = column("Summary", "payload", show=summary)
 
     def search(self, term: str) -> Narrowing:
-        if as_id(term) is not None:
-            return super().search(term)
-        stream = as_uuid(term)
-        if stream and StoredEvent.objects.filter(session_id=stream).exists():
-            return Narrowing(indexed=[Q(session_id=stream)], order="sequence")
-        return Narrowing(
-            scanned=mentions(F("payload"), term) | Q(type__icontains=term) | Q(actor_name__icontains=term)
-        )
+        if span := id_span(term):
+            streams = StoredEvent.objects.filter(session_id__range=span).order_by("session_id")
+            ends = {
+                streams.values_list("session_id", flat=True).first(),
+                streams.values_list("session_id", flat=True).last(),
+            }
+            if None not in ends:
+                return (
+                    Narrowing([Q(session_id__range=span)])
+                    if len(ends) > 1
+                    else Narrowing([Q(session_id=ends.pop())], order="sequence")
+                )
+            # An account's events are few and old, so a search from the newest event would seldom reach them.
+            naming = Q(payload__contains=f'_id":"{term.lower()}')
+            if StoredEvent.objects.filter(naming, type__in=["token.created", "user.added"]).exists():
+                return Narrowing(_of_types("user.", "token.").indexed, naming)
+        return super().search(term)
+
+    def enrich(self, rows: Sequence[Any]) -> None:
+        seen = glances(row.id for row in rows)
+        for row in rows:
+            row.glance = seen.get(row.id)
+
+    @admin.display(description="Summary")
+    def about(self, event: Any) -> SafeString:
+        return described(event, summary(event.glance))
 
     @admin.display(description="Type")
     def event_type(self, event: StoredEvent) -> SafeString:
@@ -143,7 +167,16 @@ class EventAdmin(RecordAdmin):
 
     def get_urls(self) -> list[URLPattern]:
         def guarded(view: Any) -> Any:
-            return self.admin_site.admin_view(require_POST(view))
+            def once_pressed(request: HttpRequest, **given: str) -> Any:
+                if request.method == "POST":
+                    return view(request, **given)
+                # Signing in again leads back here, without the press.
+                self.message_user(
+                    request, "Nothing was exported or verified. Press the button again.", messages.WARNING
+                )
+                return redirect("admin:index")
+
+            return self.admin_site.admin_view(once_pressed)
 
         return [
             path("export.<str:file_format>", guarded(_export_log), name="export_log"),

@@ -1,13 +1,14 @@
 """A page of a large table, newest first, at a cost that does not grow with the table."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from django.db.models import BooleanField, Case, Q, QuerySet, Value, When
 
 WINDOW = 2000
+CONFIRMED_AT_ONCE = 51
 SEARCH_SECONDS = 0.12
 # For someone who has asked to search further.
 PATIENT_SECONDS = 10
@@ -25,6 +26,8 @@ class Narrowing:
     # Limits on the key.
     at_least: int | None = None
     below: int | None = None
+    # For what no query can decide: given the ids of rows that have passed so far, it gives those that stay.
+    confirm: Callable[[Collection[Any]], Collection[Any]] | None = None
 
 
 @dataclass(frozen=True)
@@ -54,14 +57,23 @@ def page_of(
     rows = rows.annotate(passes=passes).order_by(f"-{leading.order or key}")
     below = min((narrowing.below for narrowing in narrowings if narrowing.below is not None), default=None)
 
+    # In reverse, as a search comes first among the narrowings and is the dearest to confirm.
+    checks = [narrowing.confirm for narrowing in reversed(narrowings) if narrowing.confirm]
     ids: list[Any] = []
     last_key, width = 0, size + 1
     deadline = time.monotonic() + (PATIENT_SECONDS if is_patient else SEARCH_SECONDS)
     while True:
         older = rows if below is None else rows.filter(**{f"{key}__lt": below})
         window = _window([older.filter(index) for index in leading.indexed] or [older], key, width)
-        for row_key, row_id, passed in window:
-            if passed:
+        passed = [(row_key, row_id) for row_key, row_id, passes in window if passes]
+        for start in range(0, len(passed), CONFIRMED_AT_ONCE):
+            batch = passed[start : start + CONFIRMED_AT_ONCE]
+            if start and checks and time.monotonic() > deadline:
+                return Page(ids, passed[start - 1][0])
+            for check in checks:
+                staying = check([row_id for _, row_id in batch]) if batch else ()
+                batch = [row for row in batch if row[1] in staying]
+            for row_key, row_id in batch:
                 if len(ids) >= size and row_key != last_key:
                     return Page(ids, last_key)
                 ids.append(row_id)

@@ -1,11 +1,22 @@
 """Finding text in a stored payload, including the long strings that were moved out into artifacts."""
 
+import re
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from django.db.models import BooleanField, Func, Q
 from django.db.models.lookups import IContains
 
-from events_app import canonical
+from events_app import canonical, store
+from events_app.admin.summaries import field
+from events_app.envelope import Event
+from events_app.payloads.erasure import ContentErased
+from events_app.payloads.inference import InferenceStarted
+
+AROUND = 30
+
+# A short number turns up inside some hash or id of any large log.
+_MADE_UP = re.compile(r"[0-9a-f]{64}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 # Both compare bytes with ASCII letters in lower case, since an artifact may hold NUL.
 _IN_ARTIFACTS = {
@@ -43,6 +54,44 @@ class _InArtifacts(Func):
 
 
 def mentions(payload: Any, term: str) -> Q:
-    """`payload` is an expression that gives a payload as it is stored."""
+    """A sieve for `passages`. `payload` is an expression that gives a payload as it is stored."""
     as_json = canonical.dumps(term)[1:-1]
     return Q(IContains(payload, as_json)) | Q(_InArtifacts(payload, as_text=term, as_json=as_json))
+
+
+def passages(event_ids: Collection[int], paths: Collection[str], term: str) -> dict[int, str]:
+    """For each of these events that has the term in a value under one of `paths`, the words around it.
+
+    The names of fields, and the `true` and `null` of JSON, are not text that anyone wrote.
+    """
+    wanted, found = re.compile(re.escape(term), re.IGNORECASE), {}
+    for event in store.read_ids(event_ids):
+        for value in _values([field(_searched(event), path) for path in paths]):
+            hit = wanted.search(value)
+            if hit and (not _MADE_UP.fullmatch(value) or (hit.start() == 0 and len(term) >= 8)):
+                start, end = max(hit.start() - AROUND, 0), hit.end() + AROUND
+                found[event.id] = (
+                    "…" * (start > 0) + " ".join(value[start:end].split()) + "…" * (end < len(value))
+                )
+                break
+    return found
+
+
+def _searched(event: Event) -> Any:
+    if event.is_erased:
+        return event.outline
+    try:
+        data = event.data
+    except (ValueError, RecursionError):
+        return None
+    # Every model call repeats the tools' descriptions, and an erasure repeats the events that it names.
+    repeated = {InferenceStarted.type_name: "tools", ContentErased.type_name: "summary"}.get(event.type)
+    return data | {repeated: None} if repeated and isinstance(data, dict) else data
+
+
+def _values(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _values(item)
+    elif value is not None and not isinstance(value, bool):
+        yield str(value)

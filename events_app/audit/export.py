@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 from uuid import UUID
 
@@ -36,6 +36,20 @@ _FORMULA = r"""[\s"\x00-\x1f\ufeff]{0,64}[=+\-@\uff1d\uff0b\uff0d\uff20]"""
 # spite of the quotes.
 _FORMULA_START = re.compile(rf"(?:^|(?<=[;\t\r\n]))(?={_FORMULA}|[\s\"]{{64}})|^(?=[\t\r\n])")
 _SEMICOLON_BEFORE_FORMULA = re.compile(f";(?={_FORMULA})")
+
+_descendants: Callable[[UUID], Iterable[UUID]] = lambda stream_id: ()  # noqa: E731
+
+
+def use_descendants(source: Callable[[UUID], Iterable[UUID]]) -> None:
+    """Name what lists a session's descendants, since the log itself knows only streams."""
+    global _descendants
+    _descendants = source
+
+
+def with_descendants(streams: Iterable[UUID]) -> list[UUID]:
+    return list(
+        dict.fromkeys(each for stream_id in streams for each in (stream_id, *_descendants(stream_id)))
+    )
 
 
 def export(
@@ -126,12 +140,12 @@ def _event_record(row: Row) -> dict[str, Any]:
 
 
 def _as_csv(batches: Iterable[list[ScannedEvent]]) -> Iterator[bytes]:
-    yield _csv_lines([CSV_COLUMNS])
+    yield csv_lines([CSV_COLUMNS])
     for batch in batches:
-        yield _csv_lines(_cells(entry) for entry in batch)
+        yield csv_lines(_cells(entry) for entry in batch)
 
 
-def _csv_lines(rows: Iterable[Iterable[object]]) -> bytes:
+def csv_lines(rows: Iterable[Iterable[object]]) -> bytes:
     text = io.StringIO()
     csv.writer(text, quoting=csv.QUOTE_ALL).writerows(rows)
     return text.getvalue().encode(errors="backslashreplace")

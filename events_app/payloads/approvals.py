@@ -152,3 +152,8 @@ class PolicyChanged(Payload, name="policy.changed"):
     text: str
     # A policy with faults denies every call.
     faults: tuple[str, ...] = ()
+    saved_at: datetime | None = None
+    # In a git checkout: the last commit that changed the file, and whether the file has changed since.
+    commit: str = ""
+    author: str = ""
+    is_uncommitted: bool = False

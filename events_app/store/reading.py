@@ -113,8 +113,11 @@ def read_everything(
 
 def read_ids(ids: Collection[int]) -> list[Event]:
     """Read at most a page of events by their ids, in order."""
-    rows = _rows(f"id IN ({','.join(['%s'] * len(ids))}) ORDER BY id", list(ids)) if ids else []
-    return _events(rows, strict=False)
+    return _events(rows_of(ids), strict=False)
+
+
+def rows_of(ids: Collection[int]) -> list[Row]:
+    return _rows(f"id IN ({','.join(['%s'] * len(ids))}) ORDER BY id", list(ids)) if ids else []
 
 
 def read_artifact(address: str) -> bytes:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from django.db.models import QuerySet
 
 from events_app import canonical, store
+from events_app.common.values import JsonObject
 from events_app.envelope import Event
 from events_app.models import StoredEvent
 from events_app.payloads import Payload
@@ -41,5 +42,10 @@ def latest_about(started: Event, call_id: str, types: Sequence[type[Payload]]) -
 
 
 def is_about(event: Event, call_id: str) -> bool:
+    return bool(holder_of(event, call_id))
+
+
+def holder_of(event: Event, call_id: str) -> JsonObject:
+    """The part of an event that is about the call, or nothing."""
     holders = [event.data, event.data.get("call") or {}, *event.data.get("calls", ())]
-    return any(holder.get("call_id") == call_id for holder in holders)
+    return next((holder for holder in holders if holder.get("call_id") == call_id), {})

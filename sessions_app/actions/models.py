@@ -1,5 +1,7 @@
 from django.db import models
 
+from events_app.models import StoredEvent
+
 
 class Outcome(models.TextChoices):
     RUNNING = "running"
@@ -54,3 +56,10 @@ class Action(models.Model):
 
     def __str__(self) -> str:
         return f"{self.tool} {self.event_id}"
+
+
+class DeniedCall(StoredEvent):
+    """Gives the `tool.refused` events that the policy caused a list of their own in the admin."""
+
+    class Meta:
+        proxy = True

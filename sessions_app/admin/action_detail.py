@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from django.utils.safestring import SafeString
 
-from approvals_app.admin.request_detail import judgement, request_sections
+from approvals_app.admin.request_detail import judgement, request_sections, standing
 from approvals_app.models import Approval, Grant
 from events_app import store
 from events_app.admin.display import Section, badge, data, facts, joined, link, note, table
@@ -29,6 +29,7 @@ from sessions_app.actions.models import Action
 from sessions_app.admin.sessions import version_link
 
 MOST_LISTED = 50
+PROPOSERS = (CallReceived, InferenceCompleted, StageStarted, StageRetryScheduled)
 
 
 def action_sections(action: Action) -> Iterator[Section]:
@@ -50,13 +51,12 @@ def action_sections(action: Action) -> Iterator[Section]:
     }
     yield Section("Overview", facts(overview | (judgement(rating.risk, rating.verdict) if rating else {})))
 
-    proposers = (CallReceived, InferenceCompleted, StageStarted, StageRetryScheduled)
-    if proposal := lookup.latest_about(started, call.call_id, proposers):
-        yield Section("Proposal", _proposal(proposal, call.call_id))
+    if proposed := lookup.latest_about(started, call.call_id, PROPOSERS):
+        yield Section("Proposal", proposal(proposed, call.call_id))
     requests = Approval.objects.filter(stream_id=started.session_id, call_id=action.call_id)
     asked = sorted(requests[:MOST_LISTED], key=lambda request: request.requested_event_id)
     for request in (request for request in asked if request.requested_event_id < started.id):
-        yield from _request(request)
+        yield from _request(request, is_used=request.id == call.approval_id)
     yield Section("What ran", _execution(started, call))
     if action.deviation_event_id:
         ran = store.load_event(action.deviation_event_id)
@@ -65,7 +65,7 @@ def action_sections(action: Action) -> Iterator[Section]:
     if action.outcome_event_id:
         yield Section("Receipt", _ending(store.load_event(action.outcome_event_id)))
     for request in (request for request in asked if request.requested_event_id > started.id):
-        yield from _request(request)
+        yield from _request(request, is_used=False)
     related = lookup.mentioning(started, call.call_id).order_by("sequence")
     yield Section("Events that name this call", timeline(list(related[:MOST_LISTED])))
 
@@ -87,7 +87,7 @@ def _authority(call: ToolStarted) -> SafeString | str:
     )
 
 
-def _proposal(event: Event, call_id: str) -> SafeString:
+def proposal(event: Event, call_id: str) -> SafeString:
     payload = event.payload
     if isinstance(payload, CallReceived):
         claims = {"Agent": payload.agent, "Its tool": payload.tool, "Its reason": payload.reason or None}
@@ -97,11 +97,10 @@ def _proposal(event: Event, call_id: str) -> SafeString:
                 "At (UTC)": link("event", event.id, event.at),
                 **claims,
                 **where,
-                "Arguments": data(payload.arguments),
+                "Arguments": ERASED if event.is_erased else data(payload.arguments),
             }
         )
-    calls = event.data.get("calls") or [event.data["call"]]
-    arguments = next(call["arguments"] for call in calls if call["call_id"] == call_id)
+    arguments = lookup.holder_of(event, call_id)["arguments"]
     if isinstance(payload, InferenceCompleted):
         source = {
             "Model": f"{payload.model}, through provider {payload.provider}",
@@ -118,7 +117,12 @@ def _proposal(event: Event, call_id: str) -> SafeString:
     )
 
 
-def _request(request: Approval) -> Iterator[Section]:
+def _request(request: Approval, *, is_used: bool) -> Iterator[Section]:
+    if request.kind == "tool" and not is_used:
+        # Its votes, told in full here, would read as if they had allowed this.
+        said = [link("approval", request.id), standing(request), request.outcome_detail]
+        yield Section("Another request about this call, which did not allow it", note(*filter(None, said)))
+        return
     title = "Request" if request.kind == "tool" else "Request about an unknown outcome"
     yield Section(title, note(link("approval", request.id), badge(request.status)))
     yield from request_sections(request)

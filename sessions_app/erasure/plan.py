@@ -8,16 +8,15 @@ from approvals_app.models import Grant
 from events_app import store
 from events_app.audit.progress import Progress, unwatched
 from events_app.envelope import SYSTEM_STREAM, Event
-from events_app.models import StoredEvent
 from events_app.payloads import Payload, UnknownPayload
 from events_app.payloads.erasure import Outline
 from events_app.payloads.inference import InferenceStarted
 from events_app.payloads.outlines import outlines
-from events_app.payloads.sessions import SessionStarted
 from events_app.store.reading import PAGE
 from sessions_app.erasure.files import Files
 from sessions_app.erasure.selection import CannotErase, Target
 from sessions_app.erasure.sharing import Sharing
+from sessions_app.models import Session
 
 
 @dataclass
@@ -76,16 +75,14 @@ def _noted(plan: Plan, events: Iterator[Event]) -> Iterator[tuple[int, Payload]]
 
 
 def _forks_of(target: Target) -> list[UUID]:
-    if not target.is_session:
-        return []
-    first = StoredEvent.objects.get(session_id=target.id, sequence=1).id
-    later = StoredEvent.objects.filter(type=SessionStarted.type_name, id__gt=first)
-    return [
-        event.session_id
-        for event in map(
-            store.load_event, later.filter(payload__contains=str(target.id)).values_list("id", flat=True)
-        )
-        if isinstance(event.payload, SessionStarted)
-        and target.id in event.payload.history_from
-        and not event.is_erased
-    ]
+    """Those that are not erased, also where they were forked from a fork."""
+    lineage = Session.objects.filter(id=target.id).values_list("lineage_id", flat=True).first() or target.id
+    related = Session.objects.filter(lineage_id=lineage, forked_from__isnull=False).order_by(
+        "started_event_id"
+    )
+    sources, forks = set(target.streams), []
+    for fork, source, erased_at in related.values_list("id", "forked_from", "erased_at"):
+        if source in sources:
+            sources.add(fork)
+            forks += [fork] * (erased_at is None)
+    return forks

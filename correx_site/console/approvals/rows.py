@@ -37,7 +37,7 @@ _OUTCOMES = {
     "succeeded": ("good", "It worked"),
     "failed": ("bad", "It failed"),
     "unknown": ("warn", "Its outcome is unknown"),
-    "stale": ("warn", "It was asked again"),
+    "stale": ("warn", "The approval was not used"),
     "not_run": ("plain", "It did not run"),
 }
 

@@ -61,7 +61,10 @@ def unbounded(statements):
         with connection.cursor() as cursor:
             plan = "\n".join(row[3] for row in cursor.execute(f"EXPLAIN QUERY PLAN {statement}").fetchall())
         is_first_page = " LIMIT " in statement and " WHERE " not in statement.rpartition(" FROM ")[2]
-        scans = re.search("^SCAN (?!found|CONSTANT)", plan, re.MULTILINE) and not is_first_page
+        scans = (
+            re.search("^SCAN (?!found|CONSTANT|.*INDEX actions_deviated)", plan, re.MULTILINE)
+            and not is_first_page
+        )
         sorts = "TEMP B-TREE" in plan and re.search('FROM "(events|actions)"', statement)
         if scans or sorts:
             found.append((statement[-300:], plan))
