@@ -43,6 +43,15 @@ def unattended_session(home):
         return start("release").run()
 
 
+def denied_session(home):
+    from tests.events_app.audit.history import POLICY, WRITE
+    from tests.support.sessions import save_workflow, start
+
+    home.write("policy.toml", f'{POLICY}\n[[rules]]\npath = "vault/**"\naction = "deny"')
+    save_workflow(home, WRITE.replace("report.txt", "vault/key"), id="vault")
+    return start("vault").run()
+
+
 def fill(templates, size):
     """Copies of real sessions, each with its own ids, results and seals, written past the projections."""
     from events_app import canonical, chain, keys, store
@@ -105,10 +114,19 @@ def addresses(history):
                 "actor=(system)",
             ),
             *("type=tool.started", "type=tool.interrupted", "show=access", "show=refused", "workflow=report"),
-            "actor=approver-1&type=tool.started",
+            *("actor=approver-1&type=tool.started", "q=true", "q=104277", "q={short}", "show=erasures"),
         ],
         "events_app/artifact": [dated, "q=abcdef"],
-        "sessions_app/session": [dated, "status=failed", "workflow=report", "starter=nobody", "q={session}"],
+        "sessions_app/session": [
+            dated,
+            "status=failed",
+            "workflow=report",
+            "starter=nobody",
+            "q={session}",
+            "q={short}",
+            "version={version}",
+        ],
+        "sessions_app/deniedcall": ["q=nothing", "tool=shell"],
         "sessions_app/action": [
             *(
                 dated,
@@ -125,10 +143,18 @@ def addresses(history):
                 "tool=list_dir&allowed_by=rule",
                 "q=nothing",
             ),
+            *("approver=approver-2", "q=true", "q=replicas", "q={short}"),
         ],
         "approvals_app/approval": [
             *(dated, "status=expired", "status=approved", "outcome=unknown", "risk=critical", "kind=outside"),
-            *("tool=write_file", "workflow=report", "starter=operator", "q=nothing"),
+            *(
+                "tool=write_file",
+                "workflow=report",
+                "starter=operator",
+                "q=nothing",
+                "q={short}",
+                "show=denied",
+            ),
         ],
         "approvals_app/vote": [dated, "voter=approver-2", "decision=reject", "q=nothing"],
         **{
@@ -140,7 +166,13 @@ def addresses(history):
             )
         },
     }
-    values = {"day": day, "middle": last_id // 2, "session": session.id}
+    values = {
+        "day": day,
+        "middle": last_id // 2,
+        "session": session.id,
+        "short": str(session.id)[:8],
+        "version": history.granted.row.workflow_hash,
+    }
     found = {
         f"{name} {query}": f"/admin/{name}/?{query.format(**values)}"
         for name, queries in filters.items()
@@ -192,6 +224,7 @@ def command(home, *arguments, output=os.devnull):
 def measure(home, history, *, with_pages):
     from django.db import connection
 
+    from sessions_app.models import Session
     from tests.support import accounts
 
     export, attestation = home.root / "log.jsonl", home.root / "attestation.json"
@@ -202,7 +235,13 @@ def measure(home, history, *, with_pages):
         "export csv": command(home, "export", "--format", "csv"),
         "verify FILE": command(home, "verify", export, "--attestation", attestation),
         "verify": command(home, "verify", "--attestation", attestation),
+        "find": command(home, "find", "nothing has this"),
     }
+    # An old one, since the search for shared artifacts starts at its first.
+    oldest = Session.objects.filter(status="completed", erased_at=None, started_event_id__gt=BASELINE // 2)
+    commands["erase"] = command(
+        home, "erase", oldest.earliest("started_event_id").id, "--reason", "A trial", "--yes"
+    )
     if connection.vendor == "postgresql":
         with connection.cursor() as cursor:
             # As autovacuum would have, had the log grown at a natural pace.
@@ -219,7 +258,7 @@ def run(home, size):
 
     installation.prepare(lambda line: None)
     history = make_history(home)
-    templates = [unattended_session(home).events(), history.release.events()]
+    templates = [unattended_session(home).events(), history.release.events(), denied_session(home).events()]
     start_up = min(command(home, "attest", "--public-key")[0] for _ in range(3))
     middle, results = max(size // 10, BASELINE), {}
     for events in sorted({BASELINE, middle, size}):

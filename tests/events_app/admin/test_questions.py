@@ -193,9 +193,7 @@ def test_denied_calls_have_a_list_that_outlasts_an_erasure(any_home, auditor):
     for query in ("", "q=key.txt", "q=into+the+vault", "tool=write_file", "workflow=job", f"q={denied.id}"):
         assert listed(auditor, f"{DENIED}?{query}") == [key], query
     assert listed(auditor, f"{DENIED}?q=a.txt") == listed(auditor, f"{DENIED}?tool=shell") == []
-    assert "write_file vault/key.txt · content: Done." in words(
-        get(auditor, DENIED)
-    )
+    assert "write_file vault/key.txt · content: Done." in words(get(auditor, DENIED))
     assert "path vault/key.txt" in words(get(auditor, f"{DENIED}{key}/change/"))
     assert auditor.get(f"{DENIED}{rejected.events('tool.refused')[0].id}/change/").status_code == 404
     erase(denied.id, rejected.id)
