@@ -36,7 +36,7 @@ def decide(principal: Principal, approval_id: UUID, decision: Decision) -> None:
         edited = None
         if decision.arguments is not None and rules.is_edit(history.request, decision):
             # Before the lock, as it reads files. The digest is checked again under the lock.
-            edited = edits.edited_terms(history, decision.arguments)
+            edited = edits.edited_terms(history, principal, decision.arguments)
         approves = decision.decision == "approve"
         if approves:
             # A total that this process has not read yet is read here, and not under the lock.
@@ -62,7 +62,7 @@ def preview_edit(principal: Principal, approval_id: UUID, decision: Decision) ->
     _check_early(history, principal, decision)
     if decision.arguments is None or not rules.is_edit(history.request, decision):
         return history.request.terms
-    return edits.edited_terms(history, decision.arguments)
+    return edits.edited_terms(history, principal, decision.arguments)
 
 
 def relay(principal: Principal, approval_id: UUID, option: str, *, comment: str = "") -> ApprovalResolved:

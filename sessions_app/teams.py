@@ -10,7 +10,7 @@ from events_app.common.web.principals import members_of
 from sessions_app import workspaces
 from sessions_app.tools.base import ToolContext, ToolError
 from sessions_app.tools.config import MCP_SERVERS
-from sessions_app.tools.mcp_client.tools import SEPARATOR
+from sessions_app.tools.mcp_client.names import SEPARATOR
 from sessions_app.tools.network.credentials import CREDENTIALS
 from workflows_app import registry
 from workflows_app.hosted.definition import AgentStage, ToolStage, Workflow

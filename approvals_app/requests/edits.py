@@ -5,8 +5,9 @@ from datetime import UTC, datetime
 from uuid import UUID
 
 from approvals_app import gate, ruling
-from approvals_app.errors import EditDenied, InvalidDecision
+from approvals_app.errors import EditDenied, InvalidDecision, NotAnApprover
 from approvals_app.requests.stream import History
+from events_app.common.actors import Principal
 from events_app.common.masking import clean
 from events_app.common.values import JsonObject
 from events_app.payloads.approvals import Terms
@@ -15,6 +16,9 @@ from events_app.payloads.calls import ProposedCall
 Inspector = Callable[[UUID, str, JsonObject], ProposedCall]
 # It takes the call's id, and the new arguments.
 GovernedInspector = Callable[[str, JsonObject], ProposedCall]
+
+# An edit's preview shows what is in these places, so they would open a team's workspace to a named approver.
+_PLACES = ("path", "source", "branch")
 
 _inspector: Inspector | None = None
 _governed_inspector: GovernedInspector | None = None
@@ -31,13 +35,17 @@ def use_governed_inspector(inspector: GovernedInspector) -> None:
     _governed_inspector = inspector
 
 
-def edited_terms(history: History, arguments: JsonObject) -> Terms:
+def edited_terms(history: History, editor: Principal, arguments: JsonObject) -> Terms:
     request = history.request
     if _inspector is None or request.terms.call is None or request.asked.kind != "tool":
         raise InvalidDecision("Only a tool call in a session can be edited.")
     if clean(arguments) != arguments:
         # The log would hold it masked, and what runs is what the log holds.
         raise InvalidDecision("The new arguments contain a configured secret.")
+    shown = request.terms.call.arguments
+    if not editor.is_in(request.teams) and any(arguments.get(name) != shown.get(name) for name in _PLACES):
+        teams = " and ".join(request.teams)
+        raise NotAnApprover(f"Only members of {teams} can point this call at another file or branch.")
     if request.terms.call.governed and _governed_inspector and request.asked.call_id:
         call = _governed_inspector(request.asked.call_id, arguments)
     else:

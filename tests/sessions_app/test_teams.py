@@ -12,7 +12,9 @@ from sessions_app import restricting, teams
 from tests.support import accounts
 from tests.support.guided import in_process
 from tests.support.model import call, say
+from tests.support.server import CHECKOUT
 from tests.support.sessions import Hosted, save_workflow
+from tests.test_docs import examples
 
 SET = '[stages.one]\nkind = "set"'
 CHILD = '[stages.sub]\nkind = "workflow"\nworkflow = "{}"'
@@ -146,14 +148,32 @@ def test_leaving_the_team_ends_ones_votes_and_grants(home):
 
 
 def test_an_edit_that_no_longer_names_an_outsider_does_not_take_their_vote(home):
-    home.write("policy.toml", '[[rules]]\naction = "ask"\npath = ["a.txt"]\napprovers = ["leads"]')
+    home.write(
+        "policy.toml",
+        '[[rules]]\naction = "ask"\ntool = "write_file"\nwhen = "size(arguments.content) == 1"\n'
+        'approvers = ["leads"]',
+    )
     save_workflow(home, WRITE, top='team = "finance"')
     session, lead = start(person("member", "finance")), person("lead", "leads")
 
-    edited = decision(lead, session, arguments={"path": "b.txt", "content": "a"}).json()
+    edited = decision(lead, session, arguments={"path": "a.txt", "content": "more"}).json()
 
     assert (edited["status"], edited["votes"]) == ("pending", [])
     assert decision(lead, session).status_code == 403
+
+
+def test_a_named_approver_cannot_read_the_workspace_by_editing_the_path(home):
+    home.write("policy.toml", '[[rules]]\naction = "ask"\ntool = "write_file"\napprovers = ["leads"]')
+    save_workflow(home, WRITE, top='team = "finance"')
+    session = start(person("member", "finance"))
+    (session.workspace / "salaries.txt").write_text("9,000")
+    elsewhere = {"path": "salaries.txt", "content": ""}
+
+    refused = decision(person("lead", "leads"), session, arguments=elsewhere)
+    allowed = decision(person("insider", "leads", "finance"), session, arguments=elsewhere)
+
+    assert (refused.status_code, "9,000" in refused.text) == (403, False)
+    assert (allowed.status_code, "9,000" in allowed.text) == (200, True)
 
 
 def test_a_guided_parent_becomes_as_private_as_the_child_that_it_dispatches(home):
@@ -214,6 +234,14 @@ def test_an_agent_can_choose_a_teams_credential_only_in_that_teams_session(
 
     assert [failed.reason for failed in session.payloads("tool.failed")] == refused
     assert len(session.requests()) == (not refused)
+
+
+def test_the_manuals_workflow_and_config_load(home):
+    workflow, config = examples(CHECKOUT / "docs/teams.md", "toml")
+    home.write("config.toml", "\n".join([config, *examples(CHECKOUT / "docs/sign-in.md", "toml")[::-1]]))
+    home.write("workflows/refund.toml", workflow)
+
+    assert start(person("member", "finance"), "refund").row.teams == ("finance",)
 
 
 def test_doctor_names_a_team_with_no_members(home):
