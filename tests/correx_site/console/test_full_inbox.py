@@ -85,7 +85,7 @@ def test_n_goes_on_to_the_next_request_that_needs_me_and_round_again(home, appro
 
 
 def test_a_stage_shows_its_task_and_what_led_to_it_only_to_those_who_see_its_session(home, approver):
-    assert "The tasktaskFix the basket. Just before: test passed42" in text_of(
+    assert "The task taskFix the basket. Just before: test passed42" in text_of(
         approver.get(address(shipping(home)))
     )
     accounts.join("operator", "shop")

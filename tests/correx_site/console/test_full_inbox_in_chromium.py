@@ -1,6 +1,7 @@
 """Working through requests in a real browser: the keys keep their place, and nothing typed is lost."""
 
 from datetime import UTC, datetime, timedelta
+from uuid import UUID
 
 import pytest
 import time_machine
@@ -19,7 +20,7 @@ from tests.correx_site.console.test_in_chromium import (
 from tests.support.browser import DESKTOP, PHONE, aside, overflows
 from tests.support.model import ScriptedModel, call, say
 from tests.support.server import Server
-from tests.support.sessions import save_workflow
+from tests.support.sessions import operator, save_workflow
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +34,7 @@ def scripted():
 def site(shared_home, scripted):
     shared_home.write("config.toml", scripted.config() + '[tools]\nsandbox = "off"\n')
     scenes.save_workflows(shared_home)
+    aside(operator)
     with Server(shared_home) as running:
         yield running
 
@@ -117,7 +119,7 @@ def test_a_preview_hears_of_an_expiry(windows, site, scripted):
     page = previewing(windows, site, request)
 
     with time_machine.travel(datetime.now(UTC) + timedelta(hours=3)):
-        aside(lambda: services.expire(request["id"]))
+        aside(lambda: services.expire(UUID(request["id"])))
 
     expect(page.locator("#settled")).to_contain_text("Expired")
     expect(page.locator("#rescued")).to_contain_text("replicas: 5")
@@ -157,7 +159,7 @@ def test_an_answer_outlasts_a_failed_send_and_an_ended_sign_in(windows, site, sc
     cookies = page.context.cookies()
     page.context.clear_cookies(name=next(one["name"] for one in cookies if "session" in one["name"]))
     page.evaluate("document.getElementById('decision').submit()")
-    page.wait_for_url("**/ui/sign-in*")
+    page.wait_for_url(lambda url: "/ui/sign-in" in url)
     page.context.add_cookies(cookies)
     press(visit(page, path), "Send the answer")
 
