@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from uuid import UUID
 
@@ -10,6 +11,7 @@ from approvals_app import selectors, services
 from approvals_app.replies import ApprovalReply
 from events_app.common.actors import Principal
 from events_app.common.web.api import off_loop
+from events_app.common.web.principals import current_principal
 from events_app.envelope import Event
 from events_app.store import tail
 
@@ -34,6 +36,7 @@ async def settled(principal: Principal, approval_id: UUID, seconds: float) -> Ap
         while True:
             # Cleared before the read, so that a decision made just after it still ends the wait.
             changed.clear()
+            principal = await off_loop(_with_current_groups)(principal)
             reply = await off_loop(_as_it_stands)(principal, approval_id)
             left = give_up_at - loop.time()
             if reply.status != "pending" or left <= 0:
@@ -49,6 +52,12 @@ async def settled(principal: Principal, approval_id: UUID, seconds: float) -> Ap
 def _stop_following(following: "asyncio.Future[Callable[[], None]]") -> None:
     if not following.cancelled() and not following.exception():
         following.result()()
+
+
+def _with_current_groups(principal: Principal) -> Principal:
+    """The caller may leave a team while they wait."""
+    current = current_principal(principal.actor) if principal.groups else None
+    return replace(principal, groups=current.groups if current else frozenset())
 
 
 def _as_it_stands(principal: Principal, approval_id: UUID) -> ApprovalReply:

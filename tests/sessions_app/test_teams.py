@@ -82,6 +82,18 @@ def test_a_faulty_file_stays_hidden(home, top):
     assert [entry["valid"] for entry in listed(accounts.api("auditor", "auditor"), "workflows")] == [False]
 
 
+def test_the_faults_of_an_open_workflow_suggest_nothing_of_a_teams(home):
+    home.write("config.toml", PAYROLL)
+    save_workflow(home, SET, id="books", top='team = "finance"')
+    save_workflow(home, CHILD.format("book"))
+    save_workflow(home, '[stages.one]\nkind = "tool"\ntool = "payrol__pay"', id="other")
+
+    shown = listed(person("outsider"), "workflows")
+
+    assert [entry["valid"] for entry in shown] == [False, False]
+    assert [name for name in ("books", "payroll") if name in str(shown)] == []
+
+
 def test_earlier_sessions_follow_the_workflows_team_and_later_ones_keep_theirs(any_home):
     save_workflow(any_home, CHILD.format("step"))
     save_workflow(any_home, WRITE, id="step")

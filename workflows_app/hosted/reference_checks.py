@@ -21,14 +21,14 @@ def faults_of(workflow: Workflow, file: str, neighbours: Neighbours) -> list[Fau
     faults = (
         Fault(file, f"stages.{name}.{field}", message, suggestion)
         for name, stage in workflow.stages.items()
-        for field, message, suggestion in _problems(stage, neighbours)
+        for field, message, suggestion in _problems(stage, neighbours, workflow.team)
     )
     return list(islice(faults, MAX_FAULTS))
 
 
-def _problems(stage: Stage, neighbours: Neighbours) -> Iterator[Problem]:
+def _problems(stage: Stage, neighbours: Neighbours, team: str | None) -> Iterator[Problem]:
     if isinstance(stage, WorkflowStage):
-        yield from _child(stage, neighbours)
+        yield from _child(stage, neighbours, team)
     elif isinstance(stage, ToolStage):
         try:
             if parameters := known_tools.parameters_of(stage.tool):
@@ -76,9 +76,11 @@ def _arguments(schema_text: str, args_text: str) -> list[Problem]:
     return problems
 
 
-def _child(stage: WorkflowStage, neighbours: Neighbours) -> Iterator[Problem]:
+def _child(stage: WorkflowStage, neighbours: Neighbours, team: str | None) -> Iterator[Problem]:
     if stage.workflow not in neighbours:
-        yield "workflow", f"unknown workflow {stage.workflow!r:.100}", suggest(stage.workflow, neighbours)
+        # Whoever sees this workflow reads its faults, so they name no other team's.
+        known = [name for name, other in neighbours.items() if other and other.team in (None, team)]
+        yield "workflow", f"unknown workflow {stage.workflow!r:.100}", suggest(stage.workflow, known)
     elif child := neighbours[stage.workflow]:
         for name in (name for name in stage.inputs if name not in child.inputs):
             yield f"inputs.{name}", f"is not an input of {child.id}", suggest(name, child.inputs)

@@ -123,7 +123,9 @@ def _as_text(part: "ContentBlock") -> str:
 def server_of(name: str) -> tuple[str, McpServer]:
     server, configured = name.partition(SEPARATOR)[0], MCP_SERVERS.current()
     if server not in configured:
-        hint = suggest(server, configured) or f"add [mcp_servers.{server}] to config.toml"
+        # Anyone may read this, as a workflow's fault, so it names no team's server.
+        open_to_all = [known for known, table in configured.items() if not table.team]
+        hint = suggest(server, open_to_all) or f"add [mcp_servers.{server}] to config.toml"
         raise UnknownTool(f"There is no tool {name!r}: no MCP server is named {server!r} ({hint}).")
     return server, configured[server]
 

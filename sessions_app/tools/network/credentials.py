@@ -99,7 +99,8 @@ def find(name: str) -> Credential:
     if name not in configured and stand_ins.world and (hosts := stand_ins.world.credentials.get(name)):
         return Credential(hosts=hosts, bearer_env="UNUSED")
     if name not in configured:
-        hint = suggest(name[:100], configured) or "add [credentials.NAME] to config.toml"
+        open_to_all = [known for known, table in configured.items() if not table.team]
+        hint = suggest(name[:100], open_to_all) or "add [credentials.NAME] to config.toml"
         raise CredentialUnusable(f"There is no credential {name[:100]!r} ({hint}).")
     return configured[name]
 

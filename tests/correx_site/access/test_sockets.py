@@ -2,6 +2,7 @@
 
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from uuid import uuid4
 
 import pytest
@@ -22,6 +23,7 @@ from tests.correx_site.access.table import FRAMES, GATEWAY, SOCKETS
 from tests.correx_site.access.test_routes import IN_TURN
 from tests.sessions_app.streams.sockets import note, opened
 from tests.support import accounts
+from tests.support.model import say
 from tests.support.server import CHECKOUT
 from tests.support.services import wait_until
 from tests.support.sessions import save_workflow, start
@@ -124,6 +126,37 @@ def test_a_named_approver_follows_that_request_and_nothing_else_of_its_session(s
 
     types = [frame["type"] for frame in frames if frame["session_id"] == str(session.id)]
     assert types == ["approval.requested", "approval.voted", "approval.resolved"]
+
+
+def test_a_models_text_streams_only_to_the_team(scene, socket, shared_home, model):
+    shared_home.write("config.toml", model.config())
+    save_workflow(
+        shared_home, '[stages.one]\nkind = "agent"\nprompt = "Go."', id="talk", top='team = "finance"'
+    )
+    model.script(say("The ", PRIVATE))
+    with socket("member") as member, socket("outsider") as outsider:
+        outsider.next()
+        member.ask("start_session", workflow_id="talk")
+
+        assert "delta" in [frame["type"] for frame in member.until_type("session.completed")]
+        assert everything_so_far(outsider) == []
+
+
+def test_someone_who_leaves_the_team_while_waiting_is_not_told_the_outcome(scene, shared_server):
+    accounts.user("waiter", "operator")
+    accounts.join("waiter", "finance")
+    session, client = scene.start(), shared_server.client("waiter")
+    address = f"/approvals/{session.requests()[0].approval_id}"
+    assert client.get(address).status_code == 200
+    with ThreadPoolExecutor(1) as thread:
+        waiting = thread.submit(client.get, f"{address}?wait=60")
+        # Its round trip gives the first request the time to begin waiting.
+        client.get(address)
+
+        accounts.join("waiter")
+        scene.decide(session, "reject")
+
+        assert waiting.result().status_code == 404
 
 
 def test_open_sockets_follow_a_change_of_membership_at_once(scene, socket):
