@@ -67,6 +67,7 @@ def request_sections(approval: Approval) -> Iterator[Section]:
                 "At (UTC)": link("event", event.id, event.at),
                 **_settled_by(event, outcome),
                 "Option": outcome.option,
+                "Fields": data(outcome.fields) if outcome.fields else None,
                 "Comment": data(outcome.comment) if outcome.comment else None,
             }
             yield Section("Decision", facts(settled))
@@ -141,6 +142,8 @@ def _terms(event: Event, terms: Terms, more: Mapping[str, object]) -> SafeString
     shown["Message"] = data(terms.message)
     if terms.options:
         shown["Options"] = data({option.id: option.label for option in terms.options})
+    if terms.form:
+        shown["Form"] = data({field.name: field.json_schema for field in terms.form})
     if call := terms.call:
         shown |= {
             "Tool": f"{call.tool} ({call.tier})",
@@ -168,6 +171,8 @@ def _votes(events: list[Event]) -> SafeString:
     for place, event in enumerate(events):
         if isinstance(vote := event.payload, ApprovalVoted):
             decision = joined([badge(vote.decision), vote.option] if vote.option else [badge(vote.decision)])
+            if vote.fields:
+                decision = joined([decision, data(vote.fields)])
             rows.append(
                 (
                     *(
