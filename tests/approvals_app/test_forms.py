@@ -98,3 +98,12 @@ def test_a_field_is_checked_as_an_input_is(home):
 
     with pytest.raises(FaultyFile, match=r"stages\.ask\.fields\.size\.default"):
         registry.get("job")
+
+
+def test_an_auditor_sees_the_values_of_every_vote(home):
+    session = waiting(home, "approvals = 2").decide(fields={"reason": "First thought"})
+    session.decide(fields={"reason": "Second thought"})
+
+    page = signed_in("auditor", "auditor").get(f"/admin/approvals_app/approval/{shown(session).id}/change/")
+
+    assert ["First thought" in page.text, "Second thought" in page.text] == [True, True]

@@ -6,6 +6,7 @@ from events_app.common.errors import CorrexError
 from sessions_app.bodies import SignalRequest
 from sessions_app.signals import MOST_KEPT, send_signal
 from tests.support import accounts
+from tests.support.model import call
 from tests.support.sessions import operator, save_workflow, start
 
 GATED = """
@@ -102,3 +103,20 @@ def test_a_session_is_listed_at_the_stage_whose_template_failed(home):
     session = start().run()
 
     assert (session.row.stage, session.state.stage) == ("b", "b")
+
+
+@pytest.mark.parametrize(("owner", "status"), [("child", "completed"), ("job", "failed")])
+def test_a_fan_out_outlives_a_childs_own_budget_but_not_the_one_that_it_shares(home, model, owner, status):
+    home.write("config.toml", model.config())
+    model.respond_with(lambda request: call("list_files"))
+    budgets = {"child": "", "job": ""} | {owner: "budget = { turns = 1 }"}
+    agent = '[stages.work]\nkind = "agent"\nprompt = "Go."\ntools = ["list_files"]'
+    each = (
+        '[stages.each]\nkind = "workflow"\nworkflow = "child"\nfor_each = "[1]"\non_child_error = "continue"'
+    )
+    save_workflow(home, agent, id="child", top=budgets["child"])
+    save_workflow(home, each, top=budgets["job"])
+
+    session = start().run()
+
+    assert (session.children[0].row.failure_reason, session.row.status) == ("budget_exhausted", status)
