@@ -16,8 +16,9 @@ from events_app.common.actors import SYSTEM, local_principal
 from events_app.payloads.tools import ToolStarted
 from tests.approvals_app import calls as rules
 from tests.approvals_app.sessions import COUNT, agent, refusal, runs, send, shown, waiting_to_count
+from tests.sessions_app.erasure.marked import erase
 from tests.support import sessions
-from tests.support.accounts import api, join, principal, user
+from tests.support.accounts import api, join, principal, signed_in, user
 from tests.support.model import call, calls
 from workflows_app import registry
 
@@ -190,6 +191,19 @@ def test_an_escalation_is_recorded_once_and_lets_its_groups_decide_but_not_grant
         assert send(lead, request, arguments={"command": f"{COUNT}; {COUNT}"}).json()["status"] == "approved"
         assert runs(session.run()) == 2
     assert verify().passed
+
+
+def test_an_erased_request_with_groups_still_verifies_and_opens(home):
+    session = waiting_to_count(home, rule=ESCALATING + "approvals = 2")
+    request = shown(session)
+    send(member("leaver", "finance"), request, arguments={"command": "true"})
+    join("leaver")
+    with after(minutes=16):
+        services.expire_due()
+        erase(session.cancel().run().id)
+
+    assert verify().passed
+    assert signed_in("leaver").get(f"/ui/inbox/{request.id}").status_code == 200
 
 
 def test_a_stage_escalates_at_its_deadline_even_if_no_server_was_there_to_record_it(home):
