@@ -1,0 +1,208 @@
+"""The hook as an agent runs it, and `connect`. No agent's program is on the PATH here."""
+
+import ast
+import json
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import psutil
+import pytest
+
+from sessions_app.governed.client import correx_connect
+from tests.sessions_app.governed.asking import Agent, decide, rule
+from tests.support import accounts
+from tests.support.services import free_port, wait_until
+
+POLICY = (
+    rule("allow", agent="*", prefix=["ls"])
+    + rule("deny", path="secrets/**")
+    + rule("deny", tool="my_db__drop")
+)
+
+
+class Laptop:
+    def __init__(self, server, home, agent="claude-code"):
+        self.server, self.home, self.agent = server, home, agent
+        self.env, self.config = (
+            {"HOME": str(home), "PATH": str(home / "no programs")},
+            home / ".correx/hook.json",
+        )
+        self.settings = home / (".gemini" if agent == "gemini" else ".claude") / "settings.json"
+        self.settings.parent.mkdir(parents=True)
+
+    def install(self, token=None):
+        """As the console's line does it: with the downloaded file, and a Python that has no packages."""
+        argv = [sys.executable, "-IS", "-", self.agent, "--url", self.server.url, "--install"]
+        source, env = (
+            self.server.client().get("/correx_connect.py").text,
+            {"CORREX_TOKEN": token or self.server.dev},
+        )
+        return subprocess.run(argv, input=source, env=self.env | env, capture_output=True, text=True)
+
+    def start(self, event, tool, arguments, **more):
+        [*_, group] = json.loads(self.settings.read_text())["hooks"][event]
+        given = {"session_id": self.home.parent.name, "cwd": str(self.home), "hook_event_name": event, **more}
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        hook = subprocess.Popen(
+            group["hooks"][0]["command"], shell=True, cwd=self.home, env=self.env, text=True, **pipes
+        )
+        return hook, json.dumps(given | {"tool_name": tool, "tool_input": arguments})
+
+    def fire(self, event, tool, arguments, **more):
+        hook, given = self.start(event, tool, arguments, **more)
+        printed, complaint = hook.communicate(given)
+        return {"blocked": complaint} if hook.returncode == 2 else json.loads(printed or "{}")
+
+    def refusal(self, tool="Bash", arguments=None):
+        """Why the call is blocked, as the model reads it."""
+        answer = self.fire("PreToolUse", tool, arguments or {"command": "ls"})
+        said = answer.get("hookSpecificOutput", {})
+        return answer.get("blocked") or (
+            said.get("permissionDecision") == "deny" and said["permissionDecisionReason"]
+        )
+
+    def configure(self, **changes):
+        self.config.write_text(json.dumps(json.loads(self.config.read_text()) | changes))
+
+
+@pytest.fixture(scope="module")
+def server(shared_server):
+    shared_server.home.write("policy.toml", POLICY)
+    shared_server.dev = accounts.agent_token("dev", "operator")
+    shared_server.lead = shared_server.client("lead", "approver", "auditor")
+    return shared_server
+
+
+@pytest.fixture
+def laptop(server, tmp_path):
+    laptop = Laptop(server, tmp_path / "Zoë's home")
+    assert (installed := laptop.install()).returncode == 0, installed.stderr
+    return laptop
+
+
+def last_events(server):
+    session = server.lead.get("/sessions").json()["results"][0]
+    return server.lead.get(f"/sessions/{session['id']}/events").text
+
+
+def test_installing_keeps_the_users_settings_and_can_be_repeated(server, tmp_path):
+    laptop, theirs = Laptop(server, tmp_path / "home"), {"hooks": [{"type": "command", "command": "lint"}]}
+    kept = tmp_path / "dotfiles.json"
+    kept.write_text(json.dumps({"model": "é", "hooks": {"PreToolUse": [theirs]}}), encoding="utf-8-sig")
+    laptop.settings.symlink_to(kept)
+
+    assert [laptop.install().returncode for _ in range(2)] == [0, 0]
+
+    settings = json.loads(kept.read_text())
+    assert (settings["model"], settings["hooks"]["PreToolUse"][:-1]) == ("é", [theirs])
+    assert (server.dev in kept.read_text(), laptop.config.stat().st_mode & 0o777) == (False, 0o600)
+
+
+def test_installing_changes_nothing_if_it_cannot_be_right(server, tmp_path):
+    laptop = Laptop(server, tmp_path / "home")
+    assert "agent role alone" in laptop.install(server.token("dev")).stderr
+    assert "not known" in laptop.install("made-up").stderr
+    laptop.settings.write_text("// mine\n{}")
+    assert "comments" in laptop.install().stderr
+    assert (laptop.settings.read_text(), laptop.config.exists()) == ("// mine\n{}", False)
+
+
+def test_a_rules_allow_says_nothing_and_the_result_is_recorded_without_the_token(server, laptop):
+    assert laptop.fire("PreToolUse", "Bash", {"command": "ls"}, tool_use_id="1") == {}
+    printed = {"stdout": f"{server.dev} \ud800"}
+    laptop.fire("PostToolUse", "Bash", {"command": "ls"}, tool_use_id="1", tool_response=printed)
+    log = last_events(server)
+    assert ("[secret:CORREX_TOKEN]" in log, server.dev in log, "deviated" in log) == (True, False, False)
+
+
+def test_a_link_is_judged_by_where_it_leads(laptop):
+    (laptop.home / "notes").symlink_to("secrets/key")
+    assert "secrets/key" in laptop.refusal("Read", {"file_path": str(laptop.home / "notes")})
+
+
+def test_a_persons_approval_stands_in_for_the_agents_prompt(server, laptop):
+    with ThreadPoolExecutor() as threads:
+        answer = threads.submit(laptop.fire, "PreToolUse", "Bash", {"command": "make"})
+        request = wait_until(lambda: server.lead.get("/approvals?status=pending").json()["results"])[0]
+        decide(server.lead, request["id"])
+    assert answer.result()["hookSpecificOutput"] == {
+        "hookEventName": "PreToolUse",
+        "permissionDecision": "allow",
+    }
+
+
+def test_geminis_calls_are_told_apart_without_an_id(server, tmp_path):
+    laptop = Laptop(server, tmp_path / "home", "gemini")
+    laptop.install()
+    for command in ("ls a", "ls b"):
+        assert laptop.fire("BeforeTool", "run_shell_command", {"command": command}) == {}
+    failed = {"llmContent": "<untrusted_context>\nExit Code: 2\nProcess Group PGID: 5\n</untrusted_context>"}
+    laptop.fire("AfterTool", "run_shell_command", {"command": "ls a"}, tool_response=failed)
+    assert ('"exit_status":2' in last_events(server), "deviated" in last_events(server)) == (True, False)
+    laptop.fire("AfterTool", "run_shell_command", {"command": "rewritten"}, tool_response={})
+    assert "deviated" in last_events(server)
+
+    context = {"server_name": "my_db", "tool_name": "drop"}
+    assert laptop.fire("BeforeTool", "mcp_my_db_drop", {}, mcp_context=context)["decision"] == "deny"
+    guessed = {"file_path": "key", "old_string": "a", "new_string": "b"}
+    assert "no such file" in laptop.fire("BeforeTool", "replace", guessed)["reason"]
+
+
+@pytest.mark.parametrize("junk", [b"", b"<html>", b"[]", b'{"status": "allowed", "arguments": {}}'])
+def test_a_junk_reply_blocks(laptop, junk):
+    class Junk(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + junk)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Junk) as other:
+        threading.Thread(target=other.handle_request).start()
+        laptop.configure(url=f"http://127.0.0.1:{other.server_port}")
+        assert "gave no decision" in laptop.refusal()
+
+
+def test_every_other_failure_blocks_too(server, laptop):
+    laptop.configure(deadline=0.3)
+    assert "in time" in laptop.refusal("Bash", {"command": "make late"})
+    assert "at most" in laptop.refusal("Bash", {"command": "x" * 2_200_000})
+    laptop.configure(token="made-up", deadline=60)
+    assert "token is not known" in laptop.refusal()
+    laptop.configure(url=f"http://127.0.0.1:{free_port()}")
+    assert "cannot be reached" in laptop.refusal()
+    laptop.config.unlink()
+    assert "hook.json" in laptop.refusal()
+    hook = laptop.config.with_name("correx_agent.py")
+    for damage in ("", "def (", "import os; os.kill(os.getpid(), 9)"):
+        hook.write_text(damage)
+        assert "gave no decision" in laptop.refusal()
+    hook.unlink()
+    assert "gave no decision" in laptop.refusal()
+
+
+def test_held_calls_take_no_threads_and_wake_at_once(server):
+    client = server.client("dev")
+    calls = [Agent(client).bash(f"make {number}") for number in range(40)]
+    assert calls[0].again("?wait=0.2").status == "pending"
+    with ThreadPoolExecutor(len(calls)) as threads:
+        before, waiting = psutil.Process(server.process.pid).num_threads(), []
+        for call in calls:
+            seen = server.log.count("POST /calls")
+            waiting.append(threads.submit(call.again, "?wait=60"))
+            wait_until(lambda seen=seen: server.log.count("POST /calls") > seen)
+        assert psutil.Process(server.process.pid).num_threads() < before + 15
+        for call in calls:
+            decide(server.lead, call.approval_id)
+        assert {each.result(timeout=20).status for each in waiting} == {"allowed"}
+
+
+def test_the_client_needs_only_the_standard_library_of_python_3_9():
+    folder = Path(correx_connect.__file__).parent
+    for name in ("correx_agent.py", "correx_connect.py"):
+        tree = ast.parse((folder / name).read_text(), feature_version=(3, 9))
+        imports = [node for node in tree.body if isinstance(node, ast.Import | ast.ImportFrom)]
+        modules = {(getattr(node, "module", None) or node.names[0].name).split(".")[0] for node in imports}
+        assert modules <= sys.stdlib_module_names
