@@ -43,17 +43,15 @@ def project_session(events: Sequence[Event]) -> None:
         zeros = dict.fromkeys(_TOTALS, 0)
         sql.insert_row(Session, _identity(first, first.payload) | zeros | totals | changes)
         return
-    # Nearly always the session is live, and hosted if it is woken. Assuming so saves reading its row.
-    changes = _changes(events, is_hosted=True, has_ended=False)
-    assumed: Columns = {"finished_at": None} | ({"kind": "hosted"} if changes.get("wake_at") else {})
-    if not (changes or totals):
+    if not any(isinstance(event.payload, WAKING) for event in events):
+        # The loop's own events, which must not cost a reading of the row.
+        always, live = (_changes(events, is_hosted=True, has_ended=has_ended) for has_ended in (True, False))
+        rest = {column: value for column, value in live.items() if column not in always}
+        sql.update_row(Session, first.session_id, assign=always, add=totals, if_unfinished=rest)
         return
-    if sql.update_row(Session, first.session_id, assign=changes, add=totals, only_if=assumed):
-        return
-    for kind, status in Session.objects.filter(id=first.session_id).values_list("kind", "status"):
+    for kind, status in sql.prepared("SELECT kind, status FROM sessions WHERE id = %s", [first.session_id]):
         changes = _changes(events, is_hosted=kind == "hosted", has_ended=status in ENDED)
-        if changes or totals:
-            sql.update_row(Session, first.session_id, assign=changes, add=totals)
+        sql.update_row(Session, first.session_id, assign=changes, add=totals)
 
 
 @projection(Session, on=[SessionsRestricted], forgets=Untouched("A remade row asks for its audience anew."))

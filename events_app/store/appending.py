@@ -72,7 +72,7 @@ def append(
 
 def append_all(appends: Sequence[Append]) -> list[list[Event]]:
     """Make several appends in order, sharing the statements that read heads and insert events."""
-    with writing() as appended:
+    with writing(reads_first=True) as appended:
         last_id, heads = _heads([each.session_id for each in appends])
         results, written = [], list[Event]()
         for each in appends:

@@ -1,6 +1,8 @@
 """Plain SQL for the append path, where one ORM call costs more than the commit."""
 
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -17,9 +19,18 @@ _FOR_SQLITE: dict[type, Callable[[Any], str]] = {
     UUID: lambda value: value.hex,
     datetime: lambda value: str(value.astimezone(UTC).replace(tzinfo=None)),
 }
-# psycopg prepares nothing while its threshold is Django's None. At this one it prepares only when asked.
-_ONLY_WHEN_ASKED = 2**31
 _BATCH_SIZES = (32, 16, 8, 4, 3, 2, 1)
+
+
+class _Held(threading.local):
+    """The writes that wait for this thread's next round trip. None unless they may wait."""
+
+    statements: list[tuple[str, Sequence[Any] | None]] | None = None
+    # Django's log of queries sees only those that go through its cursor, one by one.
+    is_logged = False
+
+
+_held = _Held()
 
 
 def fetch(statement: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
@@ -41,17 +52,52 @@ def prepared(statement: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, 
         with database.cursor() as cursor:
             cursor.execute(statement, parameters)
             return cursor.fetchall() if cursor.description else []
-    database.ensure_connection()
-    driver = database.connection
+    if database.connection is None:
+        database.ensure_connection()
+    if database.vendor != "sqlite":
+        return _send(database, (statement, parameters))
     with database.wrap_database_errors:
-        if database.vendor == "sqlite":
-            return list(driver.execute(_with_question_marks(statement), parameters))
-        import psycopg
+        return list(database.connection.execute(_with_question_marks(statement), parameters))
 
-        driver.prepare_threshold = _ONLY_WHEN_ASKED
-        with psycopg.RawCursor(driver) as bound_by_server:
-            bound_by_server.execute(_with_numbers(statement), parameters, prepare=True)
-            return bound_by_server.fetchall() if bound_by_server.rownumber is not None else []
+
+def write(statement: str, parameters: Sequence[Any] = ()) -> None:
+    """Like `prepared`, for a statement whose result nobody reads. It may be sent with the next one."""
+    if _held.statements is None or _held.is_logged:
+        prepared(statement, parameters)
+    else:
+        _held.statements.append((statement, parameters))
+
+
+@contextmanager
+def pipelined(database: BaseDatabaseWrapper) -> Iterator[None]:
+    """A PostgreSQL transaction in which writes travel with the next query, or else with the commit."""
+
+    def before_query(execute: Callable[..., Any], *arguments: Any) -> Any:
+        flush()
+        return execute(*arguments)
+
+    _held.statements, _held.is_logged = [("BEGIN", None)], database.queries_logged
+    try:
+        with database.execute_wrapper(before_query):
+            yield
+        _send(database, ("COMMIT", None))
+    finally:
+        _held.statements = None
+
+
+def flush() -> None:
+    if _held.statements:
+        _send(connections[DEFAULT_DB_ALIAS])
+
+
+def _send(database: BaseDatabaseWrapper, *last: tuple[str, Sequence[Any] | None]) -> list[tuple[Any, ...]]:
+    from events_app.store import postgres
+
+    statements = [*(_held.statements or ()), *last]
+    if _held.statements:
+        _held.statements.clear()
+    with database.wrap_database_errors:
+        return postgres.send(database.connection, statements)
 
 
 def batches(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
@@ -67,7 +113,7 @@ def insert(table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]], *,
     one_row = f"({','.join(['%s'] * len(columns))})"
     for batch in batches(rows):
         statement = f"INSERT INTO {table} ({','.join(columns)}) VALUES {','.join([one_row] * len(batch))}"
-        prepared(f"{statement} {otherwise}", [value for row in batch for value in row])
+        write(f"{statement} {otherwise}", [value for row in batch for value in row])
 
 
 def insert_row(model: type[models.Model], values: Mapping[str, Any]) -> None:
@@ -80,15 +126,18 @@ def update_row(
     *,
     assign: Mapping[str, Any],
     add: Mapping[str, float],
-    only_if: Mapping[str, Any] | None = None,
-) -> bool:
-    """Whether there was such a row, with the values in `only_if`."""
-    changes = [f"{column} = %s" for column in assign] + [f"{column} = {column} + %s" for column in add]
-    wanted = {"id": key, **(only_if or {})}
-    conditions = [f"{column} {'IS NULL' if value is None else '= %s'}" for column, value in wanted.items()]
-    statement = f"UPDATE {model._meta.db_table} SET {', '.join(changes)} WHERE {' AND '.join(conditions)}"
-    compared = [value for value in wanted.values() if value is not None]
-    return bool(prepared(f"{statement} RETURNING 1", [*assign.values(), *add.values(), *compared]))
+    if_unfinished: Mapping[str, Any] | None = None,
+) -> None:
+    """Change a row without reading it. `if_unfinished` is assigned only while its `finished_at` is null."""
+    guarded = if_unfinished or {}
+    changes = [
+        *(f"{column} = %s" for column in assign),
+        *(f"{column} = {column} + %s" for column in add),
+        *(f"{column} = CASE WHEN finished_at IS NULL THEN %s ELSE {column} END" for column in guarded),
+    ]
+    if changes:
+        values = [*assign.values(), *add.values(), *guarded.values(), key]
+        write(f"UPDATE {model._meta.db_table} SET {', '.join(changes)} WHERE id = %s", values)
 
 
 def release_connection() -> None:
@@ -122,8 +171,3 @@ def _adapted(parameters: Sequence[Any], vendor: str) -> list[Any]:
 @lru_cache(maxsize=256)
 def _with_question_marks(statement: str) -> str:
     return statement.replace("%s", "?")
-
-
-@lru_cache(maxsize=256)
-def _with_numbers(statement: str) -> bytes:
-    return (statement % tuple(f"${number + 1}" for number in range(statement.count("%s")))).encode()

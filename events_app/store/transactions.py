@@ -5,7 +5,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
-from django.db import transaction
+from django.db import Error, transaction
+from django.db.backends.base.base import BaseDatabaseWrapper
 
 from events_app.envelope import Event
 from events_app.store import listeners, sql
@@ -32,12 +33,14 @@ _open = _Open()
 
 
 @contextmanager
-def writing() -> Iterator[list[Event]]:
+def writing(*, reads_first: bool = False) -> Iterator[list[Event]]:
     """One transaction under the log's global lock, so that `id` order is commit order.
 
     Whatever is read inside stays true until the commit. Keep it short, and enter it before taking
     any row lock. Nested uses join the outer one, and an error must leave that one too: there are no
     savepoints. It yields the events appended so far.
+
+    A caller that begins with a query says `reads_first`, and the lock is taken in that round trip.
     """
     if _open.appended is not None:
         yield _open.appended
@@ -49,17 +52,55 @@ def writing() -> Iterator[list[Event]]:
     _open.appended = appended
     try:
         # An enclosing transaction may hold the very lock that the head of the queue is waiting for.
-        with nullcontext() if database.in_atomic_block else _queue, transaction.atomic():
+        is_enclosed = database.in_atomic_block
+        with (
+            nullcontext() if is_enclosed else _queue,
+            transaction.atomic() if is_enclosed else _own(database),
+        ):
             if database.vendor != "sqlite":
-                sql.prepared(_TAKE_LOCK)
+                sql.write(_TAKE_LOCK)
+                if not reads_first:
+                    sql.flush()
             yield appended
     except BaseException:
         _log(appended, "rolled_back")
         raise
     finally:
         _open.appended = None
+    if not is_enclosed and database.run_on_commit:
+        database.run_and_clear_commit_hooks()
     if appended:
         database.on_commit(lambda: _announce(appended))
+
+
+@contextmanager
+def _own(database: BaseDatabaseWrapper) -> Iterator[None]:
+    """An outermost `atomic` with no round trip or cursor of its own. Code inside may still use `atomic`."""
+    database.in_atomic_block, database.autocommit, database.needs_rollback = True, False, False
+    try:
+        with _on_sqlite(database) if database.vendor == "sqlite" else sql.pipelined(database):
+            yield
+            database.validate_no_broken_transaction()
+    except BaseException:
+        database.in_atomic_block = False
+        try:
+            database.rollback()
+        except Error:
+            database.close()
+        raise
+    finally:
+        database.in_atomic_block, database.autocommit, database.needs_rollback = False, True, False
+        if database.closed_in_transaction:
+            database.connection, database.closed_in_transaction = None, False
+
+
+@contextmanager
+def _on_sqlite(database: BaseDatabaseWrapper) -> Iterator[None]:
+    with database.wrap_database_errors:
+        database.connection.execute("BEGIN IMMEDIATE")
+    yield
+    with database.wrap_database_errors:
+        database.connection.commit()
 
 
 def _announce(events: list[Event]) -> None:

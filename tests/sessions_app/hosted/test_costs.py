@@ -42,6 +42,20 @@ def test_a_set_stage_costs_one_commit_and_three_statements(home, commits):
     assert commits[:-1] == [["stage.started", "stage.completed"]] * 11
 
 
+def test_on_postgresql_a_set_stage_costs_two_round_trips(postgres_home, tmp_path):
+    def round_trips(session):
+        connection.ensure_connection()
+        with (tmp_path / "trace").open("w") as trace:
+            connection.connection.pgconn.trace(trace.fileno())
+            advance(session.id)
+            connection.connection.pgconn.untrace()
+        return (tmp_path / "trace").read_text().count("ReadyForQuery")
+
+    short = round_trips(counting_to(postgres_home, 2))
+
+    assert round_trips(counting_to(postgres_home, 12)) - short == 2 * 10
+
+
 def test_a_result_shares_its_commit_with_the_next_intent(home, model, commits):
     home.write("config.toml", model.config())
     save_workflow(home, AGENT)
