@@ -335,7 +335,7 @@ def _call_ended(
     before = ActionOutcome.UNKNOWN if late else ActionOutcome.WAITING
     # A call that ran while its approval still waited did not run under that approval.
     unused = (ActionOutcome.STALE.value, RAN_WITHOUT) if has_run else (outcome.value, _short(detail))
-    sql.execute(
+    sql.write(
         "UPDATE approvals SET outcome = CASE outcome WHEN 'waiting' THEN %s ELSE %s END,"
         " outcome_detail = CASE outcome WHEN 'waiting' THEN %s ELSE %s END, outcome_event_id = %s"
         " WHERE stream_id = %s AND call_id = %s AND outcome IN ('running', %s)",

@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeVar, overload
 from django.db import InterfaceError, OperationalError, transaction
 
 from events_app.envelope import Event
+from events_app.store import sql
 from events_app.store.appending import Append, append_all
 from events_app.store.transactions import writing
 
@@ -87,6 +88,8 @@ def _do(group: list[_Job]) -> None:
         if isinstance(job.work, Append):
             appends[job] = job.work
         else:
+            # Such work may look at the clock or at a file first, and must hold the lock by then.
+            sql.flush()
             job.result = job.work()
     if appends:
         for job, events in zip(appends, append_all(list(appends.values())), strict=True):
@@ -96,7 +99,7 @@ def _do(group: list[_Job]) -> None:
 def _lead(own: _Job) -> None:
     group, is_working, failure = [own], False, None
     try:
-        with writing():
+        with writing(reads_first=True):
             with _lock:
                 group = list(_queue)[:LARGEST_GROUP]
             is_working = True
