@@ -293,7 +293,9 @@ def _recount(approval_id: UUID) -> None:
     NamedGroup.objects.filter(approval_id=approval_id).update(is_wanted=False)
     wanted = quorums.wanted(needed, request.required, people)
     for name in sorted(quorums.deciders(needed)):
-        NamedGroup(f"{approval_id} {name}", approval_id, name, name in wanted).save()
+        NamedGroup(
+            key=f"{approval_id} {name}", approval_id=approval_id, name=name, is_wanted=name in wanted
+        ).save()
 
 
 def _as_json(standing: quorums.Standing) -> str:

@@ -3,10 +3,11 @@
 import json
 
 import django.db.models.deletion
+from django.apps.registry import Apps
 from django.db import migrations, models
 
 
-def copy_self_approval(apps, schema_editor):
+def copy_self_approval(apps: Apps, schema_editor: object) -> None:
     approvals = apps.get_model("approvals_app", "Approval").objects
     events = apps.get_model("events_app", "StoredEvent").objects.filter(
         type__in=["approval.requested", "approval.edited"], payload__contains='"self_approval":false'

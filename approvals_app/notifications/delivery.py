@@ -98,7 +98,7 @@ def _attempt(target: Target, delivery: Delivery) -> None:
 def _send(target: Target, delivery: Delivery) -> DeliveryStatus:
     if isinstance(target, Channel):
         if delivery.topic in CALLS_TO_DECIDE:
-            approval = Approval.objects.filter(id=delivery.approval_id).first()
+            approval = Approval.objects.filter(id__in=[delivery.approval_id]).first()
             if approval is None:
                 raise Undelivered("Its request is missing from the approvals table.")
             is_open = approval.status == Status.PENDING and datetime.now(UTC) < approval.expires_at
