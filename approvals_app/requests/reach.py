@@ -18,7 +18,7 @@ def shortfall(
     required: int,
     *,
     teams: Sequence[str] = (),
-    barred: Actor | None = None,
+    barred: Sequence[Actor] = (),
 ) -> str:
     """Say why too few of these approvers could approve, even after every escalation. Empty if enough can."""
     needed = quorums.fully_escalated(needed)
@@ -27,7 +27,7 @@ def shortfall(
         quorums.standing(needed, person.groups)
         for person in people
         if named & person.groups or (not quorums.named(needed) and person.is_in(teams))
-        if not (barred and barred.is_same_person(person.actor))
+        if not any(map(person.actor.is_same_person, barred))
     ]
     possible = quorums.progress(needed, required, able)
     if possible >= required:
@@ -35,6 +35,7 @@ def shortfall(
     needs = f"{required} approval{'s' * (required != 1)}"
     if whose := quorums.in_words(needed) or " and ".join(f"the team {team}" for team in teams):
         needs += f" ({whose})"
-    besides = f" from people other than {barred.name}" if barred else ""
+    names = " and ".join(dict.fromkeys(one.name for one in barred))
+    besides = f" from people other than {names}" if barred else ""
     can = f"only {possible}" if possible else "none"
     return f"It needs {needs}{besides}. Those who have the approver role now can give {can}."

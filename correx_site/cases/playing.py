@@ -16,23 +16,26 @@ from approvals_app.models import Approval
 from approvals_app.requests import quorums
 from approvals_app.requests.stream import History
 from correx_site.accounts import services as accounts
-from correx_site.cases.comparing import Difference, differences
+from correx_site.cases.comparing import Difference, differences, shown
 from correx_site.cases.definition import Case, Decision, Signal
 from correx_site.cases.script import Script, Unscripted, WorkerDied
 from correx_site.cases.trail import outcome_of, trail
 from correx_site.cases.world import ScriptedWorld
 from events_app.common.actors import Principal, Role, local_principal
-from events_app.common.errors import CorrexError
+from events_app.common.errors import BadInput, CorrexError
 from events_app.common.visible_text import quoted
 from events_app.common.web.parsing import validated
 from events_app.common.web.principals import principal_for
 from events_app.store import listeners
 from sessions_app import services, signals, stand_ins
 from sessions_app.bodies import SignalRequest, StartRequest
+from sessions_app.guided import dispatch
+from sessions_app.guided.models import GuidedSession
 from sessions_app.hosted import state_cache
 from sessions_app.hosted.advance import advance
 from sessions_app.models import ACTIVE, Session, Status
 from sessions_app.runners import job
+from workflows_app import registry
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,8 @@ def play(case: Case) -> Findings:
         script = Script(case, lambda moment: clock.move_to(moment.astimezone(UTC)))
         stack.callback(listeners.subscribe(script.follow))
         stack.enter_context(stand_ins.using(ScriptedWorld(script)))
-        player = _Player(script)
+        entry = registry.find(case.workflow)
+        player = (_Walker if entry and entry.kind == "guided" else _Player)(script)
         try:
             player.play()
             problems = list(script.left_over())
@@ -70,15 +74,19 @@ class _Player:
         self._is_unanswered = False
         self.notes: list[str] = []
         self._starter = _person(self._case.starter, self._case.starter_groups)
+        self.root_id = self._start()
+
+    def _start(self) -> UUID:
         request = StartRequest(
             workflow_id=self._case.workflow,
             inputs=self._case.inputs,
             workspace=self._case.workspace.name,
             session_id=self._case.session_id or uuid4(),
         )
-        self.root_id = services.start_session(self._starter, request).session_id
+        root_id = services.start_session(self._starter, request).session_id
         # Another case may have used this id.
-        state_cache.recall(self.root_id)
+        state_cache.recall(root_id)
+        return root_id
 
     def play(self) -> None:
         while True:
@@ -198,6 +206,35 @@ class _Player:
         data = entry.data if entry.data_json is None else entry.data_json
         with suppress(services.WrongStatus):
             signals.send_signal(self._starter, session_id, entry.name, SignalRequest(data=data))
+
+
+class _Walker(_Player):
+    """Plays the outside agent of a guided workflow. The replies hold the calls that it makes over MCP."""
+
+    def _start(self) -> UUID:
+        started = dispatch.handle(
+            self._starter, "start_session", {"workflow_id": self._case.workflow} | self._case.inputs
+        )
+        if started.is_error:
+            raise BadInput(started.text)
+        session = GuidedSession.objects.get()
+        self._index = session.index
+        return session.id
+
+    def play(self) -> None:
+        at = self._script.position_of(self.root_id)
+        while reply := self._script.replies.take(at, lambda entry: True):
+            for call in reply.calls:
+                result = dispatch.handle(self._starter, call.tool, {"session_index": self._index} | call.args)
+                warnings = (result.meta or {}).get("validation", {}).get("warnings", [])
+                if result.is_error or warnings:
+                    said = (
+                        f"was refused: {result.text}" if result.is_error else f"got a warning: {warnings[0]}"
+                    )
+                    raise Unscripted(f"{call.tool} {shown(call.args)} {said}")
+                self._plan_decisions()
+                while self._planned:
+                    self._move_on()
 
 
 def _is_about(tool: str | None, entry: Decision) -> bool:

@@ -9,6 +9,7 @@ from uuid import UUID
 
 import tomli_w
 
+from approvals_app.history.callers import Caller, Memberships
 from correx_site.cases.trail import Outcome, SeenCall, Step, outcome_of, trail
 from events_app.common.actors import Actor, Principal
 from events_app.common.durations import LONGEST, format_duration
@@ -138,6 +139,7 @@ class _Recorder:
             "session_id": str(self._first.session_id),
             "starts_at": self._first.at.replace(microsecond=0),
             "starter": _name(started.starter),
+            "starter_groups": list(Memberships().starter_at(Caller(started.starter), self._first.id).groups),
             "resumes": self._resumes,
             "cancel_in": outcome.path[-1] if outcome.status == "cancelled" else None,
             "inputs": _data(started.inputs),

@@ -14,6 +14,7 @@ urlpatterns = [
     path("ui/grants/<id:grant_id>", grants.grant),
     path("ui/sessions", listing.sessions),
     path("ui/sessions/<id:session_id>", detail.session),
+    path("ui/sessions/<id:session_id>/again", workflows.again),
     path("ui/sessions/<id:session_id>/events/<int:sequence>", detail.event),
     path("ui/tokens", tokens.tokens),
     path("ui/triggers", triggers.triggers),

@@ -9,9 +9,10 @@ from uuid import UUID
 from django.conf import settings
 
 from events_app.payloads.guided import Planning
+from sessions_app import stand_ins
 from sessions_app.guided import reports, state_cache
 from sessions_app.guided.calls import as_text
-from workflows_app.guided.config import GUIDED, configured_path
+from workflows_app.guided.config import GUIDED, GuidedSettings, configured_path
 
 STATE_FILE = "session.json"
 # Workflows commit this file beside the state, so it has to exist.
@@ -23,7 +24,8 @@ _SEAL_NOTE = b"session.json is a copy. Correx seals the session in its log.\n"
 
 
 def new(slug: str, repo: str | None, keeper: UUID) -> Planning:
-    guided = GUIDED.current()
+    # A case must not write to the folders that the config names.
+    guided = GuidedSettings() if stand_ins.world else GUIDED.current()
     if repo in guided.checkouts:
         root = configured_path(guided.checkouts[repo]) / _IN_CHECKOUT
     elif guided.planning_dir:

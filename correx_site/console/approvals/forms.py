@@ -38,7 +38,8 @@ def offered(
     grant = validated(GrantRequest, wanted) if wanted and may_grant else None
     return {
         "may_decide": True,
-        "is_own": not terms.self_approval and approval.starter.is_same_person(principal.actor),
+        "is_own": not terms.self_approval and state.asked.origin.was_started_by(principal.actor),
+        "is_fork": bool(state.asked.origin.earlier_starters),
         **approving(state, principal),
         "rejection": background.rejection(row),
         "comment": typed(request, "comment"),
@@ -74,7 +75,8 @@ def approving(state: Request, principal: Principal) -> Context:
 
 
 def shortfall(state: Request, terms: Terms) -> str:
-    barred = None if terms.self_approval else state.asked.origin.starter
+    origin = state.asked.origin
+    barred = () if terms.self_approval else (origin.starter, *origin.earlier_starters)
     if not (terms.quorums or terms.required > 1 or barred):
         return ""
     return reach.shortfall(reach.approvers(), terms.quorums, terms.required, teams=state.teams, barred=barred)

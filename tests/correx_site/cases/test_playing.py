@@ -8,6 +8,7 @@ from correx_site.operations.first_start import EXAMPLES
 from events_app import store
 from sessions_app import stand_ins
 from tests.correx_site.test_manual import blocks
+from tests.support.guided import save_guided
 from tests.support.server import run_correx
 from tests.support.services import free_port
 from tests.support.sessions import save_workflow
@@ -21,7 +22,10 @@ def test_the_bundled_cases_and_the_manuals_pass_and_leave_the_installation_alone
     reports = list(suite.run(suite.find([EXAMPLES / "tests", manuals])))
 
     assert [report for report in reports if not report.passed] == []
-    assert {report.path.stem for report in reports} >= {file.stem for file in EXAMPLES.glob("*.toml")}
+    assert {report.path.stem for report in reports} >= {
+        "review-change",
+        *(file.stem for file in EXAMPLES.glob("*.toml")),
+    }
     assert (store.last_id(), stand_ins.world) == (before, None)
     assert not (home.data_dir / "workspaces").exists()
 
@@ -145,6 +149,22 @@ def test_a_call_that_is_interrupted_asks_what_became_of_it(home, played):
         decisions = [{ decision = "approve", option = "done" }]
         expect.outputs.deploy.treated_as_done = true
     """) == [""]
+
+
+def test_a_guided_case_fails_on_a_move_that_the_workflow_lacks(home, played, tmp_path):
+    home.write("config.toml", f'[guided]\nplanning_dir = "{tmp_path}/planning"')
+    save_guided(
+        home, "job", {"one": {"transitions": [{"to": "two", "isDefault": True}]}, "two": {}, "three": {}}
+    )
+    move = "[[replies]]\n"
+    move += 'calls = [{ tool = "next_activity", args = { activity_id = "%s", step_manifest = [] } }]\n'
+
+    right, wrong = played(
+        *(move % "one" + move % to + '[expect]\nstatus = "waiting"' for to in ("two", "three"))
+    )
+
+    assert (right, "'one' has no transition to 'three'" in wrong) == ("", True)
+    assert not (tmp_path / "planning").exists()
 
 
 def test_the_command_needs_no_installation_and_reports_to_ci(home, tmp_path):

@@ -49,3 +49,21 @@ def test_run_again_from_here_starts_one_fork(home, tmp_path):
     assert "It works in the same workspace as the source." in page
     assert f"/ui/sessions/{once.id}" in client.get(address).text
     assert "Run again" not in accounts.signed_in("auditor", "auditor").get(address).text
+
+
+def test_start_again_fills_in_the_form_and_names_what_no_longer_fits(home, tmp_path):
+    source = ended(home, tmp_path)
+    client, address = accounts.signed_in("operator", "operator"), f"/ui/sessions/{source.id}/again"
+    assert address in client.get(f"/ui/sessions/{source.id}").text
+
+    page = client.get(address)
+    typed = {field.key: field.text for field in page.context_data["fields"]}
+    again = opened(client.post(address, typed | {"workspace": "site"}))
+
+    assert '<option value="site" selected>' in page.text
+    assert (again.state.origin.inputs, again.workspace) == (source.state.origin.inputs, source.workspace)
+    home.write("config.toml", "[tools]")
+    save_workflow(home, STAGES % "1", top=INPUTS % '"small"')
+    changed = client.get(address).text
+    assert "had for size." in changed
+    assert "Its workspace, site, can no longer be chosen." in changed
