@@ -108,9 +108,9 @@ def test_a_session_is_listed_at_the_stage_whose_template_failed(home):
 @pytest.mark.parametrize(("owner", "status"), [("child", "completed"), ("job", "failed")])
 def test_a_fan_out_outlives_a_childs_own_budget_but_not_the_one_that_it_shares(home, model, owner, status):
     home.write("config.toml", model.config())
-    model.respond_with(lambda request: call("list_files"))
+    model.respond_with(lambda request: call("read_file", path="notes"))
     budgets = {"child": "", "job": ""} | {owner: "budget = { turns = 1 }"}
-    agent = '[stages.work]\nkind = "agent"\nprompt = "Go."\ntools = ["list_files"]'
+    agent = '[stages.work]\nkind = "agent"\nprompt = "Go."\ntools = ["read_file"]'
     each = (
         '[stages.each]\nkind = "workflow"\nworkflow = "child"\nfor_each = "[1]"\non_child_error = "continue"'
     )
