@@ -56,8 +56,25 @@ def link(approval_id: UUID) -> str:
 def requests(principal: Principal) -> QuerySet[Approval]:
     if audiences.sees_everything(principal):
         return Approval.objects.all()
-    own = Q(audience=audiences.APPROVERS, starter_id=principal.actor.id)
-    return Approval.objects.filter(audiences.visible(principal) | own | naming(principal))
+    ways = [audiences.visible(principal), _own(principal)]
+    if principal.groups and principal.has(Role.APPROVER):
+        ways.append(Q(named__name__in=principal.groups))
+    indexed = (Approval.objects.filter(way).values_list("requested_event_id") for way in ways)
+    return log.listed(_visible(principal), "requested_event_id", *indexed)
+
+
+def _visible(principal: Principal) -> QuerySet[Approval]:
+    """The same as `requests`, for a query that an id or a status has already made small."""
+    if audiences.sees_everything(principal):
+        return Approval.objects.all()
+    return Approval.objects.filter(audiences.visible(principal) | _own(principal) | naming(principal))
+
+
+def _own(principal: Principal) -> Q:
+    """The requests of one's own governed sessions, which an approver sees anyway."""
+    if principal.has(Role.APPROVER):
+        return Q(id__in=[])
+    return Q(audience=audiences.APPROVERS, starter_id=principal.actor.id)
 
 
 def naming(principal: Principal, *, is_wanted: bool = False) -> Q:
@@ -69,7 +86,7 @@ def naming(principal: Principal, *, is_wanted: bool = False) -> Q:
 
 
 def pending(principal: Principal) -> QuerySet[Approval]:
-    return requests(principal).filter(status=Status.PENDING).order_by("requested_event_id")
+    return _visible(principal).filter(status=Status.PENDING).order_by("requested_event_id")
 
 
 def grants(principal: Principal, status: str | None = None) -> QuerySet[Grant]:
@@ -85,7 +102,7 @@ def grants(principal: Principal, status: str | None = None) -> QuerySet[Grant]:
     if audiences.sees_everything(principal):
         return rows
     # A grant repeats the request that it was given on, so it is for the same people.
-    return rows.filter(Exists(requests(principal).filter(id=OuterRef("approval_id"))))
+    return rows.filter(Exists(_visible(principal).filter(id=OuterRef("approval_id"))))
 
 
 def uses(principal: Principal) -> QuerySet[GrantUse]:
@@ -96,16 +113,16 @@ def uses(principal: Principal) -> QuerySet[GrantUse]:
 def deliveries(principal: Principal) -> QuerySet[Delivery]:
     if audiences.sees_everything(principal):
         return Delivery.objects.all()
-    of_request = Exists(requests(principal).filter(id=OuterRef("approval_id")))
+    of_request = Exists(_visible(principal).filter(id=OuterRef("approval_id")))
     return Delivery.objects.filter(of_request | Exists(log.events(principal).filter(id=OuterRef("event_id"))))
 
 
 def find(principal: Principal, approval_id: UUID) -> Approval:
-    return one(requests(principal), approval_id, "approval")
+    return one(_visible(principal), approval_id, "approval")
 
 
 def visible_among(principal: Principal, approval_ids: Collection[UUID]) -> set[UUID]:
-    return set(requests(principal).filter(id__in=approval_ids).values_list("id", flat=True))
+    return set(_visible(principal).filter(id__in=approval_ids).values_list("id", flat=True))
 
 
 def find_grant(principal: Principal, grant_id: UUID) -> Grant:

@@ -1,6 +1,6 @@
 """The events that a principal may read. Their seals are not checked here: use `store.load` to act on them."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 from uuid import UUID
 
 from django.db.models import Exists, Model, OuterRef, QuerySet
@@ -15,12 +15,24 @@ from events_app.store.reading import ends_stream
 Row = TypeVar("Row", bound=Model)
 Stream = QuerySet[StoredEvent]
 
+FEW = 2000
+
 
 def one(rows: QuerySet[Row], key: object, noun: str) -> Row:
     """Find a row by its key. One that is not among `rows` is refused exactly as one that does not exist."""
     for row in rows.filter(pk=key):
         return row
     raise NotFound(f"There is no {noun} {key}.")
+
+
+def listed(rows: QuerySet[Row], column: str, *indexed: QuerySet[Any]) -> QuerySet[Row]:
+    """The same rows, found in the way that suits how many they are.
+
+    A list walks its table by the event ids in `column` until a page is full, which is all the way for someone
+    who sees few rows. `indexed` together give the ids of `rows`, each from an index.
+    """
+    ids = indexed[0].union(*indexed[1:], all=True) if indexed[1:] else indexed[0]
+    return rows if ids[FEW : FEW + 1] else rows.model._default_manager.filter(**{f"{column}__in": ids})
 
 
 def events(principal: Principal) -> QuerySet[StoredEvent]:

@@ -28,11 +28,14 @@ _SHOWN = [kind.type_name for kind in (SessionStarted, StageCompleted, TasksUpdat
 
 
 def sessions(principal: Principal) -> QuerySet[Session]:
-    return Session.objects.filter(audiences.visible(principal)).order_by("-started_event_id")
+    rows = _visible(principal)
+    if not audiences.sees_everything(principal):
+        rows = log.listed(rows, "started_event_id", rows.values_list("started_event_id"))
+    return rows.order_by("-started_event_id")
 
 
 def find(principal: Principal, session_id: UUID) -> Session:
-    return log.one(sessions(principal), session_id, "session")
+    return log.one(_visible(principal), session_id, "session")
 
 
 def find_to_change(principal: Principal, session_id: UUID) -> Session:
@@ -155,6 +158,10 @@ def count_failures(principal: Principal, workflow_id: str | None, since: datetim
         for layer, (workflows, reasons) in layers.items()
     ]
     return sorted(counts, key=lambda layer: (-layer.count, layer.attribution))
+
+
+def _visible(principal: Principal) -> QuerySet[Session]:
+    return Session.objects.filter(audiences.visible(principal))
 
 
 def _failure(reason: str | None, attribution: str | None, message: str | None = None) -> Failure | None:

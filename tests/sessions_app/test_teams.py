@@ -6,9 +6,11 @@ from uuid import UUID, uuid4
 import pytest
 from django.core.management import call_command
 
-from approvals_app.models import Grant, Vote
+from approvals_app.models import Approval, Grant, Vote
 from events_app import encoding
+from events_app.selectors import FEW
 from sessions_app import restricting, teams
+from sessions_app.models import Session
 from tests.support import accounts
 from tests.support.guided import in_process
 from tests.support.model import call, say
@@ -54,6 +56,26 @@ def test_a_family_is_kept_to_every_team_in_it(any_home):
     assert listed(one) == listed(person("another", "finance")) == []
     refused = one.post("/sessions", {"workflow_id": "job"})
     assert (refused.status_code, "kept to the team finance" in refused.text) == (403, True)
+
+
+def test_lists_are_the_same_for_someone_who_sees_more_than_a_few_rows(any_home):
+    any_home.write("policy.toml", '[[rules]]\naction = "ask"\nworkflow = "named"\napprovers = ["leads"]')
+    for name, top in (("open", ""), ("named", 'team = "finance"'), ("books", 'team = "finance"')):
+        save_workflow(any_home, WRITE, id=name, top=top)
+        start(person("member", "finance"), name)
+    lead = person("lead", "leads")
+
+    def seen():
+        return [
+            [row["workflow_id"] for row in listed(lead, f"{what}?limit=2")]
+            for what in ("sessions", "approvals")
+        ]
+
+    assert seen() == [["open"], ["named", "open"]]
+    for table, column in ((Session, "started_event_id"), (Approval, "requested_event_id")):
+        row = table.objects.values().get(workflow_id="open")
+        table.objects.bulk_create(table(**row | {"id": uuid4(), column: -1 - n}) for n in range(FEW))
+    assert seen() == [["open", "open"], ["named", "open"]]
 
 
 def test_a_workspace_keeps_its_sessions_and_is_unknown_to_others(home, tmp_path):
