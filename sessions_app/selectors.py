@@ -18,13 +18,12 @@ from events_app.payloads.forks import ReuseStopped, SessionForked
 from events_app.payloads.inference import Task, TasksUpdated
 from events_app.payloads.sessions import Failure, FailureTicketOpened, SessionStarted
 from events_app.payloads.stages import StageCompleted
+from sessions_app import shown_events
 from sessions_app.guided.models import GuidedSession
 from sessions_app.models import ACTIVE, Session, Status
 from sessions_app.replies import ForkReply, LayerCount, SessionReply, SessionSummary, SessionUsage, Ticket
 from workflows_app import selectors as workflows
 from workflows_app.models import WorkflowVersion
-
-_SHOWN = [kind.type_name for kind in (SessionStarted, StageCompleted, TasksUpdated, FailureTicketOpened)]
 
 
 def sessions(principal: Principal) -> QuerySet[Session]:
@@ -80,7 +79,7 @@ def describe(principal: Principal, session_id: UUID) -> SessionReply:
     outputs: dict[str, JsonObject] = {}
     tasks: tuple[Task, ...] = ()
     tickets = []
-    for event in store.read_everything(session_id=session_id, types=_SHOWN):
+    for event in shown_events.of(session_id):
         match event.payload:
             case SessionStarted() as started:
                 inputs = started.inputs

@@ -19,7 +19,7 @@ class Command(LongRunningCommand):
     help = "Run sessions from PostgreSQL, beside any number of other workers."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("--concurrency", type=int, metavar="N", help="sessions at once (default: 32)")
+        parser.add_argument("--concurrency", type=int, metavar="N", help="sessions at once (default: any)")
 
     def needs_database(self, options: dict[str, Any]) -> bool:
         return runners.is_cluster()

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from uuid import UUID
@@ -12,6 +13,7 @@ from django.conf import settings
 from sessions_app.hosted.writer import DATABASE_TROUBLE
 from sessions_app.runners import job
 from sessions_app.runners.cluster import jobs, worker
+from sessions_app.runners.cluster.claims import Claims
 from sessions_app.runners.periodic import SCHEDULES, SHARED, Chores
 from sessions_app.runners.scheduler import Scheduler
 
@@ -25,7 +27,12 @@ class ClusterRunner:
     def __init__(self, *, concurrency: int | None = None) -> None:
         self._is_stopping = False
         self._scheduler = Scheduler()
-        working = worker.work(self._advance, concurrency or CONCURRENCY, lambda: self._is_stopping)
+        self._claims = Claims(lambda *claim: self._scheduler.start(self._run_claimed(*claim)))
+        # Procrastinate counts only the jobs that it fetches, so a worker with a limit claims none.
+        if concurrency is None:
+            jobs.own_claims.append(self._claims)
+        limit = concurrency or CONCURRENCY
+        working = worker.work(self._advance, limit, lambda: self._is_stopping, self._claims)
         self._thread = threading.Thread(target=asyncio.run, args=[working], name="correx-worker", daemon=True)
         self._thread.start()
         self._chores = Chores((jobs.enqueue_due, POLL_SECONDS), *SHARED, SCHEDULES)
@@ -35,6 +42,8 @@ class ClusterRunner:
 
     def stop(self) -> None:
         self._is_stopping = True
+        with suppress(ValueError):
+            jobs.own_claims.remove(self._claims)
         logger.info("Finishing the steps under way.")
         self._thread.join(settings.CORREX_STOP_SECONDS)
         self._scheduler.wait_until_empty(0)
@@ -43,16 +52,20 @@ class ClusterRunner:
     async def _advance(self, session_id: UUID) -> None:
         """The job lasts as long as this does, whichever threads step the session, and it is the claim."""
         finished: Future[None] = Future()
-        self._scheduler.start(self._run(session_id, finished))
+        self._scheduler.start(self._run(session_id, lambda: finished.set_result(None)))
         await asyncio.wrap_future(finished)
 
-    async def _run(self, session_id: UUID, finished: Future[None]) -> None:
+    async def _run_claimed(self, session_id: UUID, job_id: int) -> None:
+        with suppress(*DATABASE_TROUBLE):
+            await self._run(session_id, lambda: self._claims.finish(session_id, job_id))
+
+    async def _run(self, session_id: UUID, finish: Callable[[], None]) -> None:
         try:
             if pause := await job.run(session_id, lambda: self._is_stopping):
                 with suppress(*DATABASE_TROUBLE):
                     jobs.enqueue(session_id, after_seconds=pause)
         finally:
-            finished.set_result(None)
+            finish()
 
 
 class StandbyRunner:

@@ -1,6 +1,6 @@
 """A Procrastinate worker that outlasts a restart of the database, and takes over from dead workers.
 
-No other file relies on Procrastinate's internals.
+Only this file and `claims.py` rely on Procrastinate's internals.
 """
 
 import asyncio
@@ -14,7 +14,7 @@ from uuid import UUID
 
 import psycopg
 from procrastinate import App, JobContext, PsycopgConnector
-from procrastinate.connector import Notify
+from procrastinate.connector import BaseConnector, Notify
 from procrastinate.contrib.django.utils import connector_params
 from procrastinate.exceptions import ConnectorException, UniqueViolation
 from procrastinate.jobs import Job, Status
@@ -23,7 +23,7 @@ from procrastinate.worker import Worker
 from psycopg_pool import AsyncConnectionPool
 
 from sessions_app.runners.base import STALLED_AFTER
-from sessions_app.runners.cluster.jobs import ADVANCE
+from sessions_app.runners.cluster.claims import ADVANCE, Claims
 
 logger = logging.getLogger(__name__)
 
@@ -38,10 +38,13 @@ Result = TypeVar("Result")
 
 
 async def work(
-    advance: Callable[[UUID], Awaitable[None]], concurrency: int, is_stopping: Callable[[], bool]
+    advance: Callable[[UUID], Awaitable[None]],
+    concurrency: int,
+    is_stopping: Callable[[], bool],
+    claims: Claims,
 ) -> None:
     """Call `advance` for each job's session. Once told to stop, return when the calls under way have."""
-    running: set[int | None] = set()
+    running = claims.running
 
     async def run_job(context: JobContext, session_id: str) -> None:
         running.add(context.job.id)
@@ -51,7 +54,7 @@ async def work(
             running.discard(context.job.id)
 
     app = App(connector=PatientConnector())
-    app.job_manager = TolerantJobs(app.connector)
+    app.job_manager = TolerantJobs(app.connector, is_stopping)
     app.task(name=ADVANCE, pass_context=True)(run_job)
     worker = Worker(
         app,
@@ -64,25 +67,28 @@ async def work(
         update_heartbeat_interval=HOUR,
         stalled_worker_timeout=HOUR,
     )
+    # Procrastinate tells nobody when a lock comes free, and would notice only at its next poll.
+    claims.fetch_now = partial(asyncio.get_running_loop().call_soon_threadsafe, worker._new_job_event.set)
     while not is_stopping():
         try:
             async with app.open_async():
-                await _work_until_stopped(worker, running, is_stopping)
+                await _work_until_stopped(worker, claims, is_stopping)
         except Exception as error:
             is_fault = not isinstance(error, ConnectorException)
             logger.error("The worker starts again: %s", error.__cause__ or error, exc_info=is_fault)
             await asyncio.sleep(1)
 
 
-async def _work_until_stopped(
-    worker: Worker, running: Collection[int | None], is_stopping: Callable[[], bool]
-) -> None:
-    watch = asyncio.create_task(_keep_watch(worker, running))
+async def _work_until_stopped(worker: Worker, claims: Claims, is_stopping: Callable[[], bool]) -> None:
+    watch = asyncio.create_task(_keep_watch(worker, claims.running))
     working = asyncio.create_task(worker.run())
     while not working.done():
-        if is_stopping() or watch.done():
+        claims.worker_id = None if is_stopping() or watch.done() else worker.worker_id
+        # Procrastinate waits only for the jobs that it fetched before it gives up the worker's row.
+        if (is_stopping() and not claims.running) or watch.done():
             worker.stop()
         await asyncio.wait([working], timeout=STOP_CHECK_SECONDS)
+    claims.worker_id = None
     watch.cancel()
     with suppress(asyncio.CancelledError):
         await watch
@@ -154,7 +160,13 @@ class PatientConnector(PsycopgConnector):
 
 
 class TolerantJobs(JobManager):
+    def __init__(self, connector: BaseConnector, is_stopping: Callable[[], bool]) -> None:
+        super().__init__(connector)
+        self._is_stopping = is_stopping
+
     async def fetch_job(self, queues: Iterable[str] | None, worker_id: int) -> Job | None:
+        if self._is_stopping():
+            return None
         # Two jobs for one session can commit out of order, and then two workers each see theirs as first.
         with suppress(UniqueViolation):
             return await super().fetch_job(queues, worker_id)

@@ -1,0 +1,64 @@
+"""Jobs that a worker claims in the commit that makes them, so that their sessions skip the queue.
+
+Like `worker.py`, this knows Procrastinate's tables.
+"""
+
+import json
+from collections.abc import Callable
+from functools import partial
+from uuid import UUID
+
+from django.db import transaction
+
+from events_app.store import sql
+
+ADVANCE = "correx.advance"
+# A worker with this many sessions leaves new ones to the queue, where any other worker may take them.
+MOST_SESSIONS = 32
+
+# The index that allows one running job for each lock decides whether the session is free.
+_CLAIM = f"""
+    INSERT INTO procrastinate_jobs (queue_name, task_name, lock, args, status, worker_id)
+    SELECT 'default', '{ADVANCE}', %s::text, %s::jsonb, 'doing', id FROM procrastinate_workers WHERE id = %s
+    ON CONFLICT DO NOTHING RETURNING id
+"""
+# A job can be made again from the log, so its end need not wait for the disk.
+_FINISH = """
+    WITH finished AS (DELETE FROM procrastinate_jobs WHERE id = %s)
+    SELECT set_config('synchronous_commit', 'off', true),
+        EXISTS (SELECT 1 FROM procrastinate_jobs WHERE lock = %s AND status = 'todo')
+"""
+
+
+class Claims:
+    """One worker's running jobs, whether it fetched them or claimed them."""
+
+    def __init__(self, start: Callable[[UUID, int], None]) -> None:
+        self.running: set[int | None] = set()
+        # The worker sets these. It has no id while it takes no claims.
+        self.worker_id: int | None = None
+        self.fetch_now: Callable[[], object] = lambda: None
+        self._start = start
+
+    def claim(self, session_id: UUID) -> bool:
+        """Call this inside the transaction that wakes the session. It is started after the commit."""
+        if (worker_id := self.worker_id) is None or len(self.running) >= MOST_SESSIONS:
+            return False
+        arguments = json.dumps({"session_id": str(session_id)})
+        claimed = sql.prepared(_CLAIM, [str(session_id), arguments, worker_id])
+        for (job_id,) in claimed:
+            transaction.on_commit(partial(self._begin, session_id, job_id))
+        return bool(claimed)
+
+    def finish(self, session_id: UUID, job_id: int) -> None:
+        """If this fails, the worker's watch finds a job that is its own and is not running, and frees it."""
+        try:
+            [(_, is_awaited)] = sql.prepared(_FINISH, [job_id, str(session_id)])
+            if is_awaited:
+                self.fetch_now()
+        finally:
+            self.running.discard(job_id)
+
+    def _begin(self, session_id: UUID, job_id: int) -> None:
+        self.running.add(job_id)
+        self._start(session_id, job_id)
