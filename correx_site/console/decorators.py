@@ -15,7 +15,7 @@ from events_app.common.web.principals import admit, principal_of
 View = Callable[..., HttpResponseBase]
 
 
-def page(view: View) -> View:
+def page(view: View, *, agents: bool = False) -> View:
     """A view for someone who is signed in and has a role. A known error is shown as a page."""
 
     @wraps(view)
@@ -25,7 +25,7 @@ def page(view: View) -> View:
             try:
                 principal = principal_of(request)
                 call.actor = principal.actor
-                admit(principal)
+                admit(principal, agents=agents)
                 response = view(request, *args, **kwargs)
             except Unauthenticated as error:
                 call.outcome, response = error.code, redirect_to_login(request.get_full_path())

@@ -47,12 +47,13 @@ TABS = (
 )
 
 
-def console_page(tab: str, template: str, *, on_post: Act | None = None) -> Callable[[Show], View]:
+def console_page(
+    tab: str, template: str, *, on_post: Act | None = None, agents: bool = False
+) -> Callable[[Show], View]:
     """A form posts to its own page, so that a refusal shows that page again with the reason on top."""
     methods = ["GET", "HEAD", "POST"] if on_post else ["GET", "HEAD"]
 
     def decorate(show: Show) -> View:
-        @page
         @wraps(show)
         def view(request: HttpRequest, **route: Any) -> HttpResponseBase:
             if request.method not in methods:
@@ -71,7 +72,7 @@ def console_page(tab: str, template: str, *, on_post: Act | None = None) -> Call
             context = show(request, principal, **route) | added | {"shell": shell}
             return TemplateResponse(request, template, context, status=status).render()
 
-        return view
+        return page(view, agents=agents)
 
     return decorate
 

@@ -1,6 +1,6 @@
 from django.urls import path, re_path
 
-from correx_site.console import overview, pause, tokens, triggers, workflows
+from correx_site.console import connect, overview, pause, tokens, triggers, workflows
 from correx_site.console.approvals import grants, inbox
 from correx_site.console.approvals.detail import request_page
 from correx_site.console.sessions import detail, listing
@@ -18,6 +18,7 @@ urlpatterns = [
     path("ui/sessions/<id:session_id>/events/<int:sequence>", detail.event),
     path("ui/tokens", tokens.tokens),
     path("ui/triggers", triggers.triggers),
+    path("ui/connect", connect.connect),
     path("ui/workflows", workflows.workflows),
     # A faulty file may claim any id, and its page is where its faults are read.
     path("ui/workflows/<path:workflow_id>", workflows.workflow),

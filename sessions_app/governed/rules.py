@@ -175,7 +175,7 @@ def reporting(
 
 
 def why_allowed(call: Call) -> str:
-    resolution = call.request and call.request.resolution
+    resolution = call.request.resolution if call.request else None
     if resolution is None:
         return call.assessment.verdict.reason
     names = ", ".join(actor.name for actor in resolution.decided_by)

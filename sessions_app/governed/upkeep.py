@@ -62,7 +62,7 @@ def _close(call_id: UUID, phase: str | None) -> None:
     if phase == Phase.UNSURE:
         crashes.follow_decision(loaded)
     elif call.outcome == phase:
-        is_crash = phase == Phase.RUNNING and call.received.agent == GATEWAY
+        is_crash = call.outcome == "running" and call.received.agent == GATEWAY
         closing = (
             crashes.interruption(call) if is_crash else rules.giving_up(call, "Its agent stopped asking.")
         )

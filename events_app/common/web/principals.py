@@ -97,7 +97,7 @@ def admit(principal: Principal, *, agents: bool = False) -> None:
     if not principal.roles:
         raise Forbidden(f"{principal.actor.name} has no role. An admin can give one.")
     if not (agents or principal.may_read):
-        raise Forbidden("The agent role can only make governed calls.")
+        raise Forbidden("The agent role can only make governed calls. /ui/connect shows how.")
     limit = settings.CORREX_REQUESTS_PER_MINUTE
     with _allowances_lock:
         now = time.monotonic()

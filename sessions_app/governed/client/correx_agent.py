@@ -279,7 +279,8 @@ class Correx:
 
         if getattr(agent, "_correx", None) is self:
             return agent
-        if invoke_handoff := getattr(agent, "_ungoverned", None) or getattr(agent, "on_invoke_handoff", None):
+        if hasattr(agent, "on_invoke_handoff"):
+            invoke_handoff = getattr(agent, "_ungoverned", agent.on_invoke_handoff)
             vars(agent).update(on_invoke_handoff=hand_off, _ungoverned=invoke_handoff, _correx=self)
             return agent
         # A class of its own, so that its clones are governed too.
@@ -390,10 +391,9 @@ class _Hook:
             raise Denied("The Correx hook works. Nothing more is needed.")
         if server := self.event.get("mcp_context"):
             tool = f"mcp__{server['server_name']}__{server['tool_name']}"
-        # The event's `cwd` follows the model. Codex and Gemini start a hook in the project itself.
-        root = os.environ.get("CLAUDE_PROJECT_DIR") if self.correx.agent == "claude-code" else None
-        root = root or os.getcwd()
-        cwd = self.event.get("cwd") or root
+        # The event's `cwd` follows the model. Codex and Gemini start a hook where they were started.
+        start = (self.correx.agent == "claude-code" and os.environ.get("CLAUDE_PROJECT_DIR")) or os.getcwd()
+        root, cwd = _repository_of(start) or start, self.event.get("cwd") or start
         named = [arguments.get(key) for key in ("file_path", "notebook_path", "dir_path", "path")]
         named += map(
             str.strip, re.findall(r"^[^\S\n]*\*\*\* (?:\w+ File|Move to):(.*)", command, re.MULTILINE)
@@ -425,6 +425,15 @@ class _Hook:
 
     def _answer(self, **fields: Any) -> dict[str, Any]:
         return {"hookSpecificOutput": {"hookEventName": self.event["hook_event_name"], **fields}}
+
+
+def _repository_of(folder: str) -> str:
+    """Rules name paths from its top, wherever in it the agent was started. A home folder is no project."""
+    while folder not in (os.path.dirname(folder), os.path.expanduser("~")):
+        if os.path.exists(os.path.join(folder, ".git")):
+            return folder
+        folder = os.path.dirname(folder)
+    return ""
 
 
 def _digest(value: Any) -> str:

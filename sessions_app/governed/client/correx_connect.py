@@ -76,8 +76,8 @@ def connect(options: argparse.Namespace) -> None:
     name, url, folder = options.agent, options.url.rstrip("/"), Path(options.folder).expanduser().absolute()
     if not re.fullmatch(r"https?://[^/?#@\s]+(/[^?#\s]*)?", url):
         raise Problem(f"--url must be the server's address, such as https://correx.example.com, not {url!r}.")
-    # A virtual environment may be deleted, and the Python that it was made from stays.
-    python = "python3" if options.managed else getattr(sys, "_base_executable", sys.executable)
+    # Never from the PATH, which a user can change, nor from a virtual environment, which may be deleted.
+    python = "/usr/bin/python3" if options.managed else getattr(sys, "_base_executable", sys.executable)
     hooks = hooks_for(name, python, folder / HOOK)
     if not options.install:
         print(managed(name, hooks) if options.managed else json.dumps({"hooks": hooks}, indent=2))

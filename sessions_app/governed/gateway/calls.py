@@ -32,7 +32,8 @@ from sessions_app.models import ACTIVE
 from sessions_app.tools.base import Outdated, ToolContext, ToolError, UnknownTool
 from sessions_app.tools.config import MCP_SERVERS, McpServer
 from sessions_app.tools.mcp_client import tools
-from sessions_app.tools.mcp_client.tools import SEPARATOR, McpTool
+from sessions_app.tools.mcp_client.names import SEPARATOR
+from sessions_app.tools.mcp_client.tools import McpTool
 
 if TYPE_CHECKING:
     from mcp.types import CallToolResult
@@ -76,10 +77,15 @@ def offered_by(name: str, server: McpServer) -> list[McpTool]:
 def step(run: Run, call_id: UUID, tool: str, arguments: JsonObject) -> "tuple[Call, CallToolResult | None]":
     """Take a call as far as it can go now. One that starts is made at once, whether or not anyone waits."""
     given = CallReceived(call_id=str(call_id), agent=GATEWAY, tool=tool, arguments=arguments)
-    call = gating.submit(run, given, partial(describe, run.starter), objection=_repeats_an_unknown_call)
-    if call.outcome == "waiting":
-        loading.attend(call_id)
-    return perform(call) if call.outcome == "running" else (call, None)
+    # From before its intent is committed, or a twin sent at the same moment would take it for a crash.
+    running.add(call_id)
+    try:
+        call = gating.submit(run, given, partial(describe, run.starter), objection=_repeats_an_unknown_call)
+        if call.outcome == "waiting":
+            loading.attend(call_id)
+        return perform(call) if call.outcome == "running" else (call, None)
+    finally:
+        running.discard(call_id)
 
 
 def withdraw(call_id: UUID, actor: Actor, why: str) -> None:

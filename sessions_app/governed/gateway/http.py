@@ -81,13 +81,14 @@ def _run_of(scope: Scope) -> Run:
 
 
 async def _body(receive: Any) -> bytes:
-    body = b""
+    body = bytearray()
     while True:
         message = await receive()
-        if len(body := body + message.get("body", b"")) > MAX_BYTES:
+        body += message.get("body", b"")
+        if len(body) > MAX_BYTES:
             raise TooLarge
         if not message.get("more_body"):
-            return body
+            return bytes(body)
 
 
 def _replayed(body: bytes, given_up: asyncio.Event) -> Any:

@@ -73,7 +73,7 @@ class _HeldCall:
         self.run, self.why_withdrawn = run, "Its client gave up waiting."
         self._id, self._session, self._ticks = uuid4(), context.session, count(1)
         self._step = partial(calls.step, run, self._id, params.name, params.arguments or {})
-        self._stepping: Future[Any] | None = None
+        self._stepping: Future[tuple[Call, types.CallToolResult | None]] | None = None
         self._is_settled = False
 
     async def result(self) -> types.CallToolResult:

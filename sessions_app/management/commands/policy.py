@@ -15,6 +15,7 @@ from approvals_app.policy.conditions import Starter
 from approvals_app.policy.declared_call import described_call, for_outsiders, outside_call
 from approvals_app.policy.totals import FirstCall
 from events_app.audit.progress import on_standard_error
+from events_app.common.actors import local_principal
 from events_app.common.config.faults import FaultyFile
 from events_app.common.durations import parse_duration
 from events_app.common.errors import BadInput, CorrexError, NotFound
@@ -24,8 +25,13 @@ from events_app.common.visible_text import reveal
 from events_app.common.web.parsing import parse_json
 from events_app.management.base import CorrexCommand
 from events_app.payloads.calls import ProposedCall, Tier
+from events_app.payloads.governed import CallReceived
 from events_app.payloads.workspaces import Workspace
 from sessions_app import workspaces
+from sessions_app.governed import runs
+from sessions_app.governed.gateway import calls as gateway
+from sessions_app.governed.mapping.describing import describe
+from sessions_app.governed.mapping.known_tools import GATEWAY
 from sessions_app.models import Session
 from sessions_app.tools import executor, registry
 from sessions_app.tools.base import InvalidArguments, ToolContext, ToolError, UnknownTool
@@ -41,6 +47,9 @@ class Command(CorrexCommand):
         check.add_argument("tool", help="such as shell or write_file; any other name is an outside request's")
         check.add_argument("json", nargs="?", default="{}", help="""its arguments: '{"command": "ls"}'""")
         check.add_argument("--workflow", default="", metavar="ID", help="as a call in this workflow")
+        check.add_argument(
+            "--agent", metavar="NAME", help="as this agent's call, with this folder as its root"
+        )
         check.add_argument("--workspace", metavar="NAME", help="in this workspace (default: an empty folder)")
         check.add_argument(
             "--starter", default="", metavar="NAME", help="in a session that this user started"
@@ -71,8 +80,11 @@ class Command(CorrexCommand):
             context = ToolContext(
                 uuid4(), workflow, Workspace(path=str(folder), name=workspace), _hosts_of(workflow)
             )
-            call = self._inspected(tool, arguments, context)
-        if call.declared:
+            if agent := options["agent"]:
+                call, workflow = _governed(agent, tool, arguments), runs.workflow_id_of(agent)
+            else:
+                call = self._inspected(tool, arguments, context)
+        if call.declared and not call.governed:
             policy = for_outsiders(policy)
         scene = FirstCall(Starter(options["starter"], tuple(options["group"])))
         assessment = gate.assess_under(policy, call, workflow, scene)
@@ -107,6 +119,11 @@ class Command(CorrexCommand):
         with on_standard_error("Replaying") as progress:
             findings = replay(draft, since=start, workflow_id=workflow, progress=progress)
         return [json.dumps(findings.as_json())] if options["json"] else findings.lines()
+
+
+def _governed(agent: str, tool: str, arguments: JsonObject) -> ProposedCall:
+    call = CallReceived(call_id="", agent=agent, tool=tool, arguments=arguments, root=str(Path.cwd()))
+    return gateway.describe(local_principal().actor, call) if agent == GATEWAY else describe(call)
 
 
 def _hosts_of(workflow_id: str) -> frozenset[str]:

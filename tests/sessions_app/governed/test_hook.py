@@ -124,6 +124,12 @@ def test_a_link_is_judged_by_where_it_leads(laptop):
     assert "secrets/key" in laptop.refusal("Read", {"file_path": str(laptop.home / "notes")})
 
 
+def test_paths_count_from_the_top_of_the_repository_that_the_agent_started_in(laptop):
+    (laptop.home / "shop/.git").mkdir(parents=True)
+    laptop.env["CLAUDE_PROJECT_DIR"] = str(laptop.home / "shop/secrets")
+    assert "secrets/key" in laptop.refusal("Read", {"file_path": str(laptop.home / "shop/secrets/key")})
+
+
 def test_a_persons_approval_stands_in_for_the_agents_prompt(server, laptop):
     with ThreadPoolExecutor() as threads:
         answer = threads.submit(laptop.fire, "PreToolUse", "Bash", {"command": "make"})
