@@ -36,8 +36,11 @@ from events_app.payloads import Payload
 from events_app.payloads.approvals import ApprovalEdited, ApprovalRequested, Terms
 from events_app.payloads.calls import Intent
 from events_app.payloads.grants import GrantCreated
+from events_app.payloads.sessions import SessionStarted
 from events_app.selectors import one
 from events_app.store.reading import PAGE
+from workflows_app import versions
+from workflows_app.hosted.definition import Stage
 
 USES_SHOWN = 100
 
@@ -135,6 +138,14 @@ def checked_terms(row: Approval) -> Terms:
     if not isinstance(payload, ApprovalRequested | ApprovalEdited) or payload.approval_id != row.id:
         raise store.TamperedLog(row.stream_id, row.sequence, f"request {row.id} is not there")
     return payload.terms
+
+
+def asking_stage(row: Approval) -> Stage | None:
+    """The hosted stage that raised a request. Whoever may decide it may know where a rejection leads."""
+    start = store.load(row.stream_id, until=1)[0].payload
+    if isinstance(start, SessionStarted) and start.kind == "hosted":
+        return versions.load(start.workflow_hash).stages.get(row.stage)
+    return None
 
 
 def describe(principal: Principal, approval_id: UUID) -> ApprovalReply:

@@ -19,7 +19,7 @@ MODELS = {"Session", "Approval", "Vote", "Grant", "GrantUse", "Delivery", "Actio
 EXCEPTIONS = {
     # Frames are made once for all sockets, and each socket's `Access` chooses among them.
     "sessions_app/streams/feed.py": {"store.read"},
-    # Only durations are read, for the installation as a whole.
+    # Only durations are read, once for all callers, and each gets those of the sessions that they see.
     "correx_site/operations/metrics.py": {"StoredEvent.objects"},
 }
 

@@ -110,4 +110,6 @@ def _move(event: Event, call_id: str, **changes: object) -> None:
         # A hosted call, which must not pay for a statement here.
         return
     changes["since"] = event.at
-    sql.update_row(GovernedCall, key, assign=changes, add={}, only_if={"session_id": event.session_id})
+    assignments = ", ".join(f"{column} = %s" for column in changes)
+    statement = f"UPDATE governed_calls SET {assignments} WHERE id = %s AND session_id = %s"
+    sql.write(statement, [*changes.values(), key, event.session_id])

@@ -5,16 +5,15 @@ from dataclasses import dataclass
 from typing import NamedTuple
 from uuid import UUID
 
+from approvals_app import selectors
 from approvals_app.models import Approval, Kind
 from correx_site.console.timeline import blocks
 from correx_site.console.timeline.blocks import Block
 from events_app import selectors as log
-from events_app import store
 from events_app.common.actors import Principal
 from events_app.common.values import JsonObject
 from events_app.payloads.sessions import SessionStarted
 from events_app.payloads.stages import StageCompleted
-from workflows_app import versions
 from workflows_app.hosted.definition import AgentStage, ApprovalStage
 
 STAGES_SHOWN = 4
@@ -41,7 +40,7 @@ def inputs_of(principal: Principal, session_ids: Collection[UUID]) -> dict[UUID,
     firsts = log.events(principal).filter(session_id__in=session_ids, sequence=1)
     return {
         event.session_id: event.payload.inputs
-        for event in store.read_ids(list(firsts.values_list("id", flat=True)))
+        for event in log.last(firsts, len(session_ids))
         if isinstance(event.payload, SessionStarted)
     }
 
@@ -68,10 +67,7 @@ def rejection(row: Approval) -> Rejection:
             return Rejection("Reject, stop it")
         case Kind.CHECKPOINT:
             return Rejection("Reject this step", "If you reject, the agent cannot go on until it asks again.")
-    start = store.load(row.stream_id, until=1)[0].payload
-    stage = None
-    if isinstance(start, SessionStarted) and start.kind == "hosted":
-        stage = versions.load(start.workflow_hash).stages.get(row.stage)
+    stage = selectors.asking_stage(row)
     label = "Decline to answer" if row.kind == Kind.QUESTION else "Reject, do not run"
     if stage is None or isinstance(stage, AgentStage):
         return Rejection(label, agent_reads_it=True)
