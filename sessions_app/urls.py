@@ -1,4 +1,4 @@
-from django.urls import path, re_path
+from django.urls import path
 
 from sessions_app.api import erasure, reports, sessions
 from sessions_app.governed import api as governed
@@ -23,7 +23,8 @@ urlpatterns = [
     path("calls/caller", governed.Caller.as_view()),
     path("calls/<id:id>", governed.OneCall.as_view()),
     path("calls/<id:id>/result", governed.Results.as_view()),
-    re_path(r"^(?P<name>correx_agent|correx_connect)\.py$", governed.download),
+    path("correx_agent.py", governed.download, {"name": "correx_agent"}),
+    path("correx_connect.py", governed.download, {"name": "correx_connect"}),
     path("providers", reports.Providers.as_view()),
     path("failures", reports.Failures.as_view()),
     path("artifacts/<str:sha256>", reports.OneArtifact.as_view()),

@@ -14,6 +14,7 @@ from events_app import store
 from tests.support import accounts
 
 OPEN = {"/health", "/ready", "/ui/sign-in", "/ui/sign-out", "/", "/ui", "/admin"}
+OPEN |= {"/correx_agent.py", "/correx_connect.py"}
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 
 
