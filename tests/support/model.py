@@ -102,6 +102,8 @@ class ScriptedModel:
         self.health_reply = Raw(
             200, json.dumps({"data": [{"id": MODEL_NAME}]}), {"Content-Type": "application/json"}
         )
+        # The replies to other GET requests, by path.
+        self.pages = {}
         # How many clients left while the model was silent.
         self.abandoned = 0
         self._script = deque()
@@ -179,7 +181,7 @@ class _Handler(BaseHTTPRequestHandler):
         model = self.server.model
         with model._lock:
             model.health_checks += 1
-        self._send(model.health_reply if self._route() == "/v1/models" else fail(404))
+        self._send((model.pages | {"/v1/models": model.health_reply}).get(self._route(), fail(404)))
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
