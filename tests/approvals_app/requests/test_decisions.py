@@ -17,6 +17,8 @@ from events_app import store
 from events_app.audit.verify_database import verify
 from events_app.common.actors import SYSTEM, local_principal
 from events_app.payloads.tools import ToolStarted
+from sessions_app.bodies import StartRequest
+from sessions_app.services import start_session
 from tests.approvals_app.sessions import (
     COUNT,
     agent,
@@ -272,6 +274,15 @@ def test_cancelling_withdraws_the_request(home):
     session.cancel()
     assert send(approver(), request).json()["message"] == "This request was already withdrawn."
     assert selectors.describe_all(selectors.pending(local_principal())) == []
+
+
+def test_whoever_started_in_a_terminal_cannot_approve_as_the_account_of_that_name(home):
+    waiting_to_count(home, rule="self_approval = false")
+    me = local_principal()
+    session = sessions.Hosted(start_session(me, StartRequest(workflow_id="job")).session_id).run()
+
+    assert refusal(send(api(me.actor.name, "approver"), shown(session))) == (403, "self_approval_refused")
+    assert send(approver(), shown(session)).json()["status"] == "approved"
 
 
 def test_a_quorum_is_of_distinct_people_and_can_exclude_the_starter(any_home):

@@ -268,6 +268,7 @@ def test_bad_input_is_refused_with_its_cause_and_changes_nothing(operator):
         (f"POST {session}/messages", {"text": "x" * 20_001}, 400, "text"),
         (f"POST /sessions/{NOBODY}/messages", {"text": "Hi"}, 404, NOBODY),
         (f"POST /sessions/{NOBODY}/resume", "", 404, NOBODY),
+        (f"POST {session}/resume", {"stage": "first"}, 400, "stage"),
         (f"DELETE /sessions/{NOBODY}", "", 404, NOBODY),
         (f"GET /sessions/{NOBODY}", "", 404, NOBODY),
         (f"GET /sessions/{NOBODY}/events", "", 404, NOBODY),
