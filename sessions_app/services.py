@@ -152,14 +152,12 @@ def resume_session(principal: Principal, session_id: UUID) -> None:
 
 def send_message(principal: Principal, session_id: UUID, request: MessageRequest) -> MessageReceived:
     principal.require(Role.OPERATOR)
-    route, reason = chat.route(request.text, request.route)
-    message = MessageReceived(
-        text=request.text, sender=principal.actor.name, route=route, routed_because=reason
-    )
     with store.writing():
         session = _find_hosted(principal, session_id)
         if session.status not in ACTIVE:
             raise WrongStatus(f"Session {session_id} is {session.status}, so it takes no messages.")
+        workflow, stage = versions.load(session.workflow_hash), session.stage
+        message = chat.received(request.text, principal.actor.name, request.route, workflow, stage)
         store.append(session_id, [message], actor=principal.actor, after=None)
     return message
 

@@ -12,6 +12,8 @@ class MessageReceived(Payload, name="message.received"):
     sender: str
     route: Route
     routed_because: str
+    # False for a message that steers, if no agent stage is left to read it.
+    has_reader: bool = True
 
 
 class MessagesDelivered(Payload, name="message.delivered"):

@@ -214,7 +214,8 @@ def _completed(
         latency_ms=latency_ms,
     )
     if packed.purpose == "answer":
-        return [completed, MessageAnswered(text=reply.text)]
+        warning = "\n\n[The token limit cut this answer short.]" if reply.is_cut else ""
+        return [completed, MessageAnswered(text=reply.text + warning)]
     if packed.purpose == "summary":
         before = state.current.agent.journal.tokens
         return [

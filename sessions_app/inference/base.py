@@ -67,6 +67,8 @@ class Reply:
     # None if the provider reported none.
     usage: Usage | None
     reasoning: Reasoning | None = None
+    # Only a request with `takes_cut_text` gets a reply that the token limit cut.
+    is_cut: bool = False
 
 
 class ProviderError(Exception):

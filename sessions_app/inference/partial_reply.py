@@ -89,7 +89,7 @@ class Draft(ABC):
         ending = next((_BAD_ENDINGS[name] for name in names if name in _BAD_ENDINGS), None)
         text, reasoning = self._answer_and_reasoning(is_cut=ending is not None)
         if ending == _CUT and self.request.takes_cut_text and text.strip():
-            return Reply(text, (), self.finish_reason, self.usage, reasoning)
+            return Reply(text, (), self.finish_reason, self.usage, reasoning, is_cut=True)
         if ending:
             raise ProviderError(*ending)
         calls = self._whole_calls()

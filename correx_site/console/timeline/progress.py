@@ -46,6 +46,9 @@ def of_session(event: Event) -> Card | None:
         case inference.TasksUpdated(tasks=listed):
             done = sum(task.status == "done" for task in listed)
             return Card("Updated the task list", "check", notes=[f"{done} of {len(listed)} done"])
+        case chat.MessageReceived(text=text, sender=sender, has_reader=False):
+            title = f"{sender} wrote, but this session has no agent stage left to read it"
+            return Card(title, "chat", "warn", body=blocks.of_text(text))
         case chat.MessageReceived(text=text, sender=sender, route=route):
             title = f"{sender} asked" if route == "question" else f"{sender} told the agent"
             return Card(title, "chat", "accent", body=blocks.of_text(text))

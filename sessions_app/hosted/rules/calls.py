@@ -10,6 +10,7 @@ from events_app.payloads.calls import Assessment, ProposedCall
 from events_app.payloads.tools import ToolCompleted, ToolFailed, ToolRefused, ToolStarted
 from sessions_app.hosted.rules.state import Call, SessionState
 from sessions_app.hosted.rules.steps import AskPeople, GateCall, Step, Wait, fail, record
+from workflows_app.expressions import unreadable
 
 QUESTION_TOOL = "ask_human"
 # An idempotent call that keeps dying may be what kills the worker.
@@ -98,5 +99,8 @@ def _after_unknown_outcome(call: Call, resolution: ApprovalResolved) -> Step | N
 
 
 def _assumed_result(tool: str) -> JsonObject:
-    success: JsonObject = {"exit_code": 0, "stdout": "", "stderr": ""} if tool == "shell" else {}
+    # Empty output would pass for what the command printed, and a later stage would compute with it.
+    lost = unreadable.entry("the command was interrupted, and its output was lost", "[the output was lost]")
+    streams = dict.fromkeys(("stdout", "stderr"), lost)
+    success: JsonObject = {"exit_code": 0, unreadable.KEY: streams} if tool == "shell" else {}
     return success | {"treated_as_done": True}

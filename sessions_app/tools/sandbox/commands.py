@@ -23,13 +23,16 @@ from typing import BinaryIO, TypeVar
 from approvals_app import gate
 from events_app.payloads.tools import Traffic
 from sessions_app.tools.base import ToolContext, ToolError, ToolTimedOut, ToolUnavailable
+from sessions_app.tools.files import paths
 from sessions_app.tools.files.changes import Changes, Snapshot
 from sessions_app.tools.output import Capture, masked, pageable
 from sessions_app.tools.sandbox import bubblewrap, journal, limits, processes, settle, views
 from sessions_app.tools.sandbox.gateway import Gateway
 from sessions_app.tools.sandbox.processes import POLL_SECONDS, Deadline
+from sessions_app.tools.sandbox.protected_paths import Tripwire
 
 MOST_RUNS = 20
+_MOST_NAMED = 10
 _SECONDS_BETWEEN_TRIES = 0.02
 
 Result = TypeVar("Result")
@@ -155,6 +158,8 @@ class Running:
 
     def _start_in_place(self, held: ExitStack) -> None:
         command = self._command
+        guarded = gate.protected_paths(command.context.workflow_id, command.context.session_id)
+        self._tripwire = Tripwire(command.context.root, guarded)
         self._snapshot, self._watch = Snapshot(command.context.root), limits.Watch()
         self._processes = held.enter_context(ExitStack())
         launch = bubblewrap.launch(command.argv, command.context.workspace, sandboxed=False)
@@ -209,6 +214,8 @@ class Running:
     def _settle(self, stdout: str, stderr: str) -> settle.Settled:
         command, view = self._command, self._view
         if view is None:
+            if changed := self._tripwire.changed():
+                self._stopped = _guard_not_held(changed, self._stopped)
             return settle.Settled(self._snapshot.changes())
         settle.require_nothing_exposed(view)
         try:
@@ -300,6 +307,15 @@ async def _off_loop(work: Callable[[], Result]) -> Result:
         # A cancelled task must not clean up while the thread is still starting or finishing the command.
         if not done.done():
             await asyncio.wait([done])
+
+
+def _guard_not_held(changed: list[str], stopped: ToolError | None) -> ToolError:
+    named = ", ".join(map(paths.shown, changed[:_MOST_NAMED])) + ", …" * (len(changed) > _MOST_NAMED)
+    message = (
+        f"Paths that the policy guards changed while the command ran: {named}. "
+        "With no sandbox that could not be prevented, and it has not been undone."
+    )
+    return type(stopped)(f"{stopped} {message}") if stopped else ToolError(message)
 
 
 def _with_outcome(error: ToolError, done: Outcome) -> ToolError:

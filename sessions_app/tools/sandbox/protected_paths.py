@@ -5,6 +5,7 @@ import re
 import stat
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import takewhile
@@ -115,6 +116,28 @@ def hidden_in(root: Path, lines: Iterable[str]) -> list[str]:
     found = {path for listing in listings for path in listing.matches}
     found.update(_targets(root, (path for listing in listings for path in listing.links)))
     return sorted(path for path in found if found.isdisjoint(map(str, Path(path).parents)))
+
+
+class Tripwire:
+    """Notices a change to a guarded path where no sandbox can prevent one, even if git ignores the path."""
+
+    def __init__(self, root: Path, lines: Iterable[str]) -> None:
+        self._root, self._lines = root, tuple(lines)
+        self._before = dict(self._stamps())
+
+    def changed(self) -> list[str]:
+        return sorted({path for path, _ in self._before.items() ^ dict(self._stamps()).items()})
+
+    def _stamps(self) -> Iterator[tuple[str, tuple[int, ...]]]:
+        waiting = hidden_in(self._root, self._lines)
+        while waiting:
+            path = waiting.pop()
+            with suppress(OSError):
+                status = os.lstat(self._root / path)
+                if stat.S_ISDIR(status.st_mode):
+                    waiting += [f"{path}/{entry.name}" for entry in (self._root / path).iterdir()]
+                else:
+                    yield path, (status.st_ino, status.st_size, status.st_ctime_ns)
 
 
 def named_by(lines: Iterable[str]) -> list[str]:
