@@ -1,7 +1,7 @@
 """Finds when a call last ran, and what came of it."""
 
-from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import lru_cache
 from uuid import UUID
 
 from django.db.models import Q
@@ -15,23 +15,9 @@ from sessions_app.hosted.rules.state import SessionState
 from sessions_app.models import Session
 
 
-def latest(
-    session_ids: Iterable[UUID], tool: str, is_same: Callable[[ToolStarted], bool], *, after: int = 0
-) -> EarlierRun | None:
-    """The newest run of `tool` in these sessions that `is_same` accepts, or that was erased."""
-    actions = Action.objects.filter(session_id__in=session_ids, tool=tool, event_id__gt=after)
-    for event_id, outcome_event_id in actions.order_by("-event_id").values_list(
-        "event_id", "outcome_event_id"
-    ):
-        event = store.load_event(event_id)
-        if event.is_erased:
-            return EarlierRun(event.session_id, event.at, None, event_id, is_erased=True)
-        if isinstance(event.payload, ToolStarted) and is_same(event.payload):
-            ending = store.load_event(outcome_event_id).payload if outcome_event_id else None
-            # A failure with no receipt is a person's answer about a call whose outcome nobody knows.
-            outcome = ending if isinstance(ending, ToolCompleted | ToolFailed) and ending.receipt else None
-            return EarlierRun(event.session_id, event.at, outcome, event_id)
-    return None
+def in_session(session_id: UUID, call_id: str) -> EarlierRun | None:
+    action = Action.objects.filter(session_id=session_id, call_id=call_id).order_by("-event_id").first()
+    return action and _run_of(action)
 
 
 def among_forks(state: SessionState, call: ProposedCall, *, after: int = 0) -> EarlierRun | None:
@@ -39,12 +25,30 @@ def among_forks(state: SessionState, call: ProposedCall, *, after: int = 0) -> E
     if state.lineage_id is None or state.root_id is None or call.idempotent:
         return None
     lineage = Session.objects.filter(Q(root_id=state.lineage_id) | Q(lineage_id=state.lineage_id))
-    others = lineage.exclude(root_id=state.root_id).values_list("id", flat=True)
-    arguments = canonical.dumps(call.arguments)
-    run = latest(others, call.tool, lambda ran: canonical.dumps(ran.arguments) == arguments, after=after)
-    if run is None:
-        return None
-    theirs, ours = (
-        set(audiences.teams_in(audiences.of_stream(key))) for key in (run.session_id, state.root_id)
-    )
-    return replace(run, is_private=not theirs <= ours)
+    others = lineage.exclude(root_id=state.root_id)
+    erased = set(others.exclude(erased_at=None).values_list("id", flat=True))
+    actions = Action.objects.filter(session_id__in=others.values("id"), tool=call.tool, event_id__gt=after)
+    wanted = canonical.digest(call.arguments)
+    for session_id, event_id in actions.order_by("-event_id").values_list("session_id", "event_id"):
+        if session_id in erased or _arguments_of(session_id, event_id) in (wanted, None):
+            theirs, ours = (
+                set(audiences.teams_in(audiences.of_stream(key))) for key in (session_id, state.root_id)
+            )
+            return replace(_run_of(Action.objects.get(event_id=event_id)), is_private=not theirs <= ours)
+    return None
+
+
+@lru_cache(maxsize=50_000)
+def _arguments_of(session_id: UUID, event_id: int) -> str | None:
+    """Their digest, or None if they are erased. Uncached, each call would read all the earlier ones."""
+    event = store.load_event(event_id)
+    is_known = isinstance(event.payload, ToolStarted) and not event.is_erased
+    return canonical.digest(event.data["arguments"]) if is_known else None
+
+
+def _run_of(action: Action) -> EarlierRun:
+    event = store.load_event(action.event_id)
+    ending = store.load_event(action.outcome_event_id).payload if action.outcome_event_id else None
+    # A failure with no receipt is a person's answer about a call whose outcome nobody knows.
+    outcome = ending if isinstance(ending, ToolCompleted | ToolFailed) and ending.receipt else None
+    return EarlierRun(event.session_id, event.at, outcome, event.id, is_erased=event.is_erased)

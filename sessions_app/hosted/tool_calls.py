@@ -104,7 +104,7 @@ def _earlier_run(writer: Writer, call: Call) -> repeats.EarlierRun | None:
     last = writer.state.last_started
     if not (last and writer.state.repeats_last_call):
         return None
-    return earlier_runs.latest([writer.session_id], call.tool, lambda ran: ran.call_id == last.call_id)
+    return earlier_runs.in_session(writer.session_id, last.call_id) if last.tool == call.tool else None
 
 
 async def _commit_intent(

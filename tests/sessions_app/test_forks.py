@@ -209,6 +209,21 @@ def test_siblings_and_a_resumed_source_learn_of_each_others_calls(home):
         assert f"in session {one.id}" in late.requests()[0].terms.verdict.reason
 
 
+def test_a_private_forks_result_is_not_told_to_its_public_sibling(home):
+    home.write("policy.toml", '[[rules]]\ntool = "write_file"\naction = "allow"')
+    save_workflow(home, chain(SEED, MARK))
+    source = start().run().cancel()
+    for name in ("operator", "approver-1"):
+        accounts.join(name, "ops")
+    public = fork(source, "mark")
+    save_workflow(home, chain(SEED, MARK), top='team = "ops"')
+    fork(source, "mark").run().decide().run()
+
+    [again] = public.decide().run().requests()
+
+    assert "only that session's team can see what it gave" in again.terms.verdict.reason
+
+
 def test_a_fork_keeps_the_sources_history_starter_team_and_named_workspace(home, tmp_path):
     (site := tmp_path / "site").mkdir()
     home.write("config.toml", f'[workspaces.site]\npath = "{site}"')

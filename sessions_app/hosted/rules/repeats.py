@@ -1,6 +1,6 @@
 """A call that has run before asks first, and says when it ran and what it gave.
 
-The caller finds the run with `earlier_runs.latest`, and passes it to `asking_first`.
+The caller finds the run with `earlier_runs`, and passes it to `asking_first`.
 """
 
 from dataclasses import dataclass

@@ -85,6 +85,16 @@ def test_an_edited_call_is_approved_only_by_its_new_digest(home, correx):
     assert (session.run().workspace / "a.txt").read_text() == "two"
 
 
+def test_a_signal_carries_its_data_and_counts_once(home, correx):
+    save_workflow(home, '[stages.wait]\nkind = "wait"\nsignal = "ci"')
+    session = start().run()
+
+    sent = [correx("session", "signal", session.id, "ci", "[1, null]", "--id", "a", "--json") for _ in "12"]
+
+    assert [reply["repeated"] for reply in sent] == [False, True]
+    assert session.run().state.outputs == {"wait": {"data": [1, None]}}
+
+
 def test_a_resume_can_be_followed_with_no_server(home):
     save_workflow(home, '[stages.read]\nkind = "tool"\ntool = "read_file"\nargs = { path = "a.txt" }')
     session = start().run()
