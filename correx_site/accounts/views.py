@@ -23,7 +23,7 @@ from events_app.common.config.auth import OidcSettings
 from events_app.common.errors import Forbidden, NotFound
 from events_app.common.web.access_log import audited
 from events_app.common.web.errors import RateLimited
-from events_app.common.web.principals import principal_of, user_actor
+from events_app.common.web.principals import principal_for, principal_of, user_actor
 
 SIGN_ON_SECONDS = 3600
 
@@ -72,6 +72,8 @@ def finish_sign_on(request: HttpRequest) -> HttpResponse:
         # Or a sign-in in another browser would bring this one's cookie back to life.
         request.session.set_expiry(oidc.max_age)
         is_own = onward.startswith("/") and url_has_allowed_host_and_scheme(onward, allowed_hosts=None)
+        if not principal_for(user).may_read and (not is_own or onward == settings.LOGIN_REDIRECT_URL):
+            return redirect("/ui/connect")
         return redirect(onward if is_own else settings.LOGIN_REDIRECT_URL)
 
 

@@ -56,7 +56,7 @@ def _change(request: HttpRequest, principal: Principal) -> str | Context:
     return {"made": token, "secret": secret, "frozen": True}
 
 
-@console_page("tokens", "accounts/tokens.html", on_post=_change)
+@console_page("tokens", "accounts/tokens.html", on_post=_change, agents=True)
 def tokens(request: HttpRequest, principal: Principal) -> Context:
     own = list(selectors.own_tokens(principal))
     offered = [role for role in _ROLES if principal.has(role)]
@@ -64,6 +64,7 @@ def tokens(request: HttpRequest, principal: Principal) -> Context:
     ticked = request.POST.getlist("role") or [Role.OPERATOR if Role.OPERATOR in offered else offered[-1]]
     oidc = selectors.ways_in().oidc if hasattr(request.user, "identity") else None
     return {
+        "frame": "console.html" if principal.may_read else "accounts/plain.html",
         "active": [token for token in own if token.status == "active"],
         "ended": [token for token in own if token.status != "active"][:MOST_ENDED],
         "roles": [(role, _ROLES[role], role in ticked) for role in offered],

@@ -64,6 +64,14 @@ def test_a_sign_in_never_leads_to_another_site(company, onward):
     assert company.sign_in(Client(), "1", ["staff"], next=onward).url == "/ui/"
 
 
+def test_someone_with_only_the_agent_role_lands_on_a_page_that_they_may_open(company):
+    browser = Client()
+
+    reply = company.sign_in(browser, "1", ["builders"], next="/ui/")
+
+    assert [browser.get(page).status_code for page in (reply.url, "/ui/tokens", "/ui/")] == [200, 200, 403]
+
+
 def test_an_account_is_found_by_subject_and_never_by_name(company):
     accounts.user("admin", "admin")
 

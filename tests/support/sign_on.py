@@ -26,7 +26,7 @@ class IdentityProvider:
 issuer = "{self.issuer}"
 client_id = "correx"
 client_secret_env = "{VARIABLE}"
-roles = {{ staff = "operator", finance = ["approver"] }}
+roles = {{ staff = "operator", finance = ["approver"], builders = "agent" }}
 """
 
     def enrol(self, subject, groups, name=None):

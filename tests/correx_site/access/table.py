@@ -108,6 +108,8 @@ PAGES = (
     Row("POST /ui/sign-out", everyone(302), {}),
     Row("GET /ui/password", everyone(200)),
     Row("POST /ui/password", everyone(200), {}),
+    Row("GET /ui/connect", everyone(200)),
+    Row("POST /ui/connect", everyone(200), {"token_id": "{new}"}),
     Row("GET /ui/tokens", everyone(200)),
     Row("POST /ui/tokens", everyone(200), {"token_id": "{new}", "role": "operator", "expires": "1d"}),
     Row("GET /ui/connect", everyone(200)),
