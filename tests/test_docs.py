@@ -48,6 +48,25 @@ def test_the_readme_lists_every_page():
     assert {f"docs/{page.name}" for page in PAGES} <= set(links(README))
 
 
+def test_the_architecture_names_every_room_and_only_files_that_exist():
+    page = CHECKOUT / "docs/architecture.md"
+    [tree] = examples(page, "text")
+    sources = [
+        path for package in re.findall(r"^(\w+)/", tree, re.M) for path in (CHECKOUT / package).rglob("*.py")
+    ]
+    parts = (path.relative_to(CHECKOUT).parts for path in sources)
+    rooms = {each[1] for each in parts if len(each) > 2} - {
+        "admin",
+        "management",
+        "migrations",
+        "templatetags",
+    }
+    named = re.findall(r"`([\w/]+\.py)`", page.read_text())
+
+    assert [room for room in rooms if f" {room}/" not in tree] == []
+    assert [name for name in named if not any(path.match(name) for path in sources)] == []
+
+
 def test_the_readmes_provider_loads(home):
     [provider] = examples(README, "toml")
     home.write("config.toml", provider)
