@@ -57,6 +57,12 @@ class KeysetList(ChangeList):
 
     def get_results(self, request: HttpRequest) -> None:
         self.narrowings, self.named = self._narrowings()
+        # The sidebar is long, and on a phone it comes after the rows.
+        self.chosen = [
+            words
+            for spec in self.filter_specs
+            if isinstance(spec, Filter | ByDate) and (words := spec.in_words())
+        ]
         if self.is_for_export:
             return
         page = self._page(self.before, self.list_per_page, is_patient="further" in request.GET)

@@ -26,6 +26,10 @@ class Filter(admin.SimpleListFilter):
     def narrowing(self, value: str) -> Narrowing:
         raise NotImplementedError
 
+    def in_words(self) -> str:
+        value = self.value()
+        return f"{self.title}: {dict(self.lookup_choices).get(value) or reveal(value)}" if value else ""
+
     def has_output(self) -> bool:
         # Django ignores a filter that has no choices, and would list everything under its name.
         return True
@@ -111,6 +115,9 @@ class ByDate(admin.ListFilter):
 
     def has_output(self) -> bool:
         return True
+
+    def in_words(self) -> str:
+        return " ".join(f"{word} {day}" for word, day in (("from", self.since), ("to", self.until)) if day)
 
     def expected_parameters(self) -> list[str | None]:
         return list(self.PARAMETERS)

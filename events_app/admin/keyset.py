@@ -12,6 +12,8 @@ CONFIRMED_AT_ONCE = 51
 SEARCH_SECONDS = 0.12
 # For someone who has asked to search further.
 PATIENT_SECONDS = 10
+# With no more events than this left, a search is patient unasked, so a small log is always searched whole.
+LAST_STRETCH = 20_000
 
 
 @dataclass(frozen=True)
@@ -61,14 +63,20 @@ def page_of(
     checks = [narrowing.confirm for narrowing in reversed(narrowings) if narrowing.confirm]
     ids: list[Any] = []
     last_key, width = 0, size + 1
-    deadline = time.monotonic() + (PATIENT_SECONDS if is_patient else SEARCH_SECONDS)
+    began = time.monotonic()
+
+    def is_time_up(at_key: int) -> bool:
+        return time.monotonic() - began > (
+            PATIENT_SECONDS if is_patient or at_key <= LAST_STRETCH else SEARCH_SECONDS
+        )
+
     while True:
         older = rows if below is None else rows.filter(**{f"{key}__lt": below})
         window = _window([older.filter(index) for index in leading.indexed] or [older], key, width)
         passed = [(row_key, row_id) for row_key, row_id, passes in window if passes]
         for start in range(0, len(passed), CONFIRMED_AT_ONCE):
             batch = passed[start : start + CONFIRMED_AT_ONCE]
-            if start and checks and time.monotonic() > deadline:
+            if start and checks and is_time_up(batch[0][0]):
                 return Page(ids, passed[start - 1][0])
             for check in checks:
                 staying = check([row_id for _, row_id in batch]) if batch else ()
@@ -81,7 +89,7 @@ def page_of(
         if len(window) < width:
             return Page(ids, None)
         below = window[-1][0]
-        if width == WINDOW and time.monotonic() > deadline:
+        if width == WINDOW and is_time_up(below):
             return Page(ids, below)
         width = WINDOW
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from uuid import UUID
 
 from approvals_app.models import Grant
+from approvals_app.policy import loader
 from events_app import store
 from events_app.audit.progress import Progress, unwatched
 from events_app.envelope import SYSTEM_STREAM, Event
@@ -30,6 +31,8 @@ class Plan:
 
 
 def draw_up(targets: Sequence[Target], progress: Progress = unwatched) -> Plan:
+    if not all(target.is_erased for target in targets):
+        require_sound_policy()
     plan = Plan(targets)
     for target in targets:
         plan.files.add_folders(target)
@@ -45,6 +48,14 @@ def draw_up(targets: Sequence[Target], progress: Progress = unwatched) -> Plan:
         plan.summaries[SYSTEM_STREAM] = _summary(plan, map(store.load_event, made))
     plan.sharing.catch_up(progress)
     return plan
+
+
+def require_sound_policy() -> None:
+    if faults := loader.current().faults:
+        raise CannotErase(
+            "Nothing can be erased while the policy has a fault, as the amounts that count towards its "
+            f"totals could not be kept. {faults[0]}"
+        )
 
 
 def _events(stream_id: UUID) -> Iterator[Event]:

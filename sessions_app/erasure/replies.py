@@ -62,7 +62,7 @@ class ErasureReply(Value):
         if self.artifacts:
             yield f"{counted(self.artifacts, 'artifact')} that nothing else needs."
         yield from (f"The grant {grant}, which ends." for grant in self.grants)
-        yield from (f"{folder}" for folder in self.folders)
+        yield from (f"From the disk: {folder}" for folder in self.folders)
 
 
 def describe(plan: Plan, *, erased: bool, unfinished: Sequence[str] = ()) -> ErasureReply:

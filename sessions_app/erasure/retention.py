@@ -19,7 +19,7 @@ from events_app.common.durations import Duration, format_duration
 from events_app.common.errors import CorrexError
 from events_app.models import Cleanup
 from sessions_app.erasure import cleanup, selection, services
-from sessions_app.erasure.plan import draw_up
+from sessions_app.erasure.plan import draw_up, require_sound_policy
 from sessions_app.models import ACTIVE, Session
 from sessions_app.workspaces import session_folders
 
@@ -93,6 +93,7 @@ def erase_content(age: timedelta) -> None:
     requests = Approval.objects.filter(resolved_at__lte=cutoff, erased_at=None, session_id=None)
     if not (sessions.exists() or requests.exists()):
         return
+    require_sound_policy()
     with installation.one_process_at_a_time("erasure"):
         due = [*sessions.values_list("id", flat=True), *requests.values_list("id", flat=True)]
         groups = list(_groups(due))

@@ -11,7 +11,7 @@ from correx_site.templatetags.console import words
 from events_app.envelope import Event
 from events_app.payloads import UnknownPayload
 from events_app.payloads.erasure import ContentErased
-from events_app.payloads.inference import InferenceStarted
+from events_app.payloads.inference import InferenceStarted, TasksUpdated
 from events_app.payloads.outlines import ERASED
 
 _BOOKKEEPING = ("tool.assessed", "session.suspended", "message.delivered", "output.accepted", "guided.")
@@ -84,8 +84,20 @@ def _tell(event: Event, around: Around) -> Card:
         or _by_name(event)
     )
     if event.is_erased:
-        card = replace(card, body=(), reasoning="", subject="" if card.subject == ERASED else card.subject)
+        card = _without_content(card, event)
     return replace(card, notes=[*card.notes, "arrived late"]) if event.data.get("late") else card
+
+
+def _without_content(card: Card, event: Event) -> Card:
+    """What stands in for erased content must not read as a fact."""
+    return replace(
+        card,
+        title=card.title.replace(ERASED, "A call", 1) if event.type.startswith("tool.") else card.title,
+        subject="" if card.subject == ERASED else card.subject,
+        notes=() if event.type == TasksUpdated.type_name else [note for note in card.notes if note != ERASED],
+        body=(),
+        reasoning="",
+    )
 
 
 def _by_name(event: Event) -> Card:

@@ -57,21 +57,27 @@ def test_rows_that_share_a_key_are_not_lost_between_pages(any_home):
 
 def test_a_list_goes_on_through_its_links_without_losing_a_match(home):
     person = Actor(kind="user", id="1", name="operator")
-    for text, count in (("needle", 60), ("hay", keyset.WINDOW * 2), ("needle", 3)):
+    for text, count in (("needle", 60), ("hay", keyset.LAST_STRETCH + keyset.WINDOW), ("needle", 3)):
         store.append(uuid4(), [MessageAnswered(text=text)] * count, actor=person, after=0)
     needles = StoredEvent.objects.filter(payload__contains="needle").order_by("-id")
     auditor = accounts.signed_in("auditor", "auditor")
 
-    def slow_disk(execute, statement, *arguments):
-        if f"LIMIT {keyset.WINDOW}" in statement:
-            time.sleep(keyset.SEARCH_SECONDS)
-        return execute(statement, *arguments)
+    def on_a_slow_disk(more):
+        waits = [keyset.SEARCH_SECONDS]
 
-    with connection.execute_wrapper(slow_disk):
-        hurried, patient = (get(auditor, f"{EVENTS}?q=needle{more}") for more in ("", "&further=1"))
-        for more in ("", "&actor=operator"):
-            assert listed(auditor, f"{EVENTS}?q=needle{more}") == [str(event.id) for event in needles]
+        def slowly(execute, statement, *arguments):
+            if f"LIMIT {keyset.WINDOW}" in statement and waits:
+                time.sleep(waits.pop())
+            return execute(statement, *arguments)
 
+        with connection.execute_wrapper(slowly):
+            return get(auditor, f"{EVENTS}?q=needle{more}")
+
+    hurried, patient = on_a_slow_disk(""), on_a_slow_disk("&further=1")
+
+    assert len(rows_in(on_a_slow_disk(f"&before={keyset.LAST_STRETCH}"))) == 50
+    for more in ("", "&actor=operator"):
+        assert listed(auditor, f"{EVENTS}?q=needle{more}") == [str(event.id) for event in needles]
     assert (len(rows_in(hurried)), len(rows_in(patient))) == (3, 50)
     assert "there may be older matches" in hurried
     assert 'further=1&amp;q=needle">Search further<' in hurried

@@ -182,6 +182,9 @@ def test_only_an_admin_who_can_approve_erases_and_only_what_has_ended(home):
     assert program.get(f"/sessions/{ended.id}/erase").json()["targets"][0]["events"] == len(ended.events())
     with pytest.raises(selection.CannotErase):
         erase(ended.id, live.id)
+    home.write("policy.toml", "rules = 1")
+    assert "while the policy has a fault" in program.get(f"/sessions/{ended.id}/erase").text
+    home.write("policy.toml", "")
     assert store.last_id() == seen
 
     first, again = (program.post(f"/sessions/{ended.id}/erase", json=why).json() for _ in range(2))
