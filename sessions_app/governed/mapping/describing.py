@@ -77,7 +77,7 @@ def _known(call: CallReceived, known: Known, places: Places) -> JsonObject:
 def _command(call: CallReceived, given: dict[str, str], places: Places) -> JsonObject:
     command = given["command"]
     folders = places.of([given["cwd"]]) if given.get("cwd") else (places.cwd,)
-    where = "" if folders[0] == "." else f" in {quoted(folders[0])}"
+    where = "" if folders[0] == "." else f" in {_brief(folders[0])}"
     if call.arguments.get("dangerouslyDisableSandbox"):
         where += ", outside the agent's own sandbox"
     must_ask = _outside(folders, "It runs in")
@@ -124,7 +124,7 @@ def _read(tool: str, given: dict[str, str], places: Places) -> JsonObject:
     fields = {
         "capabilities": (Capability.READS_FILES,),
         "intent": Intent(reads=reads),
-        "summary": f"{verb} {quoted(reads[0])}",
+        "summary": f"{verb} {_brief(reads[0])}",
         # A search shows what files hold, so what is kept from `read_file` is kept from it.
         "aliases": ("read_file",) * (tool == "search"),
         "translated": {"path": reads[0]},
@@ -145,7 +145,7 @@ def _write(call: CallReceived, given: dict[str, str], places: Places) -> JsonObj
             changes.of_edit(writes[0], given.get("old", ""), given["new"], everywhere=everywhere),
         )
     translated = {name: text for name, text in given.items() if name not in call.arguments}
-    fields = _change(f"{verb} {quoted(writes[0])}", writes, diff)
+    fields = _change(f"{verb} {_brief(writes[0])}", writes, diff)
     if call.tool == "NotebookEdit":
         # A diff would hide which cell it is, and whether that cell is deleted.
         fields = {key: value for key, value in fields.items() if not key.startswith("preview")}
@@ -158,7 +158,7 @@ def _patch(patch: str, places: Places) -> JsonObject:
     files = changes.files_in(patch)
     paths = [file.path for file in files]
     writes = places.of(paths)
-    subject = quoted(writes[0]) if len(writes) == 1 else f"{len(writes)} files: {quoted(', '.join(writes))}"
+    subject = _brief(writes[0]) if len(writes) == 1 else f"{len(writes)} files: {_brief(', '.join(writes))}"
     return _change(f"Patch {subject}", writes, changes.of_patch(patch)) | {
         "tool": "write_file" if all(file.action == "Add File" for file in files) else "edit_file",
         "aliases": _WRITERS,
@@ -186,7 +186,7 @@ def _fetch(urls: list[str]) -> JsonObject:
     return {
         "capabilities": (Capability.USES_NETWORK,),
         "intent": Intent(hosts=tuple(hosts)),
-        "summary": f"Fetch from {quoted(', '.join(hosts))}" if hosts else "Fetch from the web",
+        "summary": f"Fetch from {_brief(', '.join(hosts))}" if hosts else "Fetch from the web",
         "must_ask": "" if is_plain else "It is not plain which host it contacts.",
         "translated": {"url": urls[0]} if len(urls) == 1 else {},
     }
@@ -205,7 +205,7 @@ def _unknown(call: CallReceived, places: Places) -> JsonObject:
     declared = outside_call(tool, call.arguments)
     reads, writes = places.of(declared.intent.reads), places.of(declared.intent.writes)
     fields = dict(declared) | {
-        "summary": f"Call {quoted(tool)}",
+        "summary": f"Call {_brief(tool)}",
         "intent": Intent(reads=reads, writes=writes, hosts=declared.intent.hosts),
         "carries": places.of(declared.carries),
     }
@@ -235,3 +235,8 @@ def _doubts(given: list[str], found: tuple[str, ...], places: Places) -> JsonObj
 def _outside(paths: Iterable[str], does: str) -> str:
     path = next(filter(is_outside, paths), None)
     return f"{does} {quoted(path)}, which is outside the project's root." if path else ""
+
+
+def _brief(text: str) -> str:
+    """For a summary, which is shown as plain text."""
+    return quoted(text)[1:-1]
