@@ -142,7 +142,7 @@ def checked_terms(row: Approval) -> Terms:
 
 def asking_stage(row: Approval) -> Stage | None:
     """The hosted stage that raised a request. Whoever may decide it may know where a rejection leads."""
-    start = store.load(row.stream_id, until=1)[0].payload
+    start = store.load(row.stream_id, until=1, or_erased=True)[0].payload
     if isinstance(start, SessionStarted) and start.kind == "hosted":
         return versions.load(start.workflow_hash).stages.get(row.stage)
     return None

@@ -4,13 +4,16 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 from uuid import UUID
+from weakref import WeakSet
 
 from django.db import connection
 
 from events_app import store
 from events_app.envelope import Event
+from events_app.models import StoredEvent
+from events_app.payloads.erasure import ContentErased
 from events_app.store import triggers
 
 State = TypeVar("State")
@@ -52,17 +55,14 @@ class Cache(Generic[State]):
     def __init__(self, load: Callable[[UUID], Replay[State]], *, size: int) -> None:
         self._load, self._size, self._lock = load, size, threading.Lock()
         self._kept: dict[UUID, Replay[State]] = {}
+        _caches.add(self)
 
     def recall(self, session_id: UUID, *, forget: bool = False) -> Replay[State]:
         stamp = triggers.stamp()
         with self._lock:
             kept = self._kept.pop(session_id, None) if forget else self._kept.get(session_id)
         if kept and stamp and kept.stamp == stamp and time.monotonic() < kept.checked_at + RECHECK_SECONDS:
-            try:
-                return kept.caught_up()
-            except store.Erased:
-                self.drop(session_id)
-                raise
+            return kept.caught_up()
         return replace(self._load(session_id), stamp=stamp)
 
     def drop(self, session_id: UUID) -> None:
@@ -77,3 +77,17 @@ class Cache(Generic[State]):
                 self._kept[replay.session_id] = replay
                 if len(self._kept) > self._size:
                     del self._kept[next(iter(self._kept))]
+
+
+_caches: WeakSet[Cache[Any]] = WeakSet()
+_dropped_to = 0
+
+
+def drop_erased() -> None:
+    """A cache already refuses an erased stream. This takes its content out of this process's memory too."""
+    global _dropped_to
+    erasures = StoredEvent.objects.filter(type=ContentErased.type_name, id__gt=_dropped_to).order_by("id")
+    for event_id, stream_id in erasures.values_list("id", "session_id").iterator():
+        for cache in _caches:
+            cache.drop(stream_id)
+        _dropped_to = event_id

@@ -93,6 +93,7 @@ class CallRecord(Value):
     outcome: Literal["waiting", "refused", "running", "succeeded", "failed", "unknown"]
     approval_id: UUID | None
     deviated: bool = Field(description="Whether the agent reported other arguments than were allowed.")
+    erased: bool = Field(False, description="If so, `arguments` is empty.")
 
 
 class EndReply(Value):

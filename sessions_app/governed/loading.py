@@ -16,17 +16,17 @@ from sessions_app.governed.rules import Call
 Loaded = Replay[Call]
 
 
-def find(call_id: UUID) -> Loaded | None:
+def find(call_id: UUID, *, or_erased: bool = False) -> Loaded | None:
     place = "SELECT session_id, sequence, last_sequence FROM governed_calls WHERE id = %s"
     for stored_id, sequence, last in sql.prepared(place, [call_id]):
         session_id = sql.as_uuid(stored_id)
-        events = store.load(session_id, after=sequence - 1, until=last)
+        events = store.load(session_id, after=sequence - 1, until=last, or_erased=or_erased)
         first = events[0].payload if events else None
         if not isinstance(first, CallReceived) or first.call_id != str(call_id):
             raise store.TamperedLog(session_id, sequence, f"call {call_id} is not there")
         loaded = from_events(events)
         # Stopping early is safe only once the call has an outcome, whatever the table says.
-        return loaded if last is None or loaded.state.ending else loaded.caught_up()
+        return loaded if last is None or events[0].is_erased or loaded.state.ending else loaded.caught_up()
     return None
 
 
@@ -38,9 +38,9 @@ def from_events(events: list[Event]) -> Loaded:
     )
 
 
-def own(principal: Principal, call_id: UUID) -> Loaded:
+def own(principal: Principal, call_id: UUID, *, or_erased: bool = False) -> Loaded:
     """Someone else's call is refused exactly as one that does not exist."""
-    loaded = find(call_id)
+    loaded = find(call_id, or_erased=or_erased)
     if loaded is None or not loaded.state.starter.is_same_person(principal.actor):
         raise NotFound(f"There is no call {call_id}.")
     return loaded

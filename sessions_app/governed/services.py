@@ -63,7 +63,8 @@ def report(principal: Principal, call_id: UUID, body: CallResult) -> CallRecord:
 
 
 def describe(principal: Principal, call_id: UUID) -> CallRecord:
-    return record_of(loading.own(principal, call_id).state)
+    call = loading.own(principal, call_id, or_erased=True).state
+    return record_of(call).model_copy(update={"erased": store.load_event(call.received_event_id).is_erased})
 
 
 def end(principal: Principal, name: RunName) -> UUID | None:

@@ -8,6 +8,7 @@ from django.db import connection
 
 from approvals_app import notifications
 from approvals_app.services import expire_due
+from events_app import replay
 from events_app.store import sql
 from sessions_app import restricting
 from sessions_app.erasure import cleanup, retention
@@ -31,6 +32,7 @@ SHARED: tuple[Chore, ...] = (
     (upkeep.close_abandoned_calls, 2),
     (upkeep.end_silent_sessions, 60),
     (cleanup.finish_due, 5),
+    (replay.drop_erased, 5),
     (retention.enforce, 1),
 )
 # Not for the runner of `correx run`, which would start sessions and then leave them.

@@ -15,8 +15,10 @@ SAMPLES = json.loads((Path(__file__).parents[1] / "releases/event-samples.json")
 # The tables of Correx's own that are not projections. Add one only if no session's content can reach it.
 NOT_PROJECTIONS = {
     *("events", "artifacts", "cleanups"),
-    # The key, accounts, and the queue of notifications, which names events and holds none of their text.
+    # The key, and the queue of notifications, which names events and holds none of their text.
     *("key_fingerprint", "deliveries", "delivery_cursors"),
+    # Only the id of a call, and a time.
+    "governed_signs_of_life",
 }
 
 

@@ -117,4 +117,6 @@ def test_a_session_reads_replays_verifies_and_is_erased(any_home, day):
     assert MARKER not in run_correx(any_home, "export").stdout
     assert run_correx(any_home, "verify").returncode == 0
     assert day.client.post("/calls", json=day.body).json()["code"] == "erased"
+    record = day.client.get(f"/calls/{day.body['id']}").json()
+    assert (record["erased"], record["arguments"]) == (True, {})
     assert Agent(session=MARKER).ask("Read", {"file_path": "a"}).status == "allowed"
