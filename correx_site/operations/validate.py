@@ -12,6 +12,7 @@ from zoneinfo import ZoneInfo
 from django.conf import settings
 
 from approvals_app.policy import loader as policy
+from correx_site.cases import definition as cases
 from events_app.common.config import sections
 from events_app.common.config.faults import Fault, FaultyFile
 from events_app.common.config.toml import parse_toml, read_text
@@ -72,6 +73,8 @@ def _check_file(path: Path) -> Report:
     # A file that does not parse goes by its name, and any loader reports that the same way.
     with suppress(FaultyFile):
         keys = set(parse_toml(read_text(path), str(path)))
+    if "workflow" in keys:
+        return _case(path)
     if not keys & {"stages", "start", "id"}:
         if "rules" in keys or "policy" in path.stem.lower():
             return _policy(path)
@@ -83,6 +86,14 @@ def _check_file(path: Path) -> Report:
 def _config(path: Path) -> Report:
     try:
         sections.parse_config(read_text(path), str(path))
+    except FaultyFile as error:
+        return Report(str(path), error.faults)
+    return Report(str(path))
+
+
+def _case(path: Path) -> Report:
+    try:
+        cases.load(path)
     except FaultyFile as error:
         return Report(str(path), error.faults)
     return Report(str(path))

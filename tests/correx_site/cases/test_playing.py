@@ -4,6 +4,7 @@ from urllib.parse import urlsplit
 from xml.etree import ElementTree
 
 from correx_site.cases import suite
+from correx_site.operations import validate
 from correx_site.operations.first_start import EXAMPLES
 from events_app import store
 from sessions_app import stand_ins
@@ -26,6 +27,7 @@ def test_the_bundled_cases_and_the_manuals_pass_and_leave_the_installation_alone
         "review-change",
         *(file.stem for file in EXAMPLES.glob("*.toml")),
     }
+    assert validate.check_path(manuals)[0].faults == ()
     assert (store.last_id(), stand_ins.world) == (before, None)
     assert not (home.data_dir / "workspaces").exists()
 
