@@ -13,13 +13,14 @@ from sessions_app import background
 from sessions_app.inference import errors
 from sessions_app.inference.base import ProviderError
 from sessions_app.inference.config import ProviderConfig, Providers
+from sessions_app.inference.last_calls import last_call
 
 FRESH_SECONDS = 30
 WAIT_SECONDS = 3
 
 
 class ProviderHealth(Value):
-    """A configured provider, and how it answered when it was last asked for its list of models."""
+    """A configured provider, how it answered when asked for its models, and how its last real call went."""
 
     name: str
     kind: Literal["openai", "anthropic"]
@@ -31,6 +32,7 @@ class ProviderHealth(Value):
     detail: str
     latency_ms: int
     checked_at: datetime
+    last_call: Literal["worked", "failed"] | None = None
 
 
 @dataclass(frozen=True)
@@ -50,11 +52,19 @@ def check(providers: Providers) -> list[ProviderHealth]:
         current = {name: _fresh_probe(name, config) for name, config in providers.items()}
         _probes.clear()
         _probes.update(current)
-    return [probe.outcome.result() for probe in current.values()]
+    return [_with_its_last_call(probe.outcome.result()) for probe in current.values()]
+
+
+def _with_its_last_call(probed: ProviderHealth) -> ProviderHealth:
+    if (call := last_call(probed.name)) is None:
+        return probed
+    known: dict[str, object] = {"last_call": call.outcome}
+    if probed.healthy:
+        known |= {"healthy": call.outcome == "worked", "detail": call.detail}
+    return probed.model_copy(update=known)
 
 
 def _fresh_probe(name: str, config: ProviderConfig) -> _Probe:
-
     now, last = time.monotonic(), _probes.get(name)
     if last and last.config == config and now - last.started < FRESH_SECONDS:
         return last
