@@ -40,8 +40,8 @@ def page(view: View, *, agents: bool = False) -> View:
     return guarded
 
 
-def error_page(request: HttpRequest, error: CorrexError) -> HttpResponse:
+def error_page(request: HttpRequest, error: CorrexError, back: str = "") -> HttpResponse:
     # With the database away, a template that asks who is signed in would fail as well.
     known_request = None if isinstance(error, Unavailable) else request
-    context = {"status": error.status, "message": error.message}
+    context = {"status": error.status, "message": error.message, "back": back}
     return render(known_request, "error.html", context, status=error.status)

@@ -11,6 +11,7 @@ from events_app.common.values import JsonObject
 from events_app.common.web.parsing import parse_json
 
 _LINE_BREAK = re.compile(r"\r\n?")
+_NUMBERS = {"integer": "a whole number, such as 3", "number": "a number, such as 2.5"}
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,9 @@ class Field:
     title: str = ""
     # Each is the JSON that is posted and the words that are shown.
     choices: tuple[tuple[str, str], ...] = ()
+    # What a field that holds JSON must be, where one line is enough for it.
+    expected: str = ""
+    needs_text: bool = False
 
     @property
     def key(self) -> str:
@@ -66,14 +70,26 @@ def read(fields: Iterable[Field], posted: Mapping[str, Any]) -> JsonObject:
     values = {}
     for field in fields:
         text = posted.get(field.key, field.text)
+        label = field.title or field.name
+        if (field.required or field.needs_text) and not text.strip():
+            raise BadInput(f"{label}: {'choose one' if field.widget == 'select' else 'fill this in'}.")
         if field.widget == "text":
             values[field.name] = _restored(text, field.text)
         elif text.strip():
             try:
                 values[field.name] = parse_json(text)
             except BadInput as error:
-                raise BadInput(f"{field.name}: {error.message}") from error
+                raise BadInput(f"{label}: {_misread(field, error)}") from error
     return values
+
+
+def _misread(field: Field, error: BadInput) -> str:
+    if field.expected:
+        return f"must be {field.expected}."
+    if isinstance(cause := error.__cause__, json.JSONDecodeError):
+        place = f"line {cause.lineno}, column {cause.colno}"
+        return f'cannot be read at {place}. Write it as JSON, with text in double quotes: ["a", "b"].'
+    return error.message
 
 
 def _restored(text: str, original: str) -> str:
@@ -98,7 +114,10 @@ def _for_input(name: str, schema: JsonObject) -> Field:
     if allowed := schema.get("enum") or ([True, False] if kind == "boolean" else None):
         return replace(field, widget="select", choices=tuple((_json(one), _shown(one)) for one in allowed))
     if kind == "string":
-        return replace(field, widget="text", text=schema.get("default", ""))
+        return replace(
+            field, widget="text", text=schema.get("default", ""), needs_text=bool(schema.get("minLength"))
+        )
+    field = replace(field, expected=_NUMBERS.get(str(kind), ""))
     expected = {"integer": "A whole number.", "number": "A number.", "array": 'A JSON list: ["a", "b"].'}
     return replace(field, hint=f"{field.hint} {expected.get(str(kind), 'A JSON value.')}".strip())
 

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from events_app.common.values import JsonObject
+from workflows_app.expressions.schema_wording import in_plain_words
 
 if TYPE_CHECKING:
     from jsonschema import SchemaError, ValidationError
@@ -16,13 +17,16 @@ if TYPE_CHECKING:
 MAX_VIOLATIONS = 20
 
 
-def violations(schema: JsonObject, data: Any) -> list[str]:
+def violations(schema: JsonObject, data: Any, *, for_a_person: bool = False) -> list[str]:
     """Each way in which `data` breaks the schema, as `place: what is wrong`."""
     from referencing.exceptions import Unresolvable
 
     try:
         errors = _validator(json.dumps(schema)).iter_errors(data)
-        return [_describe(error) for error in islice(errors, MAX_VIOLATIONS)]
+        return [
+            _describe(error, in_plain_words(error) if for_a_person else "")
+            for error in islice(errors, MAX_VIOLATIONS)
+        ]
     except Unresolvable as error:
         return [f"the schema refers to {error.ref!r}, which it does not contain"]
     except RecursionError:
@@ -163,8 +167,9 @@ def _extended(draft: Any) -> "type[Validator]":
     return extended
 
 
-def _describe(error: "ValidationError | SchemaError") -> str:
+def _describe(error: "ValidationError | SchemaError", wording: str = "") -> str:
+    said = wording or error.message
     # The message starts with the offending value, which can be huge.
-    message = error.message if len(error.message) <= 300 else f"{error.message[:120]}…{error.message[-170:]}"
+    message = said if len(said) <= 300 else f"{said[:120]}…{said[-170:]}"
     place = ".".join(map(str, error.absolute_path))
     return f"{place:.200}: {message}" if place else message

@@ -32,7 +32,8 @@ def completed(
     for name, schema in schemas.items():
         if name in given:
             inputs[name] = given[name]
-            problems += [f"{name}: {problem}" for problem in json_schema.violations(schema, given[name])]
+            broken = json_schema.violations(schema, given[name], for_a_person=True)
+            problems += [f"{name}: {problem}" for problem in broken]
         elif "default" in schema:
             inputs[name] = deepcopy(schema["default"])
         else:

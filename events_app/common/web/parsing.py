@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from events_app.common.errors import BadInput
+from events_app.common.web.wording import in_plain_words
 
 MAX_BYTES = 2 * 1024 * 1024
 MAX_DEPTH = 64
@@ -72,8 +73,7 @@ def validated(shape: type[Shape], data: Any) -> Shape:
         problems = []
         for problem in error.errors(include_url=False, include_input=False)[:_PROBLEMS_SHOWN]:
             field = ".".join(str(part)[:100] for part in problem["loc"])
-            said = "unknown key" if problem["type"] == "extra_forbidden" else problem["msg"]
-            problems.append(f"{field}: " * bool(field) + said.removeprefix("Value error, "))
+            problems.append(f"{field}: " * bool(field) + in_plain_words(problem))
         raise BadInput("; ".join(problems)) from error
 
 

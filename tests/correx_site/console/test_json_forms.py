@@ -29,7 +29,7 @@ def test_what_is_not_text_keeps_its_type_and_is_left_out_when_emptied():
     given = {"argv": ["ls"], "network": True, "timeout": 5}
 
     assert edited(given, argv='["ls", "-l"]', timeout=" ") == {"argv": ["ls", "-l"], "network": True}
-    with pytest.raises(BadInput, match="argv: This is not valid JSON"):
+    with pytest.raises(BadInput, match="argv: cannot be read at line 1"):
         edited(given, argv="ls -l")
 
 

@@ -78,7 +78,7 @@ def test_a_body_of_the_wrong_shape_is_told_its_fields():
     class Shape(Body):
         count: int
 
-    with pytest.raises(BadInput, match=r"^count: Field required; cuont: unknown key$"):
+    with pytest.raises(BadInput, match=r"^count: is required; cuont: unknown key$"):
         validated(Shape, {"cuont": 1})
     with pytest.raises(BadInput, match="object"):
         validated(Shape, [])

@@ -208,7 +208,7 @@ def test_bad_inputs_are_all_named():
     with pytest.raises(InvalidInputs) as refusal:
         complete_inputs(loader.parse(GOOD, ""), {"taks": "x", "tries": "x" * 100_000})
 
-    for part in ("did you mean 'task'?", "task is required", "is not of type 'integer'"):
+    for part in ("did you mean 'task'?", "task is required", "must be a whole number"):
         assert part in refusal.value.message
     assert len(refusal.value.message) < 1000
 
