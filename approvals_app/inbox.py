@@ -8,6 +8,8 @@ from approvals_app import selectors
 from approvals_app.models import Approval, Kind, Vote
 from events_app import audiences
 from events_app.common.actors import Principal, Role
+from events_app.models import StoredEvent
+from events_app.payloads.chat import MessageReceived
 
 
 def needing(principal: Principal) -> QuerySet[Approval]:
@@ -30,3 +32,9 @@ def next_after(principal: Principal, current: Approval) -> Approval | None:
     """Go round the inbox in order, so that a request which was left for later comes up last."""
     others = needing(principal).exclude(id=current.id).only("id")
     return others.filter(requested_event_id__gt=current.requested_event_id).first() or others.first()
+
+
+def was_written_to(row: Approval) -> bool:
+    """Whether its session got a message while it waited. Whoever sees the request may know that much."""
+    later = StoredEvent.objects.filter(session_id=row.stream_id, sequence__gt=row.sequence)
+    return later.filter(type=MessageReceived.type_name).exists()

@@ -15,6 +15,7 @@ class SessionsConfig(AppConfig):
         from events_app.store import listeners
         from sessions_app import runners, secrets, selectors, teams
         from sessions_app.actions.projection import project_actions
+        from sessions_app.captions import project_captions
         from sessions_app.erasure.retention import RETENTION
         from sessions_app.governed import services as governed
         from sessions_app.governed.models import project_governed
@@ -39,6 +40,7 @@ class SessionsConfig(AppConfig):
         projections.register(
             project_session,
             project_restrictions,
+            project_captions,
             project_actions,
             project_governed,
             project_guided_session,

@@ -83,3 +83,18 @@ class Session(models.Model):
     @property
     def cost(self) -> float:
         return self.cost_nanodollars / 1e9
+
+
+class Caption(models.Model):
+    """A projection, apart from the session's row because that is written again at every step."""
+
+    session = models.OneToOneField(Session, models.DO_NOTHING, primary_key=True, db_constraint=False)
+    title = models.TextField(help_text="Its workflow's title, in the version that it started on.")
+    about = models.TextField(help_text="Its task or its inputs, in a line.")
+    words = models.TextField(help_text="The title and the inputs' values, folded for searching.")
+
+    class Meta:
+        db_table = "session_captions"
+
+    def __str__(self) -> str:
+        return self.about

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
+from itertools import islice
 from typing import NamedTuple
 from uuid import UUID, uuid4
 
 from events_app import audiences, canonical, store
 from events_app.common.actors import Principal, Role
 from events_app.common.config import sections
-from events_app.common.errors import BadInput, Conflict
+from events_app.common.errors import BadInput, Conflict, CorrexError
 from events_app.envelope import SYSTEM_STREAM
 from events_app.payloads import Payload
 from events_app.payloads.chat import MessageReceived
@@ -27,6 +28,9 @@ from workflows_app import selectors as workflows
 from workflows_app.hosted.definition import WorkflowStage
 from workflows_app.hosted.inputs import complete_inputs
 from workflows_app.hosted.loader import Version
+
+# Each takes a fold, and a page asks on every visit.
+_MOST_FORESEEN = 10
 
 
 class SessionIdTaken(Conflict):
@@ -148,6 +152,16 @@ def resume_session(principal: Principal, session_id: UUID) -> None:
     with store.writing():
         for replay, resumed in resumptions:
             store.append(replay.session_id, [resumed], actor=principal.actor, after=replay.sequence)
+
+
+def can_resume(session: Session) -> bool:
+    """Whether a resume would be taken, as far as the session and its first few descendants tell."""
+    if session.status != Status.FAILED or session.parent_id or session.erased_at or session.kind != "hosted":
+        return False
+    try:
+        return bool(list(islice(_resumptions(session.id, inherited=()), _MOST_FORESEEN)))
+    except CorrexError:
+        return False
 
 
 def send_message(principal: Principal, session_id: UUID, request: MessageRequest) -> MessageReceived:

@@ -4,6 +4,7 @@ from django.utils import timezone
 from correx_site.console import charts
 from correx_site.console.approvals.rows import rows_for
 from correx_site.console.frame import Context, awaiting, console_page, needs_a_model
+from correx_site.console.sessions.listing import listed
 from events_app.common.actors import Principal
 from events_app.common.config import sections
 from events_app.common.config.faults import FaultyFile
@@ -23,7 +24,7 @@ def overview(request: HttpRequest, principal: Principal) -> Context:
         providers = []
     return {
         "requests": rows_for(principal, awaiting(principal)[:MOST_LISTED]),
-        "sessions": sessions[:MOST_LISTED],
+        "sessions": listed(principal)[:MOST_LISTED],
         "active": selectors.count_by(sessions.filter(status__in=ACTIVE), "status"),
         "providers": providers,
         "needs_a_model": needs_a_model(),

@@ -6,6 +6,7 @@ from django.utils.safestring import SafeString
 
 from correx_site.console import json_forms
 from correx_site.console.frame import Context, console_page, needs_a_model, unsent
+from correx_site.console.sessions.listing import listed
 from events_app import selectors as log
 from events_app.common.actors import Principal
 from events_app.common.config import sections
@@ -90,7 +91,7 @@ def _page(
         "workspaces": known,
         "session_id": uuid4(),
         "versions": pinned[:MOST_VERSIONS],
-        "sessions": selectors.sessions(principal).filter(workflow_id=entry.id)[:MOST_SESSIONS],
+        "sessions": listed(principal).filter(workflow_id=entry.id)[:MOST_SESSIONS],
         "needs_a_model": _uses_a_model(entry) and needs_a_model(),
         "config_path": sections.config_path(),
     }

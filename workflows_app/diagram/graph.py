@@ -7,6 +7,9 @@ from workflows_app.hosted.definition import Stage, Workflow, detours
 
 _DETOUR_LABELS = {"on_reject": "rejected", "on_expire": "expired", "on_error": "error"}
 
+# From one stage to another and, unless it was by `next`, the label of the detour.
+Move = tuple[str, str] | tuple[str, str, str]
+
 
 @dataclass(frozen=True)
 class Node:
@@ -20,6 +23,11 @@ class Edge:
     source: str
     target: str
     label: str = ""
+    is_detour: bool = False
+
+    @property
+    def move(self) -> Move:
+        return (self.source, self.target, self.label) if self.is_detour else (self.source, self.target)
 
 
 @dataclass(frozen=True)
@@ -52,4 +60,4 @@ def _edges(name: str, stage: Stage) -> Iterator[Edge]:
     for route in stage.next:
         yield Edge(name, route.to, route.when or ("otherwise" if len(stage.next) > 1 else ""))
     for key, to in detours(stage).items():
-        yield Edge(name, to, _DETOUR_LABELS[key])
+        yield Edge(name, to, _DETOUR_LABELS[key], is_detour=True)

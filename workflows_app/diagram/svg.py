@@ -8,7 +8,7 @@ from html import escape
 from itertools import pairwise
 
 from events_app.common.visible_text import reveal
-from workflows_app.diagram.graph import Edge, Graph, Node
+from workflows_app.diagram.graph import Edge, Graph, Move, Node
 from workflows_app.diagram.layout import Course, Slot, arrange
 
 Point = tuple[float, float]
@@ -34,14 +34,18 @@ class _Figure:
 def svg(
     graph: Graph,
     visited: Iterable[str] = (),
-    taken: Iterable[tuple[str, str]] = (),
+    taken: Iterable[Move] = (),
     current: str | None = None,
 ) -> str:
-    """`taken` holds (source, target) pairs. All text in the result is escaped."""
-    figure, seen, followed = _draw(graph), set(visited), set(taken)
+    """All text in the result is escaped."""
+    figure, seen, followed = (
+        _draw(graph),
+        set(visited),
+        {move[:2] if move[0] == move[1] else move for move in taken},
+    )
     sources = {edge.source for edge in figure.edges}
     parts = [
-        f'<g class="{_classes("edge", taken=(edge.source, edge.target) in followed)}" '
+        f'<g class="{_classes("edge", taken=edge.move in followed)}" '
         f'data-from="{_safe(edge.source)}" data-to="{_safe(edge.target)}">{drawn}</g>'
         for edge, drawn in figure.edges.items()
     ]
@@ -88,11 +92,17 @@ def _draw(graph: Graph) -> _Figure:
 
 
 def _merged(edges: Iterable[Edge]) -> list[Edge]:
-    """One arrow for each pair of nodes."""
-    labels: dict[tuple[str, str], list[str]] = {}
+    """One arrow for each move, so a marked one names only what happened. A node has room for one loop."""
+    labels: dict[Move, list[str]] = {}
     for edge in edges:
-        labels.setdefault((edge.source, edge.target), []).append(edge.label)
-    return [Edge(*ends, ", ".join(filter(None, dict.fromkeys(given)))) for ends, given in labels.items()]
+        is_loop = edge.source == edge.target
+        label = edge.label or "next" * is_loop
+        labels.setdefault((edge.source, edge.target) if is_loop else edge.move, []).append(label)
+    return [Edge(move[0], move[1], _joined(given), is_detour=len(move) > 2) for move, given in labels.items()]
+
+
+def _joined(labels: list[str]) -> str:
+    return "" if labels == ["next"] else ", ".join(filter(None, dict.fromkeys(labels)))
 
 
 def _node_slot(node: Node, loop: Edge | None) -> Slot:

@@ -15,7 +15,7 @@ from approvals_app.requests import quorums
 from approvals_app.requests.forms import schemas
 from approvals_app.requests.stream import History
 from correx_site.console import json_forms
-from correx_site.console.approvals import background, forms, rows
+from correx_site.console.approvals import background, forms, messages, rows
 from correx_site.console.frame import Context, console_page, typed, unsent
 from correx_site.templatetags.safe_text import as_json
 from events_app import selectors as log
@@ -113,6 +113,7 @@ def request_page(request: HttpRequest, principal: Principal, approval_id: UUID) 
         "sees_session": inputs is not None,
         "task": background.task(inputs or {}),
         "stages": background.stages_before(principal, row) if row.kind == Kind.STAGE else [],
+        "written": messages.written_to(principal, row),
         "result_sequence": log.sequences(principal, [result_id]).get(result_id),
         "saved_grants": selectors.describe_grants(
             principal, list(selectors.grants(principal).filter(approval=row))

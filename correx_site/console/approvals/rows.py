@@ -7,10 +7,9 @@ from approvals_app import inbox, selectors
 from approvals_app.models import Approval, DeliveryStatus
 from approvals_app.replies import ApprovalReply, DeliveryReply
 from correx_site.console.approvals.background import inputs_of
-from events_app import canonical
 from events_app.common.actors import Principal, Role
-from events_app.common.values import JsonObject
 from events_app.payloads.approvals import Terms
+from sessions_app import captions
 
 UNDELIVERED = (DeliveryStatus.RETRYING, DeliveryStatus.GIVEN_UP)
 
@@ -30,7 +29,6 @@ _STATUSES = {
     ("checkpoint", "approved"): "Answered",
     ("unknown_outcome", "approved"): "Decided",
 }
-_LINE = 200
 _OUTCOMES = {
     "waiting": ("busy", "About to run"),
     "running": ("busy", "Running"),
@@ -65,8 +63,8 @@ class Row:
         if self.is_command or approval.preview_format == "diff":
             return ""
         if approval.preview_format == "command":
-            return approval.preview.strip()[:_LINE].replace("\n", " ↵ ")
-        return _in_a_line(approval.arguments or {})
+            return approval.preview.strip()[: captions.LINE].replace("\n", " ↵ ")
+        return captions.in_a_line(approval.arguments or {})
 
     @property
     def kind(self) -> str:
@@ -114,7 +112,7 @@ def rows_for(principal: Principal, approvals: Iterable[Approval]) -> list[Row]:
     return [
         Row(
             one,
-            _task(inputs.get(one.session_id, {})) if one.session_id else "",
+            captions.about(inputs.get(one.session_id, {})) if one.session_id else "",
             None if one.id in needing or one.status != "pending" else _mark(one, principal),
         )
         for one in replies
@@ -139,18 +137,3 @@ def _mark(approval: ApprovalReply, principal: Principal) -> tuple[str, str]:
     unmet = [quorum for quorum in approval.quorums if quorum.approved_votes < quorum.approvals]
     groups = dict.fromkeys(group for quorum in unmet for group in quorum.groups) or approval.approvers
     return "plain", f"For {', '.join(groups) or 'its team'}"
-
-
-def _task(inputs: JsonObject) -> str:
-    return (
-        " ".join(task[:_LINE].split()) if isinstance(task := inputs.get("task"), str) else _in_a_line(inputs)
-    )
-
-
-def _in_a_line(values: JsonObject) -> str:
-    shown = {name: one if isinstance(one, str) else canonical.dumps(one) for name, one in values.items()}
-    # The shortest first, so that a long text does not crowd out an amount or a path.
-    pairs = sorted(
-        (f"{name}: {text[:_LINE]}" for name, text in shown.items() if text), key=lambda pair: len(pair) > 60
-    )
-    return " ".join(", ".join(pairs)[:_LINE].split())

@@ -50,7 +50,7 @@ def of_session(event: Event) -> Card | None:
             title = f"{sender} wrote, but this session has no agent stage left to read it"
             return Card(title, "chat", "warn", body=blocks.of_text(text))
         case chat.MessageReceived(text=text, sender=sender, route=route):
-            title = f"{sender} asked" if route == "question" else f"{sender} told the agent"
+            title = f"{sender} asked" if route == "question" else f"{sender} wrote"
             return Card(title, "chat", "accent", body=blocks.of_text(text))
         case signals.SignalReceived(name=name, data=data):
             body = blocks.of_data({} if data is None else {"data": data})

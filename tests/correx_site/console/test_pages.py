@@ -59,7 +59,8 @@ def test_the_list_shows_status_stage_age_cost_and_what_each_waits_for(scene, adm
     shown = text_of(admin.get("/ui/sessions"))
 
     assert re.search(
-        r"fix-basket \w+ Waits for a decision at fix by operator \$0.0141 Waiting(just now|\d+ min ago)",
+        r"Fix the basket's tests \w+ Make the basket's tests pass. "
+        r"Waits for a decision at fix by operator \$0.0141 Waiting(just now|\d+ min ago)",
         shown,
     )
     assert "Waits for its children at each" in shown
@@ -121,7 +122,7 @@ def test_a_workflow_shows_its_graph_source_and_versions_or_its_faults(scene, adm
 def test_the_overview_has_provider_health_and_the_four_charts(scene, admin):
     shown = text_of(admin.get("/ui/"))
 
-    assert "local scriptedIt answers. Healthy" in shown
+    assert "local scriptedIts last call worked. Healthy" in shown
     assert "50% completed 1 completed, 1 failed, 0 cancelled" in shown
     assert "Spend $0.0147" in shown
     assert "Failures by layer 1 failed Provider1" in shown

@@ -77,7 +77,7 @@ def test_only_an_operator_steers_and_cancels(operator):
     assert approver.post("/ui/workflows/release").status_code == 403
     assert operator.post(path, {"do": "explode"}).status_code == 400
     page = press(operator.get(path), "Send", {"text": "Be <b>brief</b>."})
-    assert "operator told the agent" in text_of(page)
+    assert "operator wrote" in text_of(page)
     assert "Be &lt;b&gt;brief" in page.text
 
     assert "Cancelled by operator" in text_of(press(page, "Cancel session"))

@@ -53,6 +53,7 @@ PLACES = "input reply reasoning path draft edit comment grant tool task question
 CONTENT = {
     "erased_at",
     *("workspace_path", "failure_message", "summary", "digest", "outcome_detail", "comment", "call_key"),
+    *("about", "words"),
     *("revoked_at", "revoked_event_id", "revoker_name", "revoked_because"),
 }
 

@@ -39,3 +39,6 @@ addEventListener("submit", (event) => {
 addEventListener("change", ({ target }) => {
   if (target.matches("form[role=search] select")) target.form.requestSubmit();
 });
+
+// Back brings a page as it was left: with the filters that led away from it, above the rows of the earlier ones.
+addEventListener("pageshow", ({ persisted }) => persisted && document.querySelector("form[role=search]")?.reset());
