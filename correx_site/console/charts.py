@@ -6,8 +6,8 @@ from datetime import date, datetime, time, timedelta
 from statistics import median
 from typing import Any
 
-from django.db.models import Count, Q, Sum
-from django.db.models.functions import TruncDate
+from django.db.models import Count, DateField, Q, Sum
+from django.db.models.functions import Cast
 
 from approvals_app import selectors as approvals
 from correx_site.templatetags.console import dollars, span
@@ -57,7 +57,8 @@ def charts(principal: Principal, now: datetime) -> dict[str, Chart | None]:
     days = [now.date() - timedelta(days=back) for back in reversed(range(DAYS))]
     since = datetime.combine(days[0], time.min, now.tzinfo)
     recent = selectors.sessions(principal).filter(started_at__gte=since).order_by()
-    totals = recent.values(day=TruncDate("started_at")).annotate(
+    # Times are stored in UTC, and on SQLite `TruncDate` would call Python for every row.
+    totals = recent.values(day=Cast("started_at", DateField())).annotate(
         **{status.value: Count("id", filter=Q(status=status)) for status in ENDINGS},
         nanodollars=Sum("cost_nanodollars"),
         tokens=Sum("input_tokens") + Sum("output_tokens"),

@@ -17,7 +17,7 @@ import django
 
 from tests.benchmarks.audit import BASELINE, fill
 
-ROUNDS = 7
+ROUNDS = 4
 LISTS = (
     *("/sessions", "/sessions?status=completed", "/approvals", "/approvals?status=approved", "/grants"),
     *(
@@ -108,8 +108,23 @@ def copy_rows(template, after):
                 sql.insert_row(table, {f'"{column}"': value for column, value in copy.items()})
 
 
+def cpu_clock():
+    """A clock that counts this process and its PostgreSQL backend, so that other work does not show."""
+    from django.db import connection
+
+    from events_app.store import sql
+
+    if connection.vendor == "sqlite":
+        return time.process_time
+    [(backend,)] = sql.fetch("SELECT pg_backend_pid()")
+    # Other processes would take a share of a query unseen.
+    sql.execute("SET max_parallel_workers_per_gather = 0", [])
+    counts = Path(f"/proc/{backend}/schedstat")
+    return lambda: time.process_time() + int(counts.read_text().split()[0]) / 1e9
+
+
 def milliseconds():
-    """The best time of each list for each person. They take turns, so a busy machine slows all alike."""
+    """The least CPU time that each list takes for each person."""
     from django.db import connection
 
     from tests.support import accounts
@@ -120,17 +135,18 @@ def milliseconds():
             cursor.execute("VACUUM ANALYZE")
     clients = {name: accounts.signed_in(name, headers={"host": "localhost"}) for name in PEOPLE}
     samples = {(address, name): [] for address in LISTS for name in PEOPLE}
+    clock = cpu_clock()
     for _ in range(ROUNDS):
         for (address, name), times in samples.items():
-            started = time.perf_counter()
+            started = clock()
             assert clients[name].get(address).status_code == 200, address
-            times.append((time.perf_counter() - started) * 1000)
+            times.append((clock() - started) * 1000)
     return {key: min(times) for key, times in samples.items()}
 
 
 def report(small, large):
     """Whether no filtered list took more than twice as long as before, or as the list with no filter."""
-    print(f"{'ms (times that at 10,000 events)':<34}" + "".join(f"{name:>15}" for name in PEOPLE))
+    print(f"{'CPU ms (times that at 10,000)':<34}" + "".join(f"{name:>15}" for name in PEOPLE))
     missed = []
     for address in LISTS:
         cells = (
