@@ -69,7 +69,7 @@ def session(request: HttpRequest, principal: Principal, session_id: UUID) -> Con
     may_run_again = may_act and row.kind == "hosted" and not (is_active or row.erased_at)
     points = {}
     if may_run_again and not row.parent_id:
-        points = event_window.fork_points(stream, has_completed=row.status == Status.COMPLETED)
+        points = event_window.fork_points(stream)
     shape = _shape(row)
     entries = _with_fates(
         timeline.entries(page.events, everything=bool(request.GET.get("all"))), row, stream, shape

@@ -10,7 +10,7 @@ from django.db.models import Max
 from events_app import selectors as log
 from events_app.envelope import Event
 from events_app.payloads import Payload
-from events_app.payloads.sessions import SessionCancelled, SessionFailed
+from events_app.payloads.sessions import SessionCancelled, SessionCompleted, SessionFailed
 from events_app.payloads.stages import StageStarted
 from events_app.selectors import Stream
 
@@ -51,12 +51,14 @@ def latest(stream: Stream, kind: type[Kind], count: int = 1) -> list[tuple[int, 
     return [(event.sequence, event.payload) for event in events if isinstance(event.payload, kind)]
 
 
-def fork_points(stream: Stream, *, has_completed: bool) -> dict[int, str]:
+def fork_points(stream: Stream) -> dict[int, str]:
     """By sequence, the stage that a fork runs again from: each at its latest visit, and none at the end."""
     rows = stream.filter(type=StageStarted.type_name).order_by("sequence").values_list("sequence", "payload")
     latest_visits = {json.loads(text)["stage"]: sequence for sequence, text in rows}
-    endings = stream.filter(type__in=[SessionFailed.type_name, SessionCancelled.type_name])
-    last = None if has_completed else endings.aggregate(last=Max("sequence"))["last"]
+    endings = stream.filter(
+        type__in=[kind.type_name for kind in (SessionCompleted, SessionFailed, SessionCancelled)]
+    )
+    last = endings.aggregate(last=Max("sequence"))["last"]
     return ({last: ""} if last else {}) | {sequence: stage for stage, sequence in latest_visits.items()}
 
 
