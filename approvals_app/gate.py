@@ -64,6 +64,12 @@ def assess_under(policy: Policy, call: ProposedCall, workflow_id: str, scene: Sc
     return Assessment(risk=rating, verdict=verdict, digest=digest_of(call), call=denied)
 
 
+def rules_against(call: ProposedCall, workflow_id: str, session_id: UUID) -> set[int]:
+    """The numbers of the rules that would ask about a call, or deny it."""
+    _, hits = verdicts.judged(policy_in_force(), call, workflow_id, _scene(session_id))
+    return {hit.number for hit in hits if hit.rule.action != "allow"}
+
+
 def digest_of(call: ProposedCall) -> str:
     return canonical.digest(call.model_dump(include=_BOUND_FIELDS))
 

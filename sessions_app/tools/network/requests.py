@@ -83,18 +83,23 @@ def follow(request: Request, context: ToolContext, inspect: Callable[[str], Prop
 def _judge_redirect(
     url: str, first: Target, context: ToolContext, inspect: Callable[[str], ProposedCall]
 ) -> Target:
-    """Follow it to the host that was allowed, or to a listed one that no rule restricts."""
+    """Follow it to the host that was allowed, or to a listed one, unless a further rule restricts it."""
     try:
         call = inspect(url)
     except ToolError as error:
         raise ToolError(f"{first.url} redirects to where it cannot be followed. {error}") from error
     target = Target.of(url)
     if target.host == first.host and target.port in (first.port, PORTS["https"]):
-        return target
-    verdict = gate.assess(
-        call, workflow_id=context.workflow_id, session_id=context.session_id, with_grants=False
-    ).verdict
-    if not call.must_ask and (verdict.action == "allow" or (verdict.action, verdict.rule) == ("ask", None)):
+        # A rule's `when` can tell two pages of one host apart.
+        against = partial(gate.rules_against, workflow_id=context.workflow_id, session_id=context.session_id)
+        may_follow = against(call) <= against(inspect(str(first.url)))
+    else:
+        verdict = gate.assess(
+            call, workflow_id=context.workflow_id, session_id=context.session_id, with_grants=False
+        ).verdict
+        is_unrestricted = verdict.action == "allow" or (verdict.action, verdict.rule) == ("ask", None)
+        may_follow = is_unrestricted and not call.must_ask
+    if may_follow:
         return target
     raise ToolError(
         f"{first.url} redirects to {url}, which needs its own permission. Call {call.tool} with that URL."

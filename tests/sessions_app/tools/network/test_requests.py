@@ -9,7 +9,7 @@ from events_app.common.config import sections
 from events_app.payloads.calls import Tier
 from sessions_app.tools.config import ToolSettings
 from sessions_app.tools.network.credentials import Credential
-from tests.sessions_app.tools.network.servers import TOKEN
+from tests.sessions_app.tools.network.servers import TOKEN, hello
 from tests.support.model import call, say
 from tests.support.services import free_port
 from tests.support.sessions import save_workflow, start
@@ -66,6 +66,21 @@ def test_a_credential_goes_only_to_its_hosts_and_never_across_a_redirect(bench, 
     bench.configure(credential(site))
     assert f"is only for {site.host}" in bench.failure("http_request", url=other.url, credential="forge")
     assert len(other.seen) == 1
+
+
+@pytest.mark.parametrize(("tool", "action"), [("http_fetch", "deny"), ("http_request", "ask")])
+def test_a_redirect_within_a_host_does_not_get_past_a_rule_on_the_url(bench, site, tool, action):
+    hops = {"/old": "/new", "/open": "/admin"}
+    site.answer = lambda seen: (302, {"Location": hops[seen.path]}, b"") if seen.path in hops else hello(seen)
+    whole_host = '{ host = "127.0.0.1", action = "ask" }'
+    one_page = f"""{{ when = "arguments.url.endsWith('/admin')", action = "{action}" }}"""
+    bench.home.write("policy.toml", f"rules = [{whole_host}, {one_page}]")
+    save_workflow(bench.home, '[stages.done]\nkind = "set"')
+    bench.within(session_id=start().id)
+
+    assert bench.result(tool, url=f"{site.url}/old")["body"] == "hello"
+    assert "needs its own permission" in bench.failure(tool, url=f"{site.url}/open")
+    assert [seen.path for seen in site.seen] == ["/old", "/new", "/open"]
 
 
 @pytest.mark.parametrize(
