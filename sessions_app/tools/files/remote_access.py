@@ -23,7 +23,11 @@ _PROXY_VARIABLES = tuple(
     for name in ("https_proxy", "http_proxy", "all_proxy", "no_proxy")
     for spelling in (name, name.upper())
 )
-_GIVE_PASSWORD = """!f() { [ "$1" != get ] || printf 'password=%s\\n' "$CORREX_GIT_PASSWORD"; }; f"""
+# Once it is refused it is given no more, or Git LFS would try it again without end.
+_GIVE_PASSWORD = (
+    """!f() { case "$1" in erase) : > "$CORREX_GIT_REFUSED";; """
+    """get) [ -e "$CORREX_GIT_REFUSED" ] || printf 'password=%s\\n' "$CORREX_GIT_PASSWORD";; esac; }; f"""
+)
 _WANTS_A_PASSWORD = re.compile(
     r"could not read (Username|Password)|Authentication (failed|required)|credentials for .* not found"
 )
@@ -73,7 +77,8 @@ class Access:
             (scratch / "authorities").write_bytes(authorities)
             env |= dict.fromkeys(("GIT_SSL_CAINFO", "GIT_PROXY_SSL_CAINFO"), str(scratch / "authorities"))
         own = {"GIT_DIR": str(self.git_folder), "GIT_ALLOW_PROTOCOL": "file:ssh:https:http"}
-        return _proxy_variables(remote) | env | own | {"GIT_LFS_SKIP_SMUDGE": "1"}
+        own |= {"GIT_LFS_SKIP_SMUDGE": "1", "CORREX_GIT_REFUSED": str(scratch / "refused")}
+        return _proxy_variables(remote) | env | own
 
 
 def credential_for(remote: Remote, name: str | None) -> str | None:

@@ -63,21 +63,49 @@ def test_a_workspaces_credential_fetches_and_pushes(bench, remote, site, lets_in
     assert not any(TOKEN.encode() in path.read_bytes() for path in files)
 
 
-@pytest.mark.parametrize("lets_in", [takes_bearer, takes_password])
-def test_it_also_carries_git_lfs_content(bench, remote, site, lets_in):
+def commit_a_large_file(bench):
     if not lfs.is_installed():
         missing("git-lfs is not installed")
-    host_at(site, bench, remote, lets_in)
     git(bench.root, "lfs", "install", "--local", "--skip-repo")
     git(bench.root, "lfs", "track", "*.bin")
     bench.write("model.bin", "weights")
     git(bench.root, "add", "--all")
     git(bench.root, "commit", "-qm", "Add a large file")
+
+
+@pytest.mark.parametrize("lets_in", [takes_bearer, takes_password])
+def test_it_also_carries_git_lfs_content(bench, remote, site, lets_in):
+    host_at(site, bench, remote, lets_in)
+    commit_a_large_file(bench)
     bench.configure(credential(site), workspace=NAMED)
 
     bench.result("git_push", branch="main")
 
     assert b"weights" in [seen.body for seen in site.seen if seen.method == "PUT"]
+
+
+@pytest.mark.parametrize("redirected", ["/objects/batch", "/content/"])
+def test_git_lfs_leaves_it_behind_on_a_redirect_to_another_server(bench, remote, site, other, redirected):
+    host_at(site, bench, remote)
+    commit_a_large_file(bench)
+    bench.configure(credential(site), workspace=NAMED)
+    usual, other.answer = site.answer, forge(remote.parent, lambda seen: True)
+    site.answer = lambda seen: (
+        (307, {"Location": other.url + seen.path}, b"") if redirected in seen.path else usual(seen)
+    )
+
+    bench.result("git_push", branch="main")
+
+    assert {seen.headers["Authorization"] for seen in other.seen} == {None}
+
+
+def test_git_lfs_does_not_keep_trying_a_token_that_is_refused(bench, remote, site):
+    host_at(site, bench, remote, lambda seen: False)
+    commit_a_large_file(bench)
+    bench.configure(f'[tools]\ntimeout = "30s"\n{credential(site)}', workspace=NAMED)
+
+    assert "did not accept the credential 'forge'" in bench.failure("git_push", branch="main")
+    assert sum(map(takes_password, site.seen)) == 1
 
 
 def test_it_goes_to_no_other_host_and_follows_no_redirect(bench, remote, site, other, monkeypatch):
