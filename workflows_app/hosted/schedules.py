@@ -39,18 +39,10 @@ def check_cron(cron: str) -> str:
 
 
 def slots(cron: str, timezone: str, after: datetime) -> Iterator[datetime]:
-    """A time that daylight saving skips comes when the clocks have moved, and one that it repeats comes once.
-
-    A schedule for every hour names no time of day, so it just keeps its pace through the change.
-    """
+    """A time that daylight saving skips comes just after the change, and one that it repeats comes once."""
     cron, zone = _SHORTHANDS.get(cron.lower(), cron), ZoneInfo(timezone)
-    local = after.astimezone(zone)
-    if cron.split()[-4:-3] in (["*"], ["*/1"]):
-        moments = (moment.astimezone(UTC) for moment in CronSim(cron, local))
-    else:
-        moments = (_when_clocks_reach(time, zone) for time in CronSim(cron, local.replace(tzinfo=None)))
-    for moment in moments:
-        if moment > after:
+    for time in CronSim(cron, after.astimezone(zone).replace(tzinfo=None)):
+        if (moment := _when_clocks_reach(time, zone)) > after:
             after = moment
             yield moment
 
