@@ -73,10 +73,12 @@ def parse(text: str, file: str = "policy.toml", workspaces: tuple[str, ...] = ()
 
 def _workspaces() -> tuple[str, ...]:
     try:
-        return tuple(str(folder) for source in _workspace_sources for folder in source())
+        folders = [str(folder) for source in _workspace_sources for folder in source()]
     except FaultyFile:
         # The config's faults are reported as its own, and no session starts while it has them.
         return ()
+    # Requests show a workspace by its real path, and people copy what they see.
+    return (*folders, *map(os.path.realpath, folders))
 
 
 def _absolute_paths(rules: Sequence[Rule], file: str, workspaces: tuple[str, ...]) -> Iterator[Fault]:

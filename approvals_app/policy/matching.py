@@ -12,7 +12,7 @@ from typing import Any
 
 from pathspec import PathSpec
 
-from approvals_app.policy import declared_call
+from approvals_app.policy import declared_call, spelling
 from approvals_app.policy.rules import Rule, folded
 from approvals_app.shell.syntax import Part, Word
 from events_app.payloads.calls import Capability, ProposedCall
@@ -102,7 +102,21 @@ def _allows(rule: Rule, call: ProposedCall, part: Part | None) -> bool:
 
 
 def _may_be_under(rule: Rule, call: ProposedCall, path: str) -> bool:
-    return _is_under(rule.paths_anywhere if _is_adrift(call, path) else rule.paths, f"{folded(path)}/")
+    if _is_adrift(call, path):
+        return _is_under(rule.paths_anywhere, f"{folded(path)}/")
+    return _is_under(rule.paths, f"{folded(path)}/") or _is_under_in_full(rule, call, path)
+
+
+def _is_under_in_full(rule: Rule, call: ProposedCall, path: str) -> bool:
+    """No config names an agent's project, so a pattern with its absolute path loads, and must then hold."""
+    if call.governed is None:
+        return False
+    root = folded(call.workspace)
+    rests = [rest for pattern in rule.path if (rest := spelling.past(root, folded(pattern))) is not None]
+    lines = [f"/{rest or '**'}" for rest in rests]
+    return bool(lines) and _is_under(
+        PathSpec.from_lines("gitignore", lines, backend="simple"), f"{folded(path)}/"
+    )
 
 
 def _is_adrift(call: ProposedCall, path: str) -> bool:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable
+from fnmatch import fnmatchcase
 
 from pathspec import PathSpec
 
@@ -31,11 +32,20 @@ def path_pattern(text: str) -> str:
     return text
 
 
+def past(folder: str, pattern: str) -> str | None:
+    """The rest of a pattern that begins with a folder's absolute path. A `*` may stand for an inner name."""
+    names, parts = folder.rstrip("/").split("/"), pattern.split("/")
+    start, rest = parts[: len(names)], "/".join(parts[len(names) :])
+    if len(names) < 2 or len(start) < len(names) or start[:2] != names[:2]:
+        return None
+    is_wild = bool(rest) and "**" not in start and all(map(fnmatchcase, names, start))
+    return rest if start == names or is_wild else None
+
+
 def why_absolute(pattern: str, workspaces: Iterable[str]) -> str | None:
     """Say how to respell a pattern that begins at the top of the machine, and not of the workspace."""
     for folder in sorted(workspaces, key=len, reverse=True):
-        if f"{pattern}/".startswith(f"{folder}/"):
-            inside = pattern.removeprefix(folder).lstrip("/")
+        if (inside := past(folder, pattern)) is not None:
             anchor = "/" if inside.strip("*") and "/" not in inside.rstrip("/") else ""
             return f'must be relative to the workspace: write "{anchor}{inside or "**"}"'
     if not _OF_THE_MACHINE.match(pattern):

@@ -132,6 +132,14 @@ def test_a_workspaces_absolute_path_is_a_fault_that_gives_the_relative_one(home)
     ]
 
 
+@pytest.mark.parametrize(("pattern", "faults"), [("/data/site/.env", 1), ("/data/*/.env", 1), ("/data/*", 0)])
+def test_so_is_one_with_a_wildcard_or_with_the_folder_that_a_link_leads_to(home, tmp_path, pattern, faults):
+    (tmp_path / "link").symlink_to("/data/site")
+    home.write("config.toml", f'[workspaces.site]\npath = "{tmp_path / "link"}"')
+    home.write("policy.toml", f'[[rules]]\npath = "{pattern}"\naction = "deny"')
+    assert [fault.message.rpartition(" ")[2] for fault in loader.current().faults] == ['"/.env"'] * faults
+
+
 OUTSIDE = policy(
     'tool = ["Bash", "Write", "Read", "apply_patch", "run", "save", "WebFetch", "query"], action = "allow"',
     'prefix = ["ls"], action = "allow"',

@@ -207,3 +207,12 @@ def test_the_starter_set_lets_ordinary_work_through(proposed):
 )
 def test_the_starter_set_still_asks_about_the_rest(proposed):
     assert action(STARTER, proposed) == "ask"
+
+
+@pytest.mark.parametrize("pattern", ["/data/Site/keys/**", "/data/*/keys", "/data/Site/keys/a.pem"])
+def test_a_deny_rule_with_the_projects_absolute_path_holds_inside_the_project(pattern):
+    policy, place = f'[[rules]]\npath = "{pattern}"\naction = "deny"', {"root": "/data/Site"}
+    guarded = (read("/data/Site/keys/a.pem", **place), write("keys/a.pem", **place))
+
+    assert {action(policy, each) for each in (*guarded, bash("cat keys/a.pem", **place))} == {"deny"}
+    assert action(policy, read("docs/keys/a.pem", **place)) == "allow"
