@@ -64,6 +64,7 @@ def start_session(
     *,
     traceparent: str = "",
     also: Callable[[], None] = lambda: None,
+    prepare: Callable[[str | None, UUID], Workspace] = workspaces.prepare,
 ) -> Started:
     """`also` runs in the transaction that stores the session. It may append, or raise to prevent that."""
     principal.require(Role.OPERATOR)
@@ -72,7 +73,8 @@ def start_session(
     # Before anything that can fail, so that a retry still succeeds after the workflow's file is gone.
     if request.session_id and was_started(principal, session_id, digest):
         return Started(session_id, created=False)
-    return commit_start(principal, plan_start(principal, request, session_id, digest, traceparent), also=also)
+    planned = plan_start(principal, request, session_id, digest, traceparent, prepare)
+    return commit_start(principal, planned, also=also)
 
 
 def plan_start(
@@ -81,7 +83,7 @@ def plan_start(
     session_id: UUID,
     digest: str,
     traceparent: str,
-    prepare: Callable[[str | None, UUID], Workspace] = workspaces.prepare,
+    prepare: Callable[[str | None, UUID], Workspace],
 ) -> PlannedStart:
     """Check a start against the files as they are now, and have `prepare` make its workspace."""
     sections.require_valid()

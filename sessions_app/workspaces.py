@@ -98,6 +98,22 @@ def prepare(name: str | None, session_id: UUID) -> Workspace:
         raise WorkspaceUnavailable(f"Cannot make the workspace {own}: {error.strerror}.") from error
 
 
+def reserve(name: str | None, session_id: UUID) -> Workspace:
+    """Like `prepare`, but a worktree, which can take minutes to make, is left to the session."""
+    if name is None or not find(name, WORKSPACES.current()).worktree:
+        return prepare(name, session_id)
+    locate(name)
+    own = session_folders() / str(session_id)
+    return Workspace(path=str(own), name=name, branch=branch_for(session_id), awaits_checkout=True)
+
+
+def check_out(reserved: Workspace, session_id: UUID) -> Workspace:
+    configured = WORKSPACES.current().get(reserved.name or "")
+    if not (configured and configured.worktree):
+        raise WorkspaceUnavailable(f"The config no longer has a workspace {reserved.name!r} with `worktree`.")
+    return prepare(reserved.name, session_id)
+
+
 def locate(name: str) -> Path:
     """The real folder of a workspace that the config names."""
     folder = Path(os.path.realpath(find(name, WORKSPACES.current()).path))

@@ -16,7 +16,7 @@ from events_app.common.durations import LONGEST, format_duration
 from events_app.common.errors import Conflict
 from events_app.common.values import JsonObject
 from events_app.common.visible_text import reveal
-from events_app.payloads import approvals, chat, inference, sessions, signals, stages, tools
+from events_app.payloads import approvals, chat, inference, sessions, signals, stages, tools, workspaces
 from events_app.payloads.calls import RequestedCall
 from sessions_app import selectors
 from sessions_app.models import ACTIVE
@@ -110,6 +110,8 @@ class _Recorder:
                 self._script["signals"][-1] |= (
                     {"data": data} if _is_toml(data) else {"data_json": _json(data)}
                 )
+            case workspaces.WorkspaceCheckedOut(workspace=workspace):
+                self._started = self._started.model_copy(update={"workspace": workspace})
             case sessions.SessionResumed() if not step.child:
                 self._resumes += 1
             case chat.MessageReceived():

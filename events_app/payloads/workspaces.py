@@ -14,6 +14,14 @@ class Workspace(Value):
     borrowed_objects: str | None = None
     # The remote that `base` was fetched from when the session began.
     fetched_from: str | None = None
+    # Whether the worktree is yet to be made, by the session itself.
+    awaits_checkout: bool = False
+
+
+class WorkspaceCheckedOut(Payload, name="workspace.checked_out"):
+    """A session that was stored without waiting for its worktree now has it."""
+
+    workspace: Workspace
 
 
 class HostAllowed(Payload, name="egress.host_allowed"):

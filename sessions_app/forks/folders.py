@@ -16,6 +16,8 @@ def is_own(workspace: Workspace) -> bool:
 
 
 def prepare(source: Workspace, fork_id: UUID) -> Workspace:
+    if source.awaits_checkout:
+        return workspaces.check_out(source, fork_id)
     workspaces.require_usable(source)
     if is_own(source):
         copy = workspaces.session_folders() / str(fork_id)

@@ -11,13 +11,15 @@ from approvals_app.brake.state import NoLongerPaused, Paused
 from approvals_app.history.errors import JudgeAgain
 from events_app.common.errors import Conflict, CorrexError
 from events_app.payloads.sessions import SessionSuspended
+from events_app.payloads.workspaces import WorkspaceCheckedOut
 from events_app.store import Erased, SequenceTaken
-from sessions_app import pauses
+from sessions_app import pauses, workspaces
 from sessions_app.hosted import cancellation, family, model_calls, state_cache, tool_calls
 from sessions_app.hosted.cancellation import Watch
 from sessions_app.hosted.rules import failures, steps
 from sessions_app.hosted.rules.decide import decide
 from sessions_app.hosted.writer import DATABASE_TROUBLE, Writer
+from sessions_app.tools.base import WorkspaceUnavailable
 from workflows_app import versions
 from workflows_app.hosted.definition import Workflow
 
@@ -116,6 +118,8 @@ async def _perform(step: steps.Step, writer: Writer, workflow: Workflow, watch: 
             return True
         case steps.End():
             family.end(writer, step)
+        case steps.CheckOut():
+            await _check_out(writer)
         case steps.AskPeople():
             tool_calls.ask(writer, step)
         case steps.GateCall():
@@ -133,6 +137,17 @@ async def _perform(step: steps.Step, writer: Writer, workflow: Workflow, watch: 
     if following is None:
         return False
     return await _perform(failures.routed(writer.state, workflow, following), writer, workflow, watch)
+
+
+async def _check_out(writer: Writer) -> None:
+    try:
+        made = await pauses.blocking(workspaces.check_out, writer.state.origin.workspace, writer.session_id)
+    except WorkspaceUnavailable as error:
+        # No stage has begun, so no `on_error` applies.
+        family.end(writer, steps.fail(error.code, error.message))
+    else:
+        writer.record(WorkspaceCheckedOut(workspace=made))
+    await writer.commit()
 
 
 def _soonest(wait: steps.Wait, writer: Writer) -> datetime | None:

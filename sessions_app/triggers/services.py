@@ -18,6 +18,7 @@ from events_app.payloads.triggers import (
     TriggerSkipped,
     TriggerUnpaused,
 )
+from sessions_app import workspaces
 from sessions_app.bodies import StartRequest
 from sessions_app.models import ACTIVE, Session
 from sessions_app.services import SessionIdTaken, Started, start_session
@@ -91,7 +92,8 @@ def start(
 ) -> Started:
     inputs = jinja.render_data(found.trigger.inputs, scope)
     request = StartRequest(workflow_id=found.workflow.id, inputs=inputs, session_id=session_id)
-    return start_session(principal, request, also=also)
+    # A sender soon gives up, and other schedules are due, so neither waits for a checkout.
+    return start_session(principal, request, also=also, prepare=workspaces.reserve)
 
 
 def record(actor: Actor, *payloads: Payload) -> None:

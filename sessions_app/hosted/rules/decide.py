@@ -20,6 +20,7 @@ from sessions_app.hosted.rules.steps import (
     AbandonModelCall,
     AnswerQuestion,
     AskPeople,
+    CheckOut,
     End,
     Step,
     Wait,
@@ -68,6 +69,8 @@ def _next_step(state: SessionState, workflow: Workflow, now: datetime) -> Step:
         if state.run and state.run.live_children:
             return Wait("children")
         return End(_out_of_time(state))
+    if state.origin.workspace.awaits_checkout:
+        return CheckOut()
     if state.questions:
         return AnswerQuestion()
     name = state.stage_at_hand or workflow.start

@@ -37,7 +37,7 @@ from events_app.payloads.tools import (
     ToolRefused,
     ToolStarted,
 )
-from events_app.payloads.workspaces import HostAllowed
+from events_app.payloads.workspaces import HostAllowed, WorkspaceCheckedOut
 from sessions_app.hosted.rules import evolve_agent, evolve_calls, reuse
 from sessions_app.hosted.rules.changed_files import ChangedFiles
 from sessions_app.hosted.rules.state import Agent, Call, Child, SessionState, StageRun
@@ -64,6 +64,10 @@ def evolve(state: SessionState, payload: Payload) -> SessionState:
 def _session_started(state: SessionState, event: SessionStarted) -> Changes:
     hosts = frozenset(event.hosts)
     return {"started": event, "budgets": event.budgets, "hosts": hosts, "lineage_id": event.lineage_id}
+
+
+def _checked_out(state: SessionState, event: WorkspaceCheckedOut) -> Changes:
+    return {"started": state.origin.model_copy(update={"workspace": event.workspace})}
 
 
 def _session_forked(state: SessionState, event: SessionForked) -> Changes:
@@ -181,6 +185,7 @@ def _ended(failure: Failure | None) -> Changes:
 
 _CHANGES: dict[type[Payload], Callable[[SessionState, Any], Changes]] = {
     SessionStarted: _session_started,
+    WorkspaceCheckedOut: _checked_out,
     SessionForked: _session_forked,
     ReuseStopped: lambda state, event: {"reusable": (), "reuse_obstacle": ""},
     SessionSuspended: lambda state, event: {"suspended": event},

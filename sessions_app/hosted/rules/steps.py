@@ -36,6 +36,11 @@ class GateCall:
 
 
 @dataclass(frozen=True)
+class CheckOut:
+    """Make the worktree that the session was stored without."""
+
+
+@dataclass(frozen=True)
 class TakeTurn:
     pass
 
@@ -73,7 +78,16 @@ class End:
 
 
 Step = (
-    Record | AskPeople | GateCall | TakeTurn | AnswerQuestion | AbandonModelCall | StartChildren | Wait | End
+    Record
+    | CheckOut
+    | AskPeople
+    | GateCall
+    | TakeTurn
+    | AnswerQuestion
+    | AbandonModelCall
+    | StartChildren
+    | Wait
+    | End
 )
 
 
