@@ -4,7 +4,7 @@ Nodes take the even layers. An edge has a slot in every layer that it crosses, s
 nodes, and its label sits in one of those slots.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from math import inf
@@ -16,6 +16,10 @@ GAP = 16
 LAYER_GAP = 22
 # Past this many slots, long edges are drawn straight through.
 MAX_SLOTS = 5000
+# What fits across a phone, or the side of a page. Past that a node moves down, unless the graph is too large
+# to fit in any case.
+ROW_WIDTH = 260
+MOST_STAGGERED = 24
 
 
 @dataclass(eq=False)
@@ -46,22 +50,22 @@ def arrange(graph: Graph, nodes: Mapping[str, Slot], labels: Mapping[Edge, Slot]
     order = _forward_order(graph, list(labels))
     position = {name: at for at, name in enumerate(order)}
     ends = {edge: sorted((edge.source, edge.target), key=position.__getitem__) for edge in labels}
-    depth = dict.fromkeys(order, 0)
-    for upper, lower in sorted(ends.values(), key=lambda pair: position[pair[0]]):
-        depth[lower] = max(depth[lower], depth[upper] + 2)
+    depth = _depths(order, ends.values(), nodes)
     layers: list[list[Slot]] = [[] for _ in range(max(depth.values()) + 1)]
     for name in order:
         layers[depth[name]].append(nodes[name])
 
     is_small = sum(depth[lower] - depth[upper] for upper, lower in ends.values()) <= MAX_SLOTS
     courses = []
-    for edge, (upper, lower) in ends.items():
+    # Short edges first, as their labels have no other place.
+    for edge, (upper, lower) in sorted(ends.items(), key=lambda item: depth[item[1][1]] - depth[item[1][0]]):
         points_up = upper != edge.source
         crossed = range(depth[upper] + 1, depth[lower])
-        beside_source = crossed[-1] if points_up else crossed[0]
+        places = crossed[::-2] if points_up else crossed[::2]
+        labelled = next((at for at in places if _has_room(layers[at], labels[edge])), places[0])
         slots = [nodes[upper]]
-        for layer in crossed if is_small else [beside_source]:
-            slots.append(labels[edge] if layer == beside_source else Slot(0, 0, 0))
+        for layer in crossed if is_small else [labelled]:
+            slots.append(labels[edge] if layer == labelled else Slot(0, 0, 0))
             layers[layer].append(slots[-1])
         slots.append(nodes[lower])
         for first, second in pairwise(slots):
@@ -72,6 +76,26 @@ def arrange(graph: Graph, nodes: Mapping[str, Slot], labels: Mapping[Edge, Slot]
     _place(layers)
     _straighten(layers, courses)
     return courses
+
+
+def _depths(order: list[str], ends: Iterable[list[str]], nodes: Mapping[str, Slot]) -> dict[str, int]:
+    above: dict[str, list[str]] = {name: [] for name in order}
+    for upper, lower in ends:
+        above[lower].append(upper)
+    depth: dict[str, int] = {}
+    rows: dict[int, list[Slot]] = {}
+    for name in order:
+        at = max((depth[upper] + 2 for upper in above[name]), default=0)
+        while len(order) <= MOST_STAGGERED and not _has_room(rows.get(at, []), nodes[name]):
+            at += 2
+        depth[name] = at
+        rows.setdefault(at, []).append(nodes[name])
+    return depth
+
+
+def _has_room(layer: list[Slot], new: Slot) -> bool:
+    used = sum(slot.left + slot.right + GAP for slot in layer if slot.right)
+    return not used or used + new.left + new.right <= ROW_WIDTH
 
 
 def _forward_order(graph: Graph, edges: Sequence[Edge]) -> list[str]:

@@ -42,3 +42,19 @@ addEventListener("change", ({ target }) => {
 
 // Back brings a page as it was left: with the filters that led away from it, above the rows of the earlier ones.
 addEventListener("pageshow", ({ persisted }) => persisted && document.querySelector("form[role=search]")?.reset());
+
+// An approver may have scrolled down to the buttons by the time that someone writes "stop".
+const lastMessage = () => [...document.querySelectorAll("#written blockquote, div#written")].at(-1);
+let heard = lastMessage();
+
+document.addEventListener("correx:refreshed", () => {
+  if (lastMessage() !== heard) lastMessage()?.scrollIntoView({ block: "center" });
+  heard = lastMessage();
+});
+
+// A graph that is wider than its frame opens on its start.
+for (const start of document.querySelectorAll(".graph:not(:has(.current)) .start")) {
+  const frame = start.closest(".drawing");
+  const [inner, outer] = [start.getBoundingClientRect(), frame.getBoundingClientRect()];
+  frame.scrollBy(inner.x - outer.x - (outer.width - inner.width) / 2, 0);
+}
