@@ -29,8 +29,12 @@ def project_captions(events: Sequence[Event]) -> None:
         match event.payload:
             case SessionStarted(kind="hosted", workflow_hash=pinned, inputs=inputs):
                 columns = columns_of(_title_of(pinned), inputs)
-            case SessionStarted(kind="governed", inputs=inputs):
-                columns = columns_of("", {"session": inputs.get("session", "")})
+            case SessionStarted(kind="governed", inputs=inputs, workspace=workspace):
+                # An agent's name for its run is most often a random id, so its folder says more.
+                named = (
+                    {} if event.is_erased else {"folder": workspace.path, "run": inputs.get("session", "")}
+                )
+                columns = columns_of("", named)
             case GuidedOpened(workflow_title=title, variables=variables):
                 columns = columns_of(title, {"user_request": variables.get("user_request", "")})
             case _:

@@ -36,8 +36,10 @@ def caption_stored_sessions(apps, schema_editor):
             request = opened.get("variables", {}).get("user_request", "")
             columns = columns_of(opened.get("workflow_title", ""), {"user_request": request})
         else:
-            inputs = data_of(session_id=key, sequence=1).get("inputs", {})
-            shown = inputs if kind == "hosted" else {"session": inputs.get("session", "")}
+            started = data_of(session_id=key, sequence=1)
+            shown = started.get("inputs", {})
+            if kind == "governed" and started:
+                shown = {"folder": started["workspace"]["path"], "run": shown.get("session", "")}
             columns = columns_of(titles.get(pinned, ""), shown)
         rows.append(Caption(session_id=key, **columns))
         if len(rows) == BATCH:

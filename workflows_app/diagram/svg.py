@@ -14,6 +14,8 @@ from workflows_app.diagram.layout import Course, Slot, arrange
 Point = tuple[float, float]
 
 MARGIN = 8
+# A page gives a wider graph more of its room.
+WIDE = 360
 NODE_HEIGHT = 44
 LOOP_WIDTH = 26
 LINE_HEIGHT = 13
@@ -63,6 +65,7 @@ def svg(
     left, top, width, height = figure.frame
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" class="graph" role="img" '
+        f'data-shape="{"wide" if width > WIDE else "narrow"}" '
         f'aria-label="{_safe(_summary(graph, current))}" '
         f'viewBox="{left:.0f} {top:.0f} {width:.0f} {height:.0f}" '
         f'width="{width:.0f}" height="{height:.0f}" fill="currentColor">'

@@ -20,6 +20,7 @@ from events_app.common.web.parsing import validated
 from events_app.payloads.chat import MessageReceived
 from events_app.payloads.inference import TasksUpdated
 from events_app.payloads.sessions import FailureTicketOpened, SessionStarted
+from events_app.payloads.stages import StageStarted
 from events_app.selectors import Stream
 from sessions_app import selectors, services
 from sessions_app.bodies import ForkRequest, MessageRequest
@@ -82,6 +83,7 @@ def session(request: HttpRequest, principal: Principal, session_id: UUID) -> Con
         "may_act": may_act,
         "may_resume": may_run_again and services.can_resume(row),
         "root": root,
+        "awaited": event_window.latest(stream, StageStarted) if row.waiting_for == "signal" else (),
         "outputs": results.outputs(stream) if has_result else (),
         "reader": messages.next_reader(row, shape),
         "may_run_again": may_run_again,

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import TypeVar
 
 from django.db.models import Max
@@ -60,15 +59,3 @@ def fork_points(stream: Stream) -> dict[int, str]:
     )
     last = endings.aggregate(last=Max("sequence"))["last"]
     return ({last: ""} if last else {}) | {sequence: stage for stage, sequence in latest_visits.items()}
-
-
-def path_taken(stream: Stream) -> tuple[set[str], set[tuple[str, str]]]:
-    """The stages that were entered, and the moves between them."""
-    rows = stream.filter(type=StageStarted.type_name).order_by("sequence")
-    # From the stored text: the prompts that these events refer to are not needed.
-    stored = [json.loads(text) for text in rows.values_list("payload", flat=True)]
-    if not all("stage" in each for each in stored):
-        # They were erased, and only their erasure event still names the stages.
-        stored = [event.data for event in log.last(rows, min(len(stored), 5 * STEP))]
-    stages = [each["stage"] for each in stored]
-    return set(stages), set(pairwise(stages))

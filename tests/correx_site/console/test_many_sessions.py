@@ -95,7 +95,7 @@ def test_the_list_is_narrowed_by_kind_and_names_an_outside_agents_run(operator):
     Agent(person="operator", session="nightly-cleanup").bash("ls")
 
     [governed] = found(operator, kind="governed")
-    assert found(operator, q="nightly") == [governed]
+    assert found(operator, q="nightly") == found(operator, q="dev/shop") == [governed]
     assert found(operator, kind="top") == [governed, parent.id]
     assert len(found(operator, kind="hosted")) == 3
     assert operator.get("/ui/sessions", {"kind": "odd"}).status_code == 400
@@ -116,6 +116,20 @@ def test_a_search_of_a_long_list_goes_on_where_it_stopped(operator):
         pages.append(operator.get("/ui/sessions", {"q": "rare", "after": older}))
 
     assert [[row.id for row in page.context["sessions"]] for page in pages] == [[newest.id], [oldest.id]]
+
+
+def test_a_session_that_waits_for_a_signal_names_it(operator, home):
+    save_workflow(home, '[stages.hold]\nkind = "wait"\nsignal = "deployed"')
+    session = start().run()
+
+    assert "Waiting for the signal deployed" in text_of(page_of(operator, session))
+    assert (
+        operator.post(
+            re.search(r"POST (/sessions/[^<]+)", page_of(operator, session).text)[1], {}, "application/json"
+        ).status_code
+        < 300
+    )
+    assert "Waiting for the signal" not in text_of(page_of(operator, session.run()))
 
 
 def test_a_completed_session_shows_its_result(operator, model):

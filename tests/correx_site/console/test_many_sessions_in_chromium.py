@@ -78,6 +78,8 @@ def test_a_wide_graph_stays_legible(windows, site, device):
     page = opened(windows, site, "/ui/workflows/fix-tests", device)
 
     assert page.evaluate(SMALLEST_LABEL) >= 10
+    drawing = page.locator(".drawing")
+    assert device is PHONE or drawing.evaluate("(frame) => frame.scrollWidth == frame.clientWidth")
     assert not overflows(page)
 
 
