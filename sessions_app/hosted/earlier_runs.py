@@ -17,7 +17,7 @@ from sessions_app.models import Session
 
 def in_session(session_id: UUID, call_id: str) -> EarlierRun | None:
     action = Action.objects.filter(session_id=session_id, call_id=call_id).order_by("-event_id").first()
-    return action and _run_of(action)
+    return _run_of(action) if action else None
 
 
 def among_forks(state: SessionState, call: ProposedCall, *, after: int = 0) -> EarlierRun | None:
