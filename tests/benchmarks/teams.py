@@ -89,8 +89,9 @@ def copy_rows(template, after):
     originals = {table: table.objects.values().get(id=key) for table, key in owners.items()}
     originals |= {table: table.objects.values().get(approval=request) for table in (Vote, NamedGroup)}
     asked = StoredEvent.objects.filter(type="approval.requested", id__gt=after)
-    with store.writing():
-        for event_id, stream_id, payload in list(asked.values_list("id", "session_id", "payload")):
+    for batch in sql.batches(list(asked.values_list("id", "session_id", "payload"))):
+        copies = {table: [] for table in originals}
+        for event_id, stream_id, payload in batch:
             approval_id = UUID(json.loads(payload)["approval_id"])
             renamed = {
                 session_id: stream_id,
@@ -105,7 +106,10 @@ def copy_rows(template, after):
                     else renamed.get(value, value)
                     for column, value in row.items()
                 }
-                sql.insert_row(table, {f'"{column}"': value for column, value in copy.items()})
+                copies[table].append(list(copy.values()))
+        with store.writing():
+            for table, rows in copies.items():
+                sql.insert(table._meta.db_table, [f'"{column}"' for column in originals[table]], rows)
 
 
 def cpu_clock():
