@@ -17,6 +17,7 @@ from uuid import uuid4
 import django
 
 ROUNDS = 300
+READS_HISTORY = '[[rules]]\ntool = "shell"\nafter = { tool = "http_fetch" }\naction = "ask"\n'
 
 
 class Caller:
@@ -40,6 +41,18 @@ class Caller:
         reply = self.send("/calls", {"id": key, "agent": "claude-code", "session": session, **asked})
         assert reply["status"] == "allowed"
         self.send(f"/calls/{key}/result", {"result": {"stdout": f"commit {key}\n" * 5}})
+
+
+def fill(session, calls):
+    """Through the services that the routes call, which is quicker and leaves the same rows."""
+    from sessions_app.governed import bodies, services
+    from tests.support import accounts
+
+    principal, run = accounts.principal("dev"), {"agent": "claude-code", "session": session, "root": "/shop"}
+    for number in range(calls):
+        asked = bodies.CallRequest(id=uuid4(), tool="Bash", arguments={"command": f"ls {number}"}, **run)
+        services.ask(principal, asked)
+        services.report(principal, asked.id, bodies.CallResult(result={"stdout": f"{number}\n"}))
 
 
 def medians(rounds, *contestants):
@@ -78,20 +91,21 @@ def measure(length):
 
     with tempfile.TemporaryDirectory() as root:
         home = Home(Path(root), os.environ.get("DATABASE_URL"))
-        home.write("policy.toml", (STARTER_FILES / "coding-agents.toml").read_text())
+        home.write("policy.toml", (STARTER_FILES / "coding-agents.toml").read_text() + READS_HISTORY)
         with Server(home, env={"CORREX_REQUESTS_PER_MINUTE": "1000000"}) as server, home.in_use():
             caller = Caller(server, token := accounts.agent_token("dev", "agent"))
             for session, calls in (("old", length), *((f"young {number}", 100) for number in range(10))):
-                for _ in range(calls):
-                    caller.call(session)
+                fill(session, calls)
             young = (f"young {number % 10}" for number in range(ROUNDS))
             bare, early, late = medians(
                 ROUNDS, caller.bare, lambda: caller.call(next(young)), lambda: caller.call("old")
             )
-            [hook] = medians(30, hook_command(server, token, Path(root)))
+            run_hook, before = hook_command(server, token, Path(root)), sum(os.times()[2:4])
+            [hook] = medians(30, run_hook)
+            hook_cpu = (sum(os.times()[2:4]) - before) * 1000 / 30
     print(f"A call and its result: {early:.2f} ms, {early / bare:.2f} x two bare requests (target 3)")
     print(f"Call {length:,} against call 100: {late / early:.2f} x (target 1)")
-    print(f"The hook, from its start to an allowed call's answer: {hook:.0f} ms (target 100)")
+    print(f"The hook, from start to answer: {hook:.0f} ms (target 100), {hook_cpu:.0f} ms of its own CPU")
 
 
 if __name__ == "__main__":

@@ -113,7 +113,9 @@ class _HeldCall:
 
 def _reply(call: Call, result: types.CallToolResult | None) -> types.CallToolResult:
     if result is None:
-        return _error(getattr(call.ending, "message", call.session_over))
+        message = getattr(call.ending, "message", call.session_over)
+        advice = " If reconnecting does not, add ?session=NAME to the gateway's address."
+        return _error(message + advice * (message == rules.CANCELLED))
     if call.is_edited:
         note = f"[{rules.why_allowed(call)} These arguments ran: {canonical.dumps(call.arguments)}]"
         result = result.model_copy(

@@ -72,7 +72,7 @@ class Laptop:
             return "write_file", {"file_path": path, "content": "new\n"}
         return "Write", {"file_path": str(self.work / path), "content": "new\n"}
 
-    def run(self, *steps):
+    def run(self, *steps, is_managed=False):
         with serving(self.agent, script := Script(steps)) as url:
             provider = f'model_providers.mock={{name = "mock", base_url = "{url}/v1"}}'
             command = {
@@ -80,6 +80,8 @@ class Laptop:
                 "codex": [
                     *("codex", "exec", "--skip-git-repo-check", "--sandbox", "danger-full-access"),
                     *("-c", provider, "-c", 'model_provider="mock"'),
+                    # It stands in for the user's `/hooks`. A managed hook needs no trust.
+                    *["--dangerously-bypass-hook-trust"] * (not is_managed),
                 ],
                 "gemini": ["gemini", "-m", "gemini-2.5-flash", "--yolo", "-p"],
             }[self.agent]
@@ -121,9 +123,6 @@ def test_each_agent_is_allowed_denied_edited_and_blocked(home, tmp_path):
                 installed[agent].stderr
             )
         assert (installed["codex"].returncode, "/hooks" in installed["codex"].stderr) == (1, True)
-        # Codex trusts a managed hook without asking anyone.
-        Path(AGENTS["codex"].managed_file).write_text(laptops[1].connect(server, "--managed").stdout)
-        assert laptops[1].connect(server, "--install", "--token", token).returncode == 0
 
         def work(laptop):
             steps = [laptop.shell(command) for command in ("touch allowed", "rm kept", "mkdir original")]
@@ -147,7 +146,8 @@ def test_each_agent_is_allowed_denied_edited_and_blocked(home, tmp_path):
             assert (session["status"], counts) == ("completed", [3, 2, 0]), laptop.agent
 
         # The same hook from the managed files alone, in sessions that lose their server halfway.
-        for laptop in laptops[::2]:
+        (laptops[1].home / ".codex/hooks.json").unlink()
+        for laptop in laptops:
             (laptop.home / SETTINGS[laptop.agent][0]).write_text(SETTINGS[laptop.agent][1])
             Path(AGENTS[laptop.agent].managed_file).write_text(laptop.connect(server, "--managed").stdout)
         outage = threading.Barrier(len(laptops), action=server.kill, timeout=200)
@@ -161,7 +161,9 @@ def test_each_agent_is_allowed_denied_edited_and_blocked(home, tmp_path):
                 (laptop.home / ".correx/correx_agent.py").unlink()
                 return laptop.shell("touch gone")
 
-            return laptop.run(laptop.shell("touch up"), after_it_is_down, after_the_hook_is_gone)
+            return laptop.run(
+                laptop.shell("touch up"), after_it_is_down, after_the_hook_is_gone, is_managed=True
+            )
 
         scripts = at_once(lose_the_server, laptops)
 
