@@ -1,11 +1,12 @@
 import json
+from typing import Any
 
 from django.db import migrations
 
 RAN_WITHOUT = "What was approved changed first, and the call then ran under a rule or a grant."
 
 
-def mark_unused(apps, schema_editor):
+def mark_unused(apps: Any, schema_editor: Any) -> None:
     """Such an approval used to be given the outcome of the call that ran without it."""
     events = apps.get_model("events_app", "StoredEvent").objects
     approvals = apps.get_model("approvals_app", "Approval").objects

@@ -225,7 +225,7 @@ def id_span(term: str) -> tuple[UUID, UUID] | None:
 
 
 def _erase_url(ids: Sequence[UUID]) -> str:
-    return f"{reverse('admin:erase')}?{urlencode({'id': ids}, doseq=True)}"
+    return f"{reverse('admin:erase')}?{urlencode({'id': list(map(str, ids))}, doseq=True)}"
 
 
 def column(heading: str, *fields: str, show: Callable[..., object] = text) -> Any:

@@ -94,6 +94,7 @@ KEPT: dict[type[Value], tuple[str, ...]] = {
 }
 # Text that may be empty, but that people read as what a thing is about.
 _MARKED = ("message", "summary")
+_EMPTY: dict[object, object] = {dict: {}, tuple: (), list: ()}
 
 
 def outlines(events: Iterable[tuple[int, Payload]]) -> Iterator[Outline]:
@@ -154,7 +155,6 @@ def _is_bare(annotation: Any) -> bool:
     return origin is Literal or (isinstance(annotation, type) and issubclass(annotation, bare))
 
 
-@cache
 def _record_in(annotation: Any, *, or_list: bool) -> type[Value] | None:
     holders = (Union, UnionType, tuple) if or_list else (Union, UnionType)
     options = get_args(annotation) if get_origin(annotation) in holders else [annotation]
@@ -165,11 +165,12 @@ def _filled(shape: type[Value], kept: JsonObject) -> JsonObject:
     filled = dict(kept)
     for name, field in shape.model_fields.items():
         held = kept.get(name)
-        if held is not None and (record := _record_in(field.annotation, or_list=True)):
-            is_list = isinstance(held, list)
-            filled[name] = [_filled(record, item) for item in held] if is_list else _filled(record, held)
+        if isinstance(held, dict | list) and (record := _record_in(field.annotation, or_list=True)):
+            filled[name] = (
+                _filled(record, held) if isinstance(held, dict) else [_filled(record, each) for each in held]
+            )
         elif name not in kept and field.annotation is str and (field.is_required() or name in _MARKED):
             filled[name] = ERASED
         elif name not in kept and field.is_required():
-            filled[name] = {dict: {}, tuple: (), list: []}.get(get_origin(field.annotation) or object)
+            filled[name] = _EMPTY.get(get_origin(field.annotation))
     return filled

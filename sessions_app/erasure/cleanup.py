@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from django.db import DatabaseError, connection
-from django.db.models import QuerySet
+from django.db.models import Model, QuerySet
 
 from events_app import installation, store
 from events_app.audit import shadow_tables
@@ -98,7 +98,7 @@ def _vacuum() -> str:
             # `secure_delete` misses pages that were freed without it, and what moving rows leaves in a page.
             cursor.execute("VACUUM")
         else:
-            models = (*shadow_tables.tables(), Cleanup)
+            models: list[type[Model]] = [*shadow_tables.tables(), Cleanup]
             tables = map(
                 connection.ops.quote_name, (*triggers.TABLES, *(each._meta.db_table for each in models))
             )
