@@ -1,6 +1,6 @@
 """An allowed `POST /calls` with its result, against two bare authenticated requests, and the hook's start.
 
-Run as `python -m tests.benchmarks.governed [CALLS]`. It uses DATABASE_URL if that names an empty database.
+Run as `python -m tests.benchmarks.governed [CALLS]`.
 """
 
 import http.client
@@ -90,7 +90,7 @@ def measure(length):
     from tests.support.server import Server
 
     with tempfile.TemporaryDirectory() as root:
-        home = Home(Path(root), os.environ.get("DATABASE_URL"))
+        home = Home(Path(root))
         home.write("policy.toml", (STARTER_FILES / "coding-agents.toml").read_text() + READS_HISTORY)
         with Server(home, env={"CORREX_REQUESTS_PER_MINUTE": "1000000"}) as server, home.in_use():
             caller = Caller(server, token := accounts.agent_token("dev", "agent"))

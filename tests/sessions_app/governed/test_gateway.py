@@ -39,6 +39,8 @@ POLICY = (
     + rule("deny", tool="git__git_reset", reason="Leave the index alone.")
     + rule("allow", agent="mcp-gateway", tool="shop__chart")
 )
+# Without it, a held call's stream begins only with the first ping.
+WITH_PROGRESS = {"_meta": {"progressToken": 1}}
 
 
 @pytest.fixture(scope="module")
@@ -136,7 +138,7 @@ def test_a_cancelling_notice_is_enough_and_a_session_ends_with_its_client(server
     hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "a", "version": "1"}}
     opened = client.post("/mcp/gateway", **message("initialize", hello, id=0))
     client.headers["Mcp-Session-Id"] = opened.headers["Mcp-Session-Id"]
-    call = {"name": "git__git_add", "arguments": repository | {"files": ["a"]}}
+    call = {"name": "git__git_add", "arguments": repository | {"files": ["a"]}, **WITH_PROGRESS}
     with client.stream("POST", "/mcp/gateway", **message("tools/call", call, id=1)):
         [request] = wait_until(lambda: client.get("/approvals?status=pending").json()["results"])
         client.post("/mcp/gateway", **message("notifications/cancelled", {"requestId": 1}))
@@ -161,7 +163,7 @@ def test_a_call_cut_off_by_a_crash_is_repeated_only_by_a_persons_choice(server, 
     tally, chief = tmp_path / "tally", server.client("chief", "approver")
     accounts.join("chief", "finance")
     headers = {"Authorization": f"Bearer {server.treasurer}", "Accept": "application/json, text/event-stream"}
-    params = {"name": "shop__charge", "arguments": {"tally": str(tally)}}
+    params = {"name": "shop__charge", "arguments": {"tally": str(tally)}, **WITH_PROGRESS}
     call = {"headers": headers, "json": {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}}
 
     def pending():
