@@ -1,4 +1,5 @@
 import tomllib
+from typing import Any
 
 import django.db.models.deletion
 from django.db import migrations, models
@@ -9,13 +10,13 @@ from sessions_app.captions import columns_of
 BATCH = 500
 
 
-def caption_stored_sessions(apps, schema_editor):
+def caption_stored_sessions(apps: Any, schema_editor: Any) -> None:
     sessions = apps.get_model("sessions_app", "Session").objects
     events = apps.get_model("events_app", "StoredEvent").objects
     artifacts = apps.get_model("events_app", "Artifact").objects
     Caption = apps.get_model("sessions_app", "Caption")
 
-    def data_of(**lookup):
+    def data_of(**lookup: Any) -> dict[str, Any]:
         salt, text = events.filter(**lookup).values_list("salt", "payload").get()
         if not salt:
             # It was erased.

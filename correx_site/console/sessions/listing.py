@@ -5,6 +5,7 @@ from django.db.models import Q, QuerySet
 from django.http import HttpRequest
 
 from correx_site.console.frame import Context, console_page, cursor, page_of
+from events_app.admin.base import id_span
 from events_app.common.actors import Principal
 from events_app.common.errors import BadInput
 from events_app.common.masking import column_text
@@ -46,8 +47,9 @@ def sessions(request: HttpRequest, principal: Principal) -> Context:
         parent_id = _session_id(parent)
         family = selectors.sessions(principal).filter(id=parent_id).values("root_id")
         chosen = chosen.filter(root_id__in=family, parent_id=parent_id)
-    if (whole := _whole_id(search)) and chosen.filter(id=whole).exists():
-        chosen = chosen.filter(id=whole)
+    # An id, as whole or as short as the pages show it, is found however old its session is.
+    if (span := id_span(search)) and chosen.filter(id__range=span).exists():
+        chosen = chosen.filter(id__range=span)
     scanned = _matching(search) & (_KINDS[kind][1] if kind else Q())
     oldest = _end_of_the_stretch(chosen, cursor(request, "after")) if scanned else None
     matching = chosen.filter(scanned, started_event_id__gte=oldest or 0)
@@ -101,14 +103,8 @@ def _workflows(principal: Principal, chosen: str) -> list[tuple[str, str]]:
     return sorted(choices, key=lambda choice: choice[1].casefold())
 
 
-def _whole_id(text: str) -> UUID | None:
+def _session_id(text: str) -> UUID:
     try:
         return UUID(text)
     except ValueError:
-        return None
-
-
-def _session_id(text: str) -> UUID:
-    if (found := _whole_id(text)) is None:
-        raise BadInput("parent must be a session's id.")
-    return found
+        raise BadInput("parent must be a session's id.") from None

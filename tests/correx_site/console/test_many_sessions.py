@@ -116,6 +116,7 @@ def test_a_search_of_a_long_list_goes_on_where_it_stopped(operator):
         pages.append(operator.get("/ui/sessions", {"q": "rare", "after": older}))
 
     assert [[row.id for row in page.context["sessions"]] for page in pages] == [[newest.id], [oldest.id]]
+    assert found(operator, q=str(oldest.id)[:8]) == found(operator, q=str(oldest.id).upper()) == [oldest.id]
 
 
 def test_a_session_that_waits_for_a_signal_names_it(operator, home):
