@@ -55,7 +55,6 @@ class Session(models.Model):
             models.Index(fields=["status", "started_event_id"], name="sessions_by_status"),
             models.Index(fields=["audience", "started_event_id"], name="sessions_by_audience"),
             models.Index(fields=["workflow_hash", "started_event_id"], name="sessions_by_version"),
-            models.Index(fields=["audience", "workflow_id"], name="workflows_by_audience"),
             models.Index(fields=["workflow_id", "started_event_id"], name="sessions_by_workflow"),
             models.Index(
                 fields=["lineage_id"],
