@@ -53,7 +53,8 @@ class Session(models.Model):
         db_table = "sessions"
         indexes = [
             models.Index(fields=["status", "started_event_id"], name="sessions_by_status"),
-            models.Index(fields=["audience", "started_event_id"], name="sessions_by_audience"),
+            # The audience comes second. First, it has SQLite sort all that a reader sees to list the newest.
+            models.Index(fields=["started_event_id", "audience"], name="sessions_with_audience"),
             models.Index(fields=["workflow_hash", "started_event_id"], name="sessions_by_version"),
             models.Index(fields=["workflow_id", "started_event_id"], name="sessions_by_workflow"),
             models.Index(
