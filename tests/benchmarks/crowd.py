@@ -110,9 +110,7 @@ def streams(crowd):
     cpu = process.cpu_percent(WATCH_SECONDS)
     rate = heard["chunks"] / WATCH_SECONDS
     stop()
-    print(
-        f"300 streams of {CHUNKS_A_SECOND} chunks a second: {rate:,.0f} a second heard, in {cpu:.0f}% of a core"
-    )
+    print(f"300 streams of {CHUNKS_A_SECOND} chunks a second: {rate:,.0f} heard, in {cpu:.0f}% of a core")
     crowd.clear()
 
 
