@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Self
 from uuid import UUID
@@ -126,7 +127,7 @@ def locate(name: str) -> Path:
 def require_usable(workspace: Workspace) -> None:
     """A session's own empty folder is made here, when a tool first needs it."""
     folder = Path(workspace.path)
-    if workspace.name is None and folder.parent == session_folders() and not os.path.lexists(folder):
+    if workspace.name is None and not os.path.lexists(folder) and folder.parent == session_folders():
         # An empty folder in the place of one that held earlier stages' files would mislead the later ones.
         family = Session.objects.filter(root_id=folder.name).values("id")
         if Action.objects.filter(session_id__in=family).exclude(tier=Tier.T0).exists():
@@ -158,9 +159,15 @@ def session_folders() -> Path:
 def _check(folder: Path) -> None:
     if not os.path.isdir(folder):  # noqa: PTH112 (Path.is_dir raises when a parent cannot be read)
         raise WorkspaceUnavailable(f"The workspace {folder} is gone, or is not a folder.")
-    if folder.resolve() != folder:
+    if os.path.realpath(folder) != str(folder):
         raise WorkspaceUnavailable(f"The workspace {folder} has been replaced by a link.")
-    config, data = settings.CORREX_CONFIG_DIR.resolve(), settings.CORREX_DATA_DIR.resolve()
+    _keep_apart(folder, settings.CORREX_CONFIG_DIR, settings.CORREX_DATA_DIR)
+
+
+# This runs twice for every call. The settings hold real paths, so its answer depends only on the names.
+@lru_cache(maxsize=1024)
+def _keep_apart(folder: Path, config: Path, data: Path) -> None:
+    config, data = config.resolve(), data.resolve()
     for kind, own in (("config", config), ("data", data)):
         if own.is_relative_to(folder):
             raise WorkspaceUnavailable(

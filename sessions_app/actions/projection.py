@@ -81,7 +81,7 @@ def _started(event: Event, call: ToolStarted, assessment: Assessment | None) -> 
 def _ended(event: Event, call_id: str, outcome: Outcome, *, late: bool) -> None:
     # A late result is that of the oldest open attempt: a later one may be running by now.
     which = "IN ('running', 'unknown') ORDER BY event_id" if late else "= 'running' ORDER BY event_id DESC"
-    sql.execute(
+    sql.write(
         "UPDATE actions SET outcome = %s, outcome_event_id = %s WHERE event_id = "
         f"(SELECT event_id FROM actions WHERE session_id = %s AND call_id = %s AND outcome {which} LIMIT 1)",
         [outcome.value, event.id, event.session_id, column_text(call_id)],
@@ -89,7 +89,7 @@ def _ended(event: Event, call_id: str, outcome: Outcome, *, late: bool) -> None:
 
 
 def _first_payload(session_id: UUID) -> dict[str, Any]:
-    [(event_id, payload, salt)] = sql.fetch(
+    [(event_id, payload, salt)] = sql.prepared(
         "SELECT id, payload, salt FROM events WHERE session_id = %s AND sequence = 1", [session_id]
     )
     first: dict[str, Any] = json.loads(payload) if salt else store.load_event(event_id).data

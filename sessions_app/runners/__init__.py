@@ -1,5 +1,7 @@
 """What advances sessions: threads beside SQLite, or Procrastinate workers on PostgreSQL."""
 
+import resource
+from contextlib import suppress
 from uuid import UUID
 
 from django.apps import apps
@@ -15,6 +17,7 @@ def is_cluster() -> bool:
 
 def start(*, only: UUID | None = None, concurrency: int | None = None) -> Runner:
     """With `only`, see that one session and its descendants advance, whether or not a server runs."""
+    _allow_many_open_files()
     if not is_cluster():
         from sessions_app.runners.embedded import EmbeddedRunner
 
@@ -22,6 +25,13 @@ def start(*, only: UUID | None = None, concurrency: int | None = None) -> Runner
     from sessions_app.runners.cluster.runner import ClusterRunner, StandbyRunner
 
     return StandbyRunner() if only else ClusterRunner(concurrency=concurrency)
+
+
+def _allow_many_open_files() -> None:
+    """Each model call and command holds descriptors, and the usual soft limit is only 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))
 
 
 def statistics() -> Statistics:

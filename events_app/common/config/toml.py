@@ -16,7 +16,12 @@ MAX_FILE_BYTES = 1024 * 1024
 MAX_NESTING = 32
 
 # The parser's work grows with the square of a dotted key's length.
-_ENDLESS_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){64}""")
+_ENDLESS_KEY = re.compile(r"(?:\.[ \t]*+[\w-]++[ \t]*+){64}")
+_STRING_OR_COMMENT = re.compile(
+    r'"""(?:[^"\\]|\\.|"(?!""))*+"{0,5}|"(?:[^"\\\n]|\\.)*+"?|'
+    r"'''(?:[^']|'(?!''))*+'{0,5}|'[^'\n]*+'?|#[^\n]*+",
+    re.DOTALL,
+)
 _LOOKALIKES = {
     "\N{LEFT DOUBLE QUOTATION MARK}\N{RIGHT DOUBLE QUOTATION MARK}": "use straight quotes",
     "\N{LEFT SINGLE QUOTATION MARK}\N{RIGHT SINGLE QUOTATION MARK}": "use straight quotes",
@@ -48,7 +53,7 @@ def read_text(path: Path, most_bytes: int = MAX_FILE_BYTES) -> str:
 
 def parse_toml(text: str, file: str) -> JsonObject:
     too_deep = FaultyFile([Fault(file, "", f"is nested more than {MAX_NESTING} levels deep")])
-    if _ENDLESS_KEY.search(text):
+    if _ENDLESS_KEY.search(_STRING_OR_COMMENT.sub("_", text)):
         raise too_deep
     try:
         data = tomllib.loads(text)

@@ -58,7 +58,10 @@ def evolve(state: SessionState, payload: Payload) -> SessionState:
     if status is None or (state.has_ended and not isinstance(payload, REOPENING)):
         status = state.status
     changes: Changes = {"suspended": None, "status": status}
-    return replace(state, **changes | (changes_for(state, payload) if changes_for else {}))
+    # This runs for every event, and `replace` takes five times as long over so many fields.
+    changed = object.__new__(SessionState)
+    vars(changed).update(vars(state), **changes | (changes_for(state, payload) if changes_for else {}))
+    return changed
 
 
 def _session_started(state: SessionState, event: SessionStarted) -> Changes:
