@@ -12,8 +12,8 @@ def test_a_deny_rule_holds_under_another_programs_names_for_its_tools(home):
     calls = [
         ("Bash", {"command": "terraform destroy"}),
         ("Write", {"file_path": ".env"}),
-        ("Write", {"file_path": "/work/site/deploy/app.yml"}),
-        ("Write", {"file_path": "/work/site/notes.md"}),
+        ("Write", {"file_path": "/projects/site/deploy/app.yml"}),
+        ("Write", {"file_path": "/projects/site/notes.md"}),
     ]
     client = api("operator", "operator")
     bodies = [{"message": "May I?", "tool": tool, "arguments": arguments} for tool, arguments in calls]
