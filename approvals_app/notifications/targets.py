@@ -53,7 +53,7 @@ class Addressed(Table):
     url_env: Variable | None = None
     """The environment variable that holds the address."""
     groups: Groups = ()
-    """Send only what concerns these groups."""
+    """Send only what concerns these groups. Without them, nothing that is kept to a team is sent."""
     events: tuple[str, ...]
 
     @model_validator(mode="after")
@@ -71,13 +71,13 @@ class Addressed(Table):
         return self
 
     def can_decide(self, request: Approval) -> bool:
-        if not self.groups or not quorums.deciders(request.quorums).isdisjoint(self.groups):
+        if not quorums.deciders(request.quorums).isdisjoint(self.groups):
             return True
-        return not request.names_groups and self.is_in(request.audience)
+        return not (self.groups and request.names_groups) and self.is_in(request.audience)
 
     def is_in(self, audience: str) -> bool:
-        """Whether a target may hear of what is kept to a team. One with no groups hears of everything."""
-        return not self.groups or set(self.groups).issuperset(audiences.teams_in(audience))
+        """Whether a target may hear of what is kept to a team. One with no groups is in no team."""
+        return set(self.groups).issuperset(audiences.teams_in(audience))
 
     def address(self) -> str:
         return self.url or variable(self.url_env or "")

@@ -78,9 +78,10 @@ def test_a_failed_session_reaches_chat_once_and_without_its_words(home, receiver
     assert titles(receiver, "team") == ["Approval needed: an outside request"]
 
 
-def test_a_teams_requests_and_failures_reach_no_other_groups_channel(home, receiver):
+def test_a_teams_requests_and_failures_reach_no_target_outside_it(home, receiver):
     wanted = 'events = ["approval.requested", "session.failed"]\n'
-    home.write("config.toml", for_group(receiver, "finance", wanted) + for_group(receiver, "legal", wanted))
+    config = for_group(receiver, "finance", wanted) + for_group(receiver, "legal", wanted)
+    home.write("config.toml", config + channel(receiver.address) + wanted + webhook(receiver.address))
     sessions.save_workflow(home, '[stages.ask]\nkind = "approval"\nmessage = "Pay?"', top='team = "finance"')
     member("operator", "finance", role="operator")
     session = sessions.start().run()
@@ -90,4 +91,11 @@ def test_a_teams_requests_and_failures_reach_no_other_groups_channel(home, recei
     deliver()
 
     assert titles(receiver, "finance") == ["Approval needed: a workflow stage in job", "Session failed: job"]
-    assert titles(receiver, "legal") == []
+    assert {post.path for post in receiver.posts} == {"/finance"}
+
+
+def test_a_target_with_no_groups_hears_of_a_named_request_that_is_no_teams(home, receiver):
+    home.write("config.toml", channel(receiver.address))
+    ask(approvers=["finance"])
+    deliver()
+    assert titles(receiver, "team") == ["Approval needed: an outside request"]
