@@ -129,7 +129,9 @@ def _read(tool: str, given: dict[str, str], places: Places) -> JsonObject:
         "aliases": ("read_file",) * (tool == "search"),
         "translated": {"path": reads[0]},
     }
-    if re.search(r"[{,(|][/~]|[{,(|]\.\.", glob):
+    # `**` and a choice may stand for no folder at all, so a `..` after one climbs further than it seems to.
+    after_choice = "".join(re.split(r"\*\*|[{(]", glob, maxsplit=1)[1:])
+    if re.search(r"[{,(|][/~]|[{,(|]\.\.", glob) or "/.." in after_choice:
         fields["must_ask"] = "Its pattern may reach outside the project's root."
     return fields | _doubts([path], reads, places)
 
