@@ -84,7 +84,7 @@ class Decisions(ApiView):
 
 
 class GrantPreviews(ApiView):
-    @documented(query=GrantRequest, replies={200: GrantPreview}, errors=[404])
+    @documented(query=GrantRequest, replies={200: GrantPreview}, errors=[404, 409])
     def get(self, request: Request, id: UUID) -> Response:
         """Show exactly what a grant given with this request would allow. Nothing is saved."""
         return Response(selectors.preview_grant(self.principal, id, parse_query(request, GrantRequest)))

@@ -64,7 +64,8 @@ def test_every_route_answers_each_kind_of_caller_as_its_role_allows(home, caller
         "approved" if decides == 200 else "pending"
     )
     assert selectors.describe_grant(local_principal(), grant.id).status == (
-        "revoked" if decides == 200 else "active"
+        # Its session has ended meanwhile.
+        "revoked" if decides == 200 else "expired"
     )
     refused = store.read(types=["approval.decision_refused"])
     assert [event.actor.name for event in refused] == ["caller"] * (decides == 403)

@@ -14,7 +14,14 @@ from events_app import store
 from tests.support import accounts
 
 OPEN = {"/health", "/ready", "/ui/sign-in", "/ui/sign-out", "/", "/ui", "/admin"}
-OPEN |= {"/correx_agent.py", "/correx_connect.py"}
+DOWNLOADS = {"/correx_agent.py", "/correx_connect.py"}
+# It takes no cookie or token of ours, only its own signature.
+WEBHOOK = "/triggers/{workflow_id}/{name}"
+OPEN |= {
+    *DOWNLOADS,
+    WEBHOOK,
+    *(each.path for each in addresses() if each.path.startswith("/ui/sign-in/")),
+}
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 
 
@@ -49,7 +56,7 @@ def test_every_route_refuses_the_signed_out(home):
 
 def test_the_cookie_writes_nothing_without_the_csrf_token(home):
     browser = accounts.signed_in("admin", "admin", enforce_csrf_checks=True)
-    writes = [route for route in api_routes() if route.method != "get"]
+    writes = [route for route in api_routes() if route.method != "get" and route.address.path != WEBHOOK]
     assert writes
 
     for route in writes:

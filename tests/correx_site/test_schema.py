@@ -13,6 +13,7 @@ from correx_site.openapi.document import document
 from correx_site.openapi.routes import addresses
 from events_app import store
 from events_app.payloads import PAYLOAD_TYPES
+from tests.correx_site.test_guards import DOWNLOADS
 from tests.support import sessions
 from tests.support.server import CHECKOUT, Server, child_environment, run_correx
 
@@ -58,7 +59,7 @@ def violations(schema, reply):
 def test_every_address_outside_the_pages_is_described():
     served = {address.path for address in addresses() if not address.path.startswith(("/ui", "/admin"))}
 
-    assert served - {"/"} == set(document()["paths"])
+    assert served - {"/", *DOWNLOADS} == set(document()["paths"])
     for path, operations in document()["paths"].items():
         for operation in operations.values():
             assert operation.get("summary"), path
@@ -93,8 +94,13 @@ def test_real_replies_match_the_schema(busy_server):
         item = known["grant" if path.startswith("/grants") else "approval"]
         query = {"scope": "session", "duration": "1h"} if path.endswith("grant-preview") else {}
         reply = client.get(path.format(**known, id=item), params=query)
-        assert reply.status_code == 200, path
-        content = operation["responses"]["200"]["content"][reply.headers["Content-Type"].partition(";")[0]]
+        # A live session cannot be erased, and a call's id is its own agent's.
+        status = 409 if path.endswith("/erase") else 404 if path == "/calls/{id}" else 200
+        assert reply.status_code == status, path
+        response = operation["responses"][str(status)]
+        if shared := response.get("$ref"):
+            response = document()["components"]["responses"][shared.rpartition("/")[2]]
+        content = response["content"][reply.headers["Content-Type"].partition(";")[0]]
         assert not content or violations(content["schema"], reply.json()) == [], path
     for event in store.read_everything():
         assert violations({"$ref": "#/components/schemas/EventReply"}, event.as_json()) == []
