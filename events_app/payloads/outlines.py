@@ -100,6 +100,7 @@ _EMPTY: dict[object, object] = {dict: {}, tuple: (), list: ()}
 def outlines(events: Iterable[tuple[int, Payload]]) -> Iterator[Outline]:
     """Outline the payloads of one stream, each given with its sequence."""
     choices: dict[UUID, dict[str, str]] = {}
+    judged: set[str] = set()
     for sequence, payload in events:
         kept = _outline(payload)
         match payload:
@@ -111,6 +112,10 @@ def outlines(events: Iterable[tuple[int, Payload]]) -> Iterator[Outline]:
                 }
             case approvals.ApprovalVoted() | approvals.ApprovalResolved() if payload.option:
                 kept["option"] = choices.get(payload.approval_id, {}).get(payload.option, ERASED)
+            case tools.ToolAssessed():
+                judged.add(payload.call_id)
+            case tools.ToolRefused(reason="withdrawn") if payload.call_id not in judged:
+                del kept["tool"]
         yield Outline(sequence=sequence, type=payload.type_name, kept=kept)
 
 

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from uuid import UUID
 
+from django.db.models import Q
+
 from approvals_app.models import Grant
 from approvals_app.policy import loader
 from events_app import store
@@ -26,6 +28,8 @@ class Plan:
     summaries: dict[UUID, list[Outline]] = field(default_factory=dict)
     grants: list[Grant] = field(default_factory=list)
     forks: list[UUID] = field(default_factory=list)
+    # Its sources and their other forks, whose requests to repeat a call may quote what it gave.
+    relatives: list[UUID] = field(default_factory=list)
     files: Files = field(default_factory=Files)
     sharing: Sharing = field(default_factory=lambda: Sharing(set(), set(), set()))
 
@@ -39,11 +43,14 @@ def draw_up(targets: Sequence[Target], progress: Progress = unwatched) -> Plan:
         if target.is_erased:
             continue
         plan.forks += _forks_of(target)
+        plan.relatives += _relatives_of(target)
         for stream_id in target.streams:
             plan.summaries[stream_id] = _summary(plan, _events(stream_id))
             plan.grants += Grant.objects.filter(approval__stream_id=stream_id)
     named = {target.id for target in targets}
     plan.forks = [fork for fork in dict.fromkeys(plan.forks) if fork not in named]
+    named.update(plan.forks)
+    plan.relatives = [other for other in dict.fromkeys(plan.relatives) if other not in named]
     if made := sorted(grant.created_event_id for grant in plan.grants):
         plan.summaries[SYSTEM_STREAM] = _summary(plan, map(store.load_event, made))
     plan.sharing.catch_up(progress)
@@ -83,6 +90,14 @@ def _noted(plan: Plan, events: Iterator[Event]) -> Iterator[tuple[int, Payload]]
             plan.sharing.telling.update(event.artifacts)
         plan.files.notice(event)
         yield event.sequence, event.payload
+
+
+def _relatives_of(target: Target) -> list[UUID]:
+    lineage = Session.objects.filter(id=target.id).values_list("lineage_id", flat=True).first()
+    if lineage is None:
+        return []
+    related = Session.objects.filter(Q(id=lineage) | Q(lineage_id=lineage), parent_id=None, erased_at=None)
+    return list(related.order_by("started_event_id").values_list("id", flat=True))
 
 
 def _forks_of(target: Target) -> list[UUID]:

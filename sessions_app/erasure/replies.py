@@ -72,6 +72,11 @@ def describe(plan: Plan, *, erased: bool, unfinished: Sequence[str] = ()) -> Era
         left.insert(
             0, f"What its forks reused, which they keep as their own: {', '.join(map(str, plan.forks))}."
         )
+    if plan.relatives:
+        left.append(
+            "What one of its calls gave, if its sources or their other forks quoted that in asking to "
+            f"repeat the call: {', '.join(map(str, plan.relatives))}."
+        )
     if connection.vendor == "postgresql":
         left.append(_IN_POSTGRESQL)
         if (moved := Path(settings.CORREX_DATA_DIR, "correx.sqlite3")).exists():

@@ -8,8 +8,9 @@ from events_app import audiences, canonical, store
 from events_app.common.actors import Principal, Role
 from events_app.common.errors import Conflict
 from events_app.payloads.forks import SessionForked
-from sessions_app import selectors, services
+from sessions_app import selectors, services, workspaces
 from sessions_app.bodies import ForkRequest, StartRequest
+from sessions_app.erasure import cleanup
 from sessions_app.forks import folders, planning
 from sessions_app.hosted import state_cache
 from sessions_app.models import Session
@@ -84,7 +85,13 @@ def fork_session(
             raise services.WrongStatus(f"Session {source_id} was resumed while it was being forked.")
 
     start = start._replace(started=start.started.model_copy(update=inherited))
-    return services.commit_start(principal, start, forked, also=require_unchanged)
+    try:
+        return services.commit_start(principal, start, forked, also=require_unchanged)
+    except (services.WrongStatus, store.Erased):
+        # A copy that belongs to no session would outlast every erasure.
+        if not Session.objects.filter(id=fork_id).exists():
+            cleanup.remove(workspaces.session_folders() / str(fork_id))
+        raise
 
 
 def _that_asked_people(root_id: UUID) -> set[UUID]:

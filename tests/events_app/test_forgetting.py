@@ -8,6 +8,7 @@ from django.apps import apps
 
 from events_app.payloads import PAYLOAD_TYPES
 from events_app.payloads.outlines import ERASED, KEPT, outlines, stand_in
+from events_app.payloads.tools import ToolAssessed, ToolRefused
 from events_app.projections import PROJECTIONS, Remade
 
 SAMPLES = json.loads((Path(__file__).parents[1] / "releases/event-samples.json").read_text())
@@ -53,3 +54,15 @@ def test_an_outline_can_stand_in_for_its_event(type):
     assert not any(
         getattr(standing, name, None) for name in ("arguments", "inputs", "output", "result", "data")
     )
+
+
+def test_a_withdrawn_call_keeps_its_tools_name_only_if_it_was_judged():
+    assessed = ToolAssessed.model_validate(SAMPLES["tool.assessed"])
+    withdrawn = [
+        ToolRefused(call_id=call_id, tool=tool, reason="withdrawn", message="")
+        for call_id, tool in ((assessed.call_id, "shell"), ("later", "write_to_customer_4711"))
+    ]
+
+    _, *refusals = outlines(enumerate([assessed, *withdrawn], start=1))
+
+    assert [stand_in(ToolRefused, each.kept).tool for each in refusals] == ["shell", ERASED]

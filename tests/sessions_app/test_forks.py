@@ -1,8 +1,10 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 from uuid import UUID, uuid4
 
 import pytest
 from django.core.management import call_command
+from django.db import connection
 
 from approvals_app import inbox
 from approvals_app.bodies import GrantRequest
@@ -12,10 +14,14 @@ from events_app import store
 from events_app.common.actors import local_principal
 from sessions_app import selectors
 from sessions_app.bodies import ForkRequest
+from sessions_app.erasure.services import preview
 from sessions_app.forks.services import fork_session
+from sessions_app.services import WrongStatus
+from sessions_app.tools.sandbox import journal
 from tests.correx_site.cases.conftest import played as played
 from tests.support import accounts
 from tests.support.model import call, say
+from tests.support.services import wait_until
 from tests.support.sessions import Hosted, operator, save_workflow, start
 
 ALLOW_ALL = '[[rules]]\ntool = ["edit_file", "write_file"]\naction = "allow"\n'
@@ -207,6 +213,29 @@ def test_siblings_and_a_resumed_source_learn_of_each_others_calls(home):
     for late in (other, source):
         assert (late.workspace / "log.txt").read_text() == "."
         assert f"in session {one.id}" in late.requests()[0].terms.verdict.reason
+    left = " ".join(preview(local_principal(), [one.id]).not_removed)
+    assert f"to repeat the call: {source.id}, {other.id}." in left
+
+
+def test_a_fork_that_is_refused_after_copying_leaves_no_copy(home):
+    home.write("policy.toml", '[[rules]]\ntool = "write_file"\naction = "allow"')
+    save_workflow(home, chain(SEED, MARK))
+    source = start().run().decide("reject").run()
+    folders = source.workspace.parent
+
+    def forking():
+        try:
+            return fork(source, "mark")
+        finally:
+            connection.close()
+
+    with ThreadPoolExecutor() as pool, journal.exclusively(source.workspace):
+        refused = pool.submit(forking)
+        wait_until(lambda: list(folders.glob(".draft-*")))
+        source.resume()
+
+    assert isinstance(refused.exception(), WrongStatus)
+    assert list(folders.iterdir()) == [source.workspace]
 
 
 def test_a_private_forks_result_is_not_told_to_its_public_sibling(home):
