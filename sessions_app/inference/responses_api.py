@@ -33,7 +33,10 @@ class _Client(OpenAIClient):
 
     def _watch(self, event: Any) -> None:
         """Read the two things that the library does not pass on whole: an error, and the total of tokens."""
-        response = getattr(event, "response", None)
+        item, response = getattr(event, "item", None), getattr(event, "response", None)
+        if item and item.type == "function_call" and not item.id:
+            # llama.cpp sends a call's arguments under its `call_id`, and the library would drop them.
+            item.id = item.call_id
         if error := (event if event.type == "error" else response and response.error):
             body = error.to_dict(warnings=False)
             raise self._attempt.refusal(200, body, {})

@@ -324,8 +324,15 @@ def test_model_text_appears_as_it_is_written_and_a_message_is_sent_in_place(wind
     expect(page.locator("#timeline")).to_contain_text("Hurry up.")
     expect(page.get_by_label("Message")).to_have_value("")
     assert page.evaluate("window.neverReloaded")
-    page.once("dialog", lambda question: question.accept())
-    button(page, "Cancel session").click()
+    questions = []
+    page.once("dialog", lambda question: (questions.append(question), question.accept()))
+
+    # A press is ignored if the page refreshes under it, so it is made until the question appears.
+    def is_asked():
+        button(page, "Cancel session").click()
+        return questions
+
+    wait_until(is_asked)
     expect(page.locator("#status")).to_have_text("Cancelled")
 
 

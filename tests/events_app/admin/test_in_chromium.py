@@ -78,6 +78,7 @@ def test_an_admin_revokes_a_token_and_erases_a_session_from_their_pages(windows,
 
     page.goto(f"{SESSIONS}{session.id}/change/")
     page.get_by_role("link", name="Erase its content").click()
+    page.wait_for_url("**/erase/**")
     assert (overflows(page), serious_findings(page)) == (False, [])
     page.get_by_label("Reason").fill("Request <12>")
     page.get_by_role("button", name="Erase for good").click()

@@ -29,7 +29,8 @@ def test_a_message_that_no_agent_will_read_says_so(home, model, stages, has_read
 
     page = text_of(signed_in("operator", "operator").get(f"/ui/sessions/{session.id}"))
     assert reply["has_reader"] == has_reader
-    assert ["no agent stage left" in text for text in (reply["routed_because"], page)] == [not has_reader] * 2
+    assert ("no agent stage left" in reply["routed_because"]) == (not has_reader)
+    assert ("no agent will read it" in page) == (not has_reader)
 
 
 def test_an_answer_that_the_token_limit_cut_says_so(home, model):
