@@ -3,5 +3,5 @@
 import subprocess
 import sys
 
-for benchmark in ("peers", "fanout", "capacity", "append_lock"):
+for benchmark in ("peers", "crowd", "fanout", "capacity", "append_lock"):
     subprocess.run([sys.executable, "-m", f"tests.benchmarks.{benchmark}"], check=True)
