@@ -133,7 +133,7 @@ class _Draft(Draft):
             read=usage.cache_read_tokens,
             written=usage.cache_write_tokens,
         )
-        is_at_limit = self.usage.output_tokens >= self.request.max_output_tokens
+        is_at_limit = self.usage is not None and self.usage.output_tokens >= self.request.max_output_tokens
         if self._api == "responses" and is_at_limit and self.finish_reason == "completed":
             # llama.cpp calls a reply completed even when the limit cut it.
             self.finish_reason = "max_output_tokens"
