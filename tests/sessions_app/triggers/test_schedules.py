@@ -95,11 +95,12 @@ def test_a_skip_is_told_to_those_of_its_team_who_ask_for_it(home, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with closing(Receiver()) as receiver:
         hook = f'url = "http://{receiver.address}/{{}}", secret_env = "HOOK_SECRET"'
+        asks = 'events = ["trigger.skipped"], groups = ["finance"]'
         home.write(
             "config.toml",
             f"""
-            notifications.chat = {{ url = "json://{receiver.address}/chat", events = ["trigger.skipped"] }}
-            webhooks.asks = {{ {hook.format("asks")}, events = ["trigger.skipped"] }}
+            notifications.chat = {{ url = "json://{receiver.address}/chat", {asks} }}
+            webhooks.asks = {{ {hook.format("asks")}, {asks} }}
             webhooks.other = {{ {hook.format("other")}, events = ["trigger.skipped"], groups = ["sales"] }}
             webhooks.usual = {{ {hook.format("usual")} }}
             """,
