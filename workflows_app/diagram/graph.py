@@ -1,7 +1,7 @@
 """A workflow's shape, whether it is hosted or guided."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from workflows_app.hosted.definition import Stage, Workflow, detours
 
@@ -35,6 +35,11 @@ class Graph:
     nodes: tuple[Node, ...]
     edges: tuple[Edge, ...]
     start: str
+
+    def leads_to_an_agent(self, stage: str) -> bool:
+        """Whether that stage is an agent's, or its routes can lead to one."""
+        ahead = replace(self, start=stage).reachable()
+        return any(node.kind == "agent" and node.id in ahead for node in self.nodes)
 
     def reachable(self) -> set[str]:
         targets: dict[str, list[str]] = {}

@@ -55,10 +55,9 @@ def next_reader(row: Session, shape: Graph | None) -> str:
     if row.status not in ACTIVE or shape is None:
         return "none"
     stage = row.stage or shape.start
-    agents = {node.id for node in shape.nodes if node.kind == "agent"}
-    if stage in agents:
+    if any(node.id == stage and node.kind == "agent" for node in shape.nodes):
         return "now"
-    return "later" if agents & replace(shape, start=stage).reachable() else "none"
+    return "later" if shape.leads_to_an_agent(stage) else "none"
 
 
 def fates(messages: list[Message], row: Session, reader: str) -> dict[int, str]:

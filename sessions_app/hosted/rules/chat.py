@@ -1,11 +1,10 @@
 """Whether a person's message steers the agent or asks about the session."""
 
 import re
-from dataclasses import replace
 
 from events_app.payloads.chat import MessageReceived, Route
 from workflows_app.diagram import graph
-from workflows_app.hosted.definition import AgentStage, Workflow
+from workflows_app.hosted.definition import Workflow
 
 _QUESTION_MARKS = ("?", "\N{FULLWIDTH QUESTION MARK}", "\N{ARABIC QUESTION MARK}")
 _POLITE_REQUEST = re.compile(
@@ -19,16 +18,11 @@ def received(
 ) -> MessageReceived:
     """The event for a message to a session at `stage`. It says so if nothing will ever read the message."""
     taken, reason = route(text, chosen)
-    has_reader = taken == "question" or _leads_to_an_agent(workflow, stage or workflow.start)
+    has_reader = taken == "question" or graph.of(workflow).leads_to_an_agent(stage or workflow.start)
     reason += "" if has_reader else ", but this session has no agent stage left to read it"
     return MessageReceived(
         text=text, sender=sender, route=taken, routed_because=reason, has_reader=has_reader
     )
-
-
-def _leads_to_an_agent(workflow: Workflow, start: str) -> bool:
-    ahead = replace(graph.of(workflow), start=start).reachable()
-    return any(isinstance(workflow.stages[name], AgentStage) for name in ahead)
 
 
 def route(text: str, chosen: Route | None) -> tuple[Route, str]:
