@@ -13,12 +13,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from uuid import uuid4
 
-import django
+from tests.benchmarks.databases import judge_on_each
 
 BASELINE = 10_000
 QUICK_SECONDS = 0.3
@@ -291,24 +291,7 @@ def main():
     options = parser.parse_args()
     if options.events < BASELINE:
         parser.error(f"it needs at least {BASELINE:,} events")
-    os.environ.pop("DATABASE_URL", None)
-    os.environ["DJANGO_SETTINGS_MODULE"] = "correx_site.settings"
-    django.setup()
-    from tests.support.homes import Home
-    from tests.support.postgres import Postgres
-
-    met = []
-    for database in options.database or ["sqlite", "postgres"]:
-        print(f"\n== {database}")
-        with ExitStack() as stack:
-            home = Home(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="correx-audit-"))))
-            if database == "postgres":
-                postgres = Postgres()
-                stack.callback(postgres.remove)
-                home.database_url = postgres.url(postgres.create_database())
-            with home.in_use():
-                met.append(run(home, options.events))
-    sys.exit(0 if all(met) else "A target was missed.")
+    judge_on_each(options.database, lambda home: run(home, options.events))
 
 
 if __name__ == "__main__":

@@ -6,16 +6,12 @@ python -m tests.benchmarks.teams [EVENTS] [--database sqlite|postgres]
 import argparse
 import json
 import os
-import sys
-import tempfile
 import time
-from contextlib import ExitStack
 from pathlib import Path
 from uuid import UUID
 
-import django
-
 from tests.benchmarks.audit import BASELINE, fill
+from tests.benchmarks.databases import judge_on_each
 
 ROUNDS = 4
 LISTS = (
@@ -183,24 +179,8 @@ def main():
     parser.add_argument("events", type=int, nargs="?", default=1_000_000)
     parser.add_argument("--database", choices=["sqlite", "postgres"], action="append")
     options = parser.parse_args()
-    os.environ.pop("DATABASE_URL", None)
-    os.environ |= {"DJANGO_SETTINGS_MODULE": "correx_site.settings", "CORREX_LOG_LEVEL": "warning"}
-    django.setup()
-    from tests.support.homes import Home
-    from tests.support.postgres import Postgres
-
-    met = []
-    for database in options.database or ["sqlite", "postgres"]:
-        print(f"\n== {database}")
-        with ExitStack() as stack:
-            home = Home(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="correx-teams-"))))
-            if database == "postgres":
-                postgres = Postgres()
-                stack.callback(postgres.remove)
-                home.database_url = postgres.url(postgres.create_database())
-            with home.in_use():
-                met.append(run(home, options.events))
-    sys.exit(0 if all(met) else "A target was missed.")
+    os.environ["CORREX_LOG_LEVEL"] = "warning"
+    judge_on_each(options.database, lambda home: run(home, options.events))
 
 
 if __name__ == "__main__":
