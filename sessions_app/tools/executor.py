@@ -38,11 +38,6 @@ def inspect(tool: str, arguments: JsonObject, context: ToolContext) -> ProposedC
         return ProposedCall.model_validate(masking.clean(call.model_dump()))
 
 
-def execute(call_id: str, call: ProposedCall, context: ToolContext) -> list[Payload]:
-    """Do what `executing` does, and wait for it on this thread."""
-    return pauses.finish(executing(call_id, call, context))
-
-
 async def executing(call_id: str, call: ProposedCall, context: ToolContext) -> list[Payload]:
     """Run a call that the gate let through. Gives the tool's own events, then the call's one outcome."""
     began = time.monotonic()

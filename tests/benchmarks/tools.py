@@ -43,6 +43,7 @@ def main(root):
 
     django.setup()
     from events_app.payloads.workspaces import Workspace
+    from sessions_app import pauses
     from sessions_app.tools import executor
     from sessions_app.tools.base import ToolContext
     from sessions_app.tools.files import changes
@@ -50,7 +51,7 @@ def main(root):
     def shell(site, receipts):
         context = ToolContext(uuid.uuid4(), "benchmark", Workspace(path=str(site)))
         call = executor.inspect("shell", {"command": f"echo {uuid.uuid4()} > note"}, context)
-        receipt = executor.execute("call", call, context)[-1].receipt
+        receipt = pauses.finish(executor.executing("call", call, context))[-1].receipt
         receipts.append(receipt.changes_complete and [each.path for each in receipt.changed] == ["note"])
 
     sites = [make_workspace(root / f"site-{files}", files) for files in SIZES]

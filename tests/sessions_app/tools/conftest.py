@@ -5,7 +5,7 @@ import uuid
 import pytest
 
 from events_app.payloads.tools import ToolCompleted, ToolFailed
-from sessions_app import workspaces
+from sessions_app import pauses, workspaces
 from sessions_app.tools import executor
 from sessions_app.tools.base import ToolContext, ToolError
 from sessions_app.tools.sandbox import bubblewrap
@@ -42,7 +42,7 @@ class Bench:
         return executor.inspect(tool, arguments, self.context)
 
     def execute(self, call):
-        return executor.execute("call-1", call, self.context)
+        return pauses.finish(executor.executing("call-1", call, self.context))
 
     def outcome(self, tool, /, **arguments):
         return self.execute(self.inspect(tool, **arguments))[-1]

@@ -19,6 +19,7 @@ from django.test import Client
 from events_app import installation
 from events_app.common import room
 from sessions_app import workspaces
+from sessions_app import pauses
 from sessions_app.tools import executor
 from sessions_app.tools.base import ToolContext
 from correx_site.operations import health
@@ -32,7 +33,8 @@ def ready():
     return [reply.status_code, reply.json()["status"], reply.json()["disk"], health.disk().ok]
 
 call = executor.inspect("shell", {"command": "head -c 30M /dev/zero > big"}, context)
-seen = {"command": getattr(executor.execute("call", call, context)[-1], "message", ""), "after": ready()}
+outcome = pauses.finish(executor.executing("call", call, context))[-1]
+seen = {"command": getattr(outcome, "message", ""), "after": ready()}
 for name, left in (("low", 2 * 2**20), ("full", 2**16)):
     (settings.CORREX_DATA_DIR / name).write_bytes(bytes(room.free() - left))
     seen[name] = ready()
