@@ -221,7 +221,7 @@ def test_a_withdrawal_names_who_cancelled_and_a_stale_approval_does_not_look_use
         assert ("did not allow it" in story, "approver-1 approver" in story) == (True, False)
     # As an earlier release left it.
     Approval.objects.filter(id=stale[1]).update(outcome="succeeded", outcome_detail="")
-    import_module("approvals_app.migrations.0010_unused_approvals").mark_unused(apps, None)
+    import_module("approvals_app.migrations.0002_teams_pauses_and_erasure").mark_unused_approvals(apps, None)
     assert verify_database.verify().passed
 
 
