@@ -6,7 +6,7 @@ export UV_PROJECT_ENVIRONMENT := .venv
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 unexport VIRTUAL_ENV
 
-.PHONY: run test lint dev
+.PHONY: run test lint docs dev
 
 # Options go in ARGS: make run ARGS="--port 9000", make test ARGS="-k policy".
 run: $(UV)
@@ -21,6 +21,10 @@ lint: dev
 	.venv/bin/ruff check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+# Writes docs/reference/generated from the code.
+docs: dev
+	.venv/bin/python -m tests.reference
 
 dev: $(UV)
 	$(SYNC) --all-extras

@@ -68,8 +68,8 @@ def _run(arguments: list[str]) -> None:
         print(f"correx {VERSION}")
     elif arguments[0] in _REPLACED:
         sys.exit(f"Use `correx {_REPLACED[arguments[0]]}`.")
-    elif arguments[0] not in (*_own_commands(), *_OF_DJANGO):
-        close = difflib.get_close_matches(arguments[0][:100], _own_commands(), n=1, cutoff=0.7)
+    elif arguments[0] not in (*own_commands(), *_OF_DJANGO):
+        close = difflib.get_close_matches(arguments[0][:100], own_commands(), n=1, cutoff=0.7)
         hint = f"Did you mean `correx {close[0]}`?" if close else "`correx help` lists the commands."
         sys.exit(f"There is no command {arguments[0][:100]!r}. {hint}")
     else:
@@ -81,16 +81,17 @@ def _run(arguments: list[str]) -> None:
         execute_from_command_line(["correx", *arguments])
 
 
-def _own_commands() -> dict[str, str]:
-    return {name: app for name, app in get_commands().items() if app in _APPS}
+def own_commands() -> dict[str, str]:
+    """The app of each of Correx's commands, with those that a newcomer needs first."""
+    apps = {name: app for name, app in get_commands().items() if app in _APPS}
+    return {name: apps[name] for name in (*_FIRST, *sorted(apps))}
 
 
 def _overview() -> str:
-    commands = _own_commands()
-    names = [name for name in _FIRST if name in commands] + sorted(commands.keys() - set(_FIRST))
-    width = max(map(len, names))
+    commands = own_commands()
+    width = max(map(len, commands))
     summaries = {
-        name: load_command_class(commands[name], name).help.split(". ")[0].rstrip(".") for name in names
+        name: load_command_class(app, name).help.split(". ")[0].rstrip(".") for name, app in commands.items()
     }
     return "\n".join(
         [

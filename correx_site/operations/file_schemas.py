@@ -40,7 +40,8 @@ class _ForToml(GenerateJsonSchema):
 
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
         generated = super().default_schema(schema)
-        is_plain = generated.get("default") is not None and not isinstance(generated["default"], dict | list)
+        default = generated.get("default")
+        is_plain = default not in (None, []) and not isinstance(default, dict)
         return {key: value for key, value in generated.items() if key != "default" or is_plain}
 
     def encode_default(self, dft: Any) -> Any:

@@ -16,6 +16,8 @@ Outcome = Literal["approved", "rejected", "expired", "withdrawn"]
 
 
 class Option(Value):
+    """One of the answers that an approver may choose."""
+
     id: str
     label: str
 

@@ -23,10 +23,15 @@ class Tier(StrEnum):
 
 
 class Capability(StrEnum):
+    # It reads files in the workspace.
     READS_FILES = "reads_files"
+    # It makes, changes or deletes files in the workspace.
     WRITES_FILES = "writes_files"
+    # It runs a program, which may do more than the call shows.
     RUNS_CODE = "runs_code"
+    # It connects to other hosts. A `shell` call has this only if it asks for `network`.
     USES_NETWORK = "uses_network"
+    # It changes something outside the workspace, which Correx cannot undo.
     ACTS_OUTSIDE = "acts_outside"
     # The written bytes come wholly from a source that the call names, never from model output.
     CONTENT_FROM_SOURCE = "content_from_source"
@@ -82,6 +87,8 @@ class ProposedCall(Value):
 
 
 class Risk(Value):
+    """How much harm a call could do, as Correx rates it before the policy is asked."""
+
     level: RiskLevel
     reasons: tuple[str, ...] = ()
 
@@ -98,6 +105,8 @@ class Total(Value):
 
 
 class Verdict(Value):
+    """What the policy says of a call and, if it asks, who must agree within what time."""
+
     action: Action
     reason: str
     rule: str | None = None
@@ -117,6 +126,8 @@ class Verdict(Value):
 
 
 class Assessment(Value):
+    """A call's risk and verdict. `digest` stands for the call, and an approval is bound to it."""
+
     risk: Risk
     verdict: Verdict
     digest: str

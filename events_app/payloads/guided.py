@@ -17,6 +17,8 @@ class Planning(Value):
 
 
 class CheckpointOption(Value):
+    """One of the answers to a checkpoint."""
+
     id: str
     label: str
     description: str | None = None
@@ -38,17 +40,23 @@ class Checkpoint(Value):
 
 
 class StepReport(Value):
+    """What the agent says that a step gave."""
+
     step_id: str
     output: str
 
 
 class OutcomeReport(Value):
+    """How the agent says that an activity ended."""
+
     activity_id: str
     outcome: str
     transition_condition: str | None = None
 
 
 class ArtifactReport(Value):
+    """Something that the agent says it made."""
+
     id: str
     name: str
     path: str | None = None

@@ -104,6 +104,8 @@ class ContextCompacted(Payload, name="context.compacted"):
 
 
 class Task(Value):
+    """One item of an agent's task list."""
+
     title: str
     status: Literal["pending", "in_progress", "done"] = "pending"
 

@@ -6,6 +6,8 @@ from events_app.common.values import Value
 
 
 class Escalation(Value):
+    """More groups that may decide once a request has waited this long."""
+
     to: tuple[str, ...]
     after_seconds: float
     # A verdict has no time yet. A request's terms do.

@@ -12,6 +12,8 @@ WaitingFor = Literal["approval", "children", "retry", "pause", "signal", "timer"
 
 
 class Ancestor(Value):
+    """A session above this one: its parent, or one further up."""
+
     session_id: UUID
     workflow_id: str
 
@@ -27,6 +29,8 @@ class Budget(Value):
 
 
 class Failure(Value):
+    """What went wrong. `reason` is a stable code, and `attribution` says whose fault it was."""
+
     reason: str
     message: str = ""
     attribution: Attribution = Attribution.UNKNOWN

@@ -7,6 +7,8 @@ from events_app.payloads.sessions import Failure
 
 
 class Condition(Value):
+    """A route's `when`, and what it came to."""
+
     when: str
     result: bool
 

@@ -24,6 +24,8 @@ class Traffic(Value):
 
 
 class Receipt(Value):
+    """What a call did, as Correx itself observed it."""
+
     duration_ms: int
     exit_status: int | None = None
     changed: tuple[ChangedPath, ...] = ()

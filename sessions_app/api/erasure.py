@@ -12,7 +12,7 @@ from sessions_app.erasure.services import EraseRequest
 class Erasing(ApiView):
     @documented(replies={200: ErasureReply}, errors=[404, 409])
     def get(self, request: Request, id: UUID) -> Response:
-        """Show what erasing would remove, and what it would leave. Needs what erasing needs."""
+        """Show what erasing would remove and leave. Needs the admin role, and a token that can approve."""
         return Response(services.preview(self.principal, [id]))
 
     @documented(body=EraseRequest, replies={200: ErasureReply}, errors=[404, 409])

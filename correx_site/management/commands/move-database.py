@@ -19,7 +19,7 @@ class Command(CorrexCommand):
             dest="file",
             type=Path,
             metavar="FILE",
-            help="(default: correx.sqlite3 in the data folder)",
+            help="the SQLite database (default: correx.sqlite3 in the data folder)",
         )
 
     def needs_database(self, options: dict[str, Any]) -> bool:

@@ -10,7 +10,9 @@ class Command(CorrexCommand):
     help = "Print the API's OpenAPI schema, or a kind of file's JSON Schema for an editor."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("kind", nargs="?", choices=file_schemas.KINDS, help="(default: the API)")
+        parser.add_argument(
+            "kind", nargs="?", choices=file_schemas.KINDS, help="the kind of file (default: the API)"
+        )
 
     def needs_database(self, options: dict[str, Any]) -> bool:
         return False

@@ -23,7 +23,12 @@ class Command(LongRunningCommand):
         parser.add_argument(
             "--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)"
         )
-        parser.add_argument("--port", type=int, default=8000, help="(default: %(default)s)")
+        parser.add_argument(
+            "--port",
+            type=int,
+            default=8000,
+            help="the port to listen on; 0 picks a free one (default: %(default)s)",
+        )
         parser.add_argument(
             "--no-worker", action="store_true", help="leave running sessions to other processes"
         )

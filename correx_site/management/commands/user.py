@@ -27,14 +27,14 @@ class Command(CorrexCommand):
         roles = actions.add_parser("roles", help="replace a user's roles")
         groups = actions.add_parser("groups", help="replace a user's groups")
         membership = groups.add_mutually_exclusive_group(required=True)
-        membership.add_argument("--group", action="append", help="repeat the option for several")
+        membership.add_argument("--group", action="append", help="a group; repeat the option for several")
         membership.add_argument("--none", action="store_true", help="take the user out of every group")
         password = actions.add_parser("password", help="set a password, from the terminal or standard input")
         link = actions.add_parser("link", help="print a link that signs a user in once, with no password")
         disable = actions.add_parser("disable", help="end a user's access, by browser and by token")
         enable = actions.add_parser("enable", help="let a disabled user back in")
         for action in (add, roles, groups, password, link, disable, enable):
-            action.add_argument("name")
+            action.add_argument("name", metavar="NAME", help="the user's name")
         for action in (add, roles):
             choices = [role.value for role in Role]
             action.add_argument("--role", action="append", required=True, choices=choices, help=_ROLES)

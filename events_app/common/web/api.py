@@ -39,13 +39,15 @@ __all__ = [
     "parse_query",
 ]
 
+LARGEST_PAGE = 500
+
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
 class PageQuery(Body):
     cursor: str | None = Field(None, max_length=500, description="Taken from `next`.")
-    limit: int = Field(100, ge=1, le=500)
+    limit: int = Field(100, ge=1, le=LARGEST_PAGE)
 
 
 class _Json(BaseRenderer):

@@ -60,13 +60,15 @@ AGENTS = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("agent", choices=list(AGENTS))
+    parser.add_argument("agent", choices=list(AGENTS), help="the coding agent to connect")
     parser.add_argument("--url", required=True, help="the Correx server's address")
     parser.add_argument(
-        "--token", help="with the agent role alone (default: $CORREX_TOKEN, or it is asked for)"
+        "--token", help="a token with the agent role alone (default: $CORREX_TOKEN, or it is asked for)"
     )
     parser.add_argument("--ca-file", metavar="FILE", help="the certificate of a private authority")
-    parser.add_argument("--folder", default="~/.correx", help="where the hook and its token are kept")
+    parser.add_argument(
+        "--folder", default="~/.correx", help="where the hook and its token are kept (default: %(default)s)"
+    )
     how = parser.add_mutually_exclusive_group()
     how.add_argument("--install", action="store_true", help="change the user's settings, and try the hook")
     how.add_argument("--managed", action="store_true", help="print the machine-wide settings")

@@ -29,7 +29,10 @@ class Command(CorrexCommand):
         actions = parser.add_subparsers(dest="action", required=True)
         listing = records.add_action(actions, "list", "list requests, newest first", on_one=False)
         listing.add_argument(
-            "--status", choices=[*Status.values, "all"], default="pending", help="(default: pending)"
+            "--status",
+            choices=[*Status.values, "all"],
+            default="pending",
+            help="only those with this status (default: pending)",
         )
         listing.add_argument("--session", metavar="ID", help="only those of this session and its descendants")
         records.add_action(actions, "show", "show all that a request asks for")

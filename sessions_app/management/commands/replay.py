@@ -28,7 +28,7 @@ class Command(CorrexCommand):
     help = "Print a session's state, folded from the log. It contacts nothing."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("session", type=UUID, metavar="SESSION")
+        parser.add_argument("session", type=UUID, metavar="SESSION", help="the session's id")
         what = parser.add_mutually_exclusive_group()
         what.add_argument("--until", type=int, metavar="SEQUENCE", help="the state just after this event")
         what.add_argument(

@@ -12,12 +12,12 @@ from sessions_app.tools.typed import Arguments, TypedTool
 
 
 class TaskItem(Arguments):
-    title: str = Field(min_length=1, max_length=500)
-    status: Literal["pending", "in_progress", "done"] = "pending"
+    title: str = Field(min_length=1, max_length=500, description="What is to be done")
+    status: Literal["pending", "in_progress", "done"] = Field("pending", description="How far it is")
 
 
 class TaskArguments(Arguments):
-    tasks: list[TaskItem] = Field(max_length=100)
+    tasks: list[TaskItem] = Field(max_length=100, description="The whole list")
 
 
 class UpdateTasks(TypedTool[TaskArguments]):

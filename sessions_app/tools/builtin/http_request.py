@@ -43,11 +43,13 @@ def _sendable(headers: dict[str, str]) -> dict[str, str]:
 
 
 class RequestArguments(Arguments):
-    method: Annotated[str, AfterValidator(_method)] = "GET"
+    method: Annotated[str, AfterValidator(_method)] = Field(
+        "GET", description="Such as GET, POST, PUT or DELETE"
+    )
     url: str = Field(min_length=1, max_length=8000, description="An http or https URL")
     headers: Annotated[
         dict[str, Annotated[str, Field(max_length=8000, coerce_numbers_to_str=True)]],
-        Field(max_length=100),
+        Field(max_length=100, description="Headers to send, by name"),
         AfterValidator(_sendable),
     ] = {}
     data: dict[str, Any] | list[Any] | None = Field(None, alias="json", description="A body to send as JSON")
@@ -80,6 +82,8 @@ class RequestArguments(Arguments):
 
 
 class HttpRequest(TypedTool[RequestArguments]):
+    """A GET or HEAD request only reads, so it is T3 and idempotent, and does not have `acts_outside`."""
+
     name = "http_request"
     description = (
         "Send an HTTP request, to an API for example, and get its `status`, its `body` and, if that parses, "

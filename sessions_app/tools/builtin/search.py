@@ -36,7 +36,7 @@ class SearchArguments(Arguments):
     pattern: str = Field(min_length=1, max_length=1000, description="A regular expression for one line")
     path: str = Field(".", max_length=1000, description="The folder or file to search")
     glob: str = Field("*", max_length=200, description="Only such files: *.py, *.{js,css}, src/**/*.js")
-    ignore_case: bool = False
+    ignore_case: bool = Field(False, description="Match upper and lower case alike")
     offset: int = Field(1, ge=1, le=10**6, description="The first match to give, counted from 1")
 
 
