@@ -1,10 +1,10 @@
 """The REST routes for requests, grants and notifications."""
 
+from datetime import UTC, datetime
 from functools import partial
 from typing import Literal
 from uuid import UUID
 
-from django.http import HttpRequest
 from pydantic import Field
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -19,13 +19,14 @@ from approvals_app.replies import (
     GrantReply,
     UseReply,
 )
-from approvals_app.requests import long_poll, outside
-from events_app.common.web.api import ApiView, async_api, documented, paginate, parse_body, parse_query
+from approvals_app.requests import outside
+from events_app.common.actors import Principal
+from events_app.common.web.api import ApiView, documented, paginate, parse_body, parse_query
 from events_app.common.web.parsing import Body
-from events_app.common.web.principals import principal_of
-from events_app.payloads.approvals import ApprovalKind
+from events_app.long_poll import LongPoll, Wait
+from events_app.payloads.approvals import ApprovalEdited, ApprovalKind, ApprovalResolved
 
-LONGEST_WAIT = 60
+_CHANGES = (ApprovalResolved.type_name, ApprovalEdited.type_name)
 
 
 class ApprovalFilter(Body):
@@ -34,12 +35,6 @@ class ApprovalFilter(Body):
     root_id: UUID | None = Field(None, description="A session together with all its descendants.")
     workflow_id: str | None = None
     kind: ApprovalKind | None = None
-
-
-class Wait(Body):
-    wait: float = Field(
-        0, ge=0, le=LONGEST_WAIT, description="Seconds to hold the reply while it is pending."
-    )
 
 
 class GrantFilter(Body):
@@ -68,11 +63,25 @@ class Approvals(ApiView):
         return Response(selectors.describe(self.principal, approval_id), status=201 if created else 200)
 
 
-@async_api
-@documented(query=Wait, replies={200: ApprovalReply}, errors=[404])
-async def approval(request: HttpRequest, id: UUID) -> ApprovalReply:
-    """Read a request or, with `wait`, wait for its outcome."""
-    return await long_poll.settled(principal_of(request), id, parse_query(request, Wait).wait)
+class OneApproval(ApiView):
+    @documented(query=Wait, replies={200: ApprovalReply}, errors=[404])
+    def get(self, request: Request, id: UUID) -> Response:
+        """Read a request or, with `wait`, wait for its outcome."""
+        return LongPoll(
+            self,
+            partial(_as_it_stands, id),
+            parse_query(request, Wait).wait,
+            is_news=lambda reply, event: event.type in _CHANGES and event.data["approval_id"] == str(id),
+            changes_at=lambda reply: reply.expires_at,
+        )
+
+
+def _as_it_stands(approval_id: UUID, principal: Principal) -> ApprovalReply:
+    reply = selectors.describe(principal, approval_id)
+    if reply.status == "pending" and reply.expires_at <= datetime.now(UTC):
+        services.expire(approval_id)
+        return selectors.describe(principal, approval_id)
+    return reply
 
 
 class Decisions(ApiView):

@@ -5,7 +5,7 @@ from approvals_app.brake import api as brake
 
 urlpatterns = [
     path("approvals", api.Approvals.as_view()),
-    path("approvals/<id:id>", api.approval),
+    path("approvals/<id:id>", api.OneApproval.as_view()),
     path("approvals/<id:id>/decision", api.Decisions.as_view()),
     path("approvals/<id:id>/grant-preview", api.GrantPreviews.as_view()),
     path("grants", api.Grants.as_view()),

@@ -47,8 +47,6 @@ def api_routes() -> Iterator[Route]:
             for method in view_class.http_method_names:
                 if handler := getattr(view_class, method, None):
                     yield Route(address, method, handler, is_open=not view_class.authentication_classes)
-        elif hasattr(address.view, "operation"):
-            yield Route(address, "get", address.view, is_open=False)
 
 
 def _walk(

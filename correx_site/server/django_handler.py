@@ -1,42 +1,34 @@
-"""Django's ASGI handler, with threads that outlast a request.
+"""Django's ASGI handler, with threads that outlast a request, and long polls that hold none.
 
-The stock one starts a thread, and so a database connection, for every request, keeps it while an async
-view waits, and crosses between it and the event loop twice for each middleware.
+The stock one starts a thread, and so a database connection, for every request, and crosses between it and
+the event loop twice for each middleware.
 """
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
-from inspect import iscoroutinefunction
 from typing import Any, cast
 
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django.core.handlers.asgi import ASGIHandler, ASGIRequest
 from django.core.handlers.base import BaseHandler
 from django.http import HttpRequest, HttpResponseBase
-from django.urls import Resolver404, resolve
 
-from events_app.common.web.held import Held
+from events_app.long_poll import LongPoll
 
 IDLE_THREADS = 16
 
 
 class Handler:
     def __init__(self) -> None:
-        self._for_async_views, self._for_sync_views = ASGIHandler(), _InOneCrossing()
-        # Only middleware runs here, and none of it blocks, so every waiting request can share it.
-        self._shared = _thread()
+        self._django = _InOneCrossing()
         self._idle: list[ThreadPoolExecutor] = []
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        if _has_async_view(scope["path"]):
-            async with ThreadSensitiveContext(executor=self._shared):
-                await self._for_async_views(scope, receive, send)
-            return
         thread = self._idle.pop() if self._idle else _thread()
-        is_kept, held = False, list[Held]()
+        is_kept, held = False, list[LongPoll]()
         try:
             async with ThreadSensitiveContext(executor=thread):
-                await self._for_sync_views(scope | {"held": held}, receive, send)
+                await self._django(scope | {"held": held}, receive, send)
             # Not after an error, when it may still be at work.
             is_kept = len(self._idle) < IDLE_THREADS
         finally:
@@ -47,13 +39,13 @@ class Handler:
         if held:
             await self._send_later(held[0], receive, send)
 
-    async def _send_later(self, held: Held, receive: Any, send: Any) -> None:
+    async def _send_later(self, held: LongPoll, receive: Any, send: Any) -> None:
         finishing, leaving = asyncio.create_task(held.finish()), asyncio.create_task(receive())
         try:
             await asyncio.wait([finishing, leaving], return_when=asyncio.FIRST_COMPLETED)
             if finishing.done():
                 finishing.result()
-                await ASGIHandler.send_response(self._for_sync_views, held, send)
+                await ASGIHandler.send_response(self._django, held, send)
         finally:
             finishing.cancel()
             leaving.cancel()
@@ -67,12 +59,12 @@ class _InOneCrossing(ASGIHandler):
 
     async def get_response_async(self, request: HttpRequest) -> HttpResponseBase:
         response = await sync_to_async(self._synchronous.get_response)(request)
-        if isinstance(response, Held):
+        if _is_waiting(response):
             cast(ASGIRequest, request).scope["held"].append(response)
         return response
 
     async def send_response(self, response: HttpResponseBase, send: Any) -> None:
-        if not isinstance(response, Held):
+        if not _is_waiting(response):
             await super().send_response(response, send)
 
 
@@ -80,8 +72,5 @@ def _thread() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(1, thread_name_prefix="request")
 
 
-def _has_async_view(path: str) -> bool:
-    try:
-        return iscoroutinefunction(resolve(path).func)
-    except Resolver404:
-        return False
+def _is_waiting(response: HttpResponseBase) -> bool:
+    return isinstance(response, LongPoll) and response.is_waiting

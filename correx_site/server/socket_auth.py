@@ -17,8 +17,8 @@ from events_app.common.actors import Principal
 from events_app.common.errors import CorrexError, Forbidden
 from events_app.common.web.access_log import audited
 from events_app.common.web.api import off_loop
-from events_app.common.web.errors import RateLimited, Unauthenticated, error_response, explain
-from events_app.common.web.principals import admit
+from events_app.common.web.errors import RateLimited, Unauthenticated, explain, send_error
+from events_app.common.web.principals import admit, require_role
 
 Scope = dict[str, Any]
 Application = Callable[..., Awaitable[None]]
@@ -39,7 +39,7 @@ def authenticated(application: Application, *, agents: bool = False) -> Applicat
         except CorrexError as error:
             await refuse(scope, send, error)
             return
-        known = {"principal": principal, "reauthenticate": lambda: _reauthenticate(scope)}
+        known = {"principal": principal, "reauthenticate": lambda: _reauthenticate(scope, agents)}
         _open_sockets[principal.actor.id] += is_socket
         try:
             await application(scope | known, receive, send)
@@ -52,11 +52,8 @@ def authenticated(application: Application, *, agents: bool = False) -> Applicat
 async def refuse(scope: Scope, send: Any, error: CorrexError) -> None:
     if scope["type"] == "websocket":
         await send({"type": "websocket.close"})
-        return
-    response = error_response(error)
-    headers = [(name.encode(), value.encode()) for name, value in response.items()]
-    await send({"type": "http.response.start", "status": response.status_code, "headers": headers})
-    await send({"type": "http.response.body", "body": response.content})
+    else:
+        await send_error(send, error)
 
 
 def headers_of(scope: Scope) -> dict[str, str]:
@@ -72,12 +69,13 @@ def _admitted(scope: Scope, agents: bool) -> Principal:
     return principal
 
 
-def _reauthenticate(scope: Scope) -> Principal | None:
+def _reauthenticate(scope: Scope, agents: bool) -> Principal | None:
     try:
         principal = _identify(scope)
-    except Unauthenticated:
+        require_role(principal, agents=agents)
+    except (Unauthenticated, Forbidden):
         return None
-    return principal if principal.may_read else None
+    return principal
 
 
 def _identify(scope: Scope) -> Principal:

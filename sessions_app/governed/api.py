@@ -1,6 +1,5 @@
 """The REST routes for agents."""
 
-import time
 from importlib import resources
 from uuid import UUID
 
@@ -9,10 +8,9 @@ from django.views.decorators.http import require_safe
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from events_app.common.actors import Principal
-from events_app.common.web.api import ApiView, documented, off_loop, parse_body, parse_query
-from events_app.common.web.held import Held
-from sessions_app.governed import client, services, waiting
+from events_app.common.web.api import ApiView, documented, parse_body, parse_query
+from events_app.long_poll import LongPoll, Wait
+from sessions_app.governed import client, rules, services
 from sessions_app.governed.bodies import (
     CallerReply,
     CallRecord,
@@ -21,7 +19,6 @@ from sessions_app.governed.bodies import (
     CallResult,
     EndReply,
     RunName,
-    Wait,
 )
 
 
@@ -34,19 +31,12 @@ class Calls(AgentView):
     def post(self, request: Request) -> Response:
         """Ask before running a tool. Send the same body again, with `wait`, while the reply is `pending`."""
         body, seconds = parse_body(request, CallRequest), parse_query(request, Wait).wait
-        reply, principal = services.ask(self.principal, body), self.principal
-        if reply.status != "pending" or not seconds:
-            return Response(reply)
-        return Held(reply, lambda: _decided(principal, body, reply, seconds))
-
-
-async def _decided(principal: Principal, body: CallRequest, reply: CallReply, seconds: float) -> CallReply:
-    give_up_at = time.monotonic() + seconds
-    async with waiting.news_of(reply.session_id) as wait:
-        while reply.status == "pending" and (left := give_up_at - time.monotonic()) > 0:
-            await wait(left)
-            reply = await off_loop(services.ask)(principal, body)
-    return reply
+        return LongPoll(
+            self,
+            lambda principal: services.ask(principal, body),
+            seconds,
+            is_news=lambda reply, event: rules.is_news_for(reply.session_id, event),
+        )
 
 
 class OneCall(AgentView):

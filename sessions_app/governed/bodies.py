@@ -11,8 +11,6 @@ from events_app.common.values import JsonObject, Value
 from events_app.common.web.parsing import Body
 from sessions_app.governed.mapping.known_tools import GATEWAY
 
-LONGEST_WAIT = 60
-
 
 def _agent_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]*", name):
@@ -53,12 +51,6 @@ class CallRequest(RunName):
         {}, max_length=1000, description="The real path of each path here that passes a symbolic link."
     )
     reason: str | None = Field(None, max_length=20_000, description="Why the agent wants to.")
-
-
-class Wait(Body):
-    wait: float = Field(
-        0, ge=0, le=LONGEST_WAIT, description="Seconds to hold the reply while it is pending."
-    )
 
 
 class CallResult(Body):

@@ -14,6 +14,7 @@ from events_app.common.values import JsonObject
 from events_app.envelope import Event
 from events_app.payloads import Payload
 from events_app.payloads.approvals import ApprovalRequested, ApprovalResolved
+from events_app.payloads.brake import BrakeApplied
 from events_app.payloads.calls import Assessment, Tier
 from events_app.payloads.governed import CallDeviated, CallReceived
 from events_app.payloads.sessions import SessionCancelled, SessionCompleted
@@ -29,6 +30,8 @@ from events_app.payloads.tools import (
 
 CANCELLED = "This session was cancelled in Correx, so it runs no more calls. Start a new session."
 ENDED = "The session has ended."
+
+_ENDS_A_WAIT = {kind.type_name for kind in (ApprovalResolved, SessionCancelled, SessionCompleted)}
 
 Outcome = Literal["waiting", "refused", "running", "succeeded", "failed", "unknown"]
 
@@ -123,6 +126,13 @@ def evolve(call: Call, event: Event) -> Call:
         case CallDeviated():
             return replace(call, has_deviated=True)
     return call
+
+
+def is_news_for(session_id: UUID, event: Event) -> bool:
+    """Whether an event may end the wait of a call in this session."""
+    if event.type == BrakeApplied.type_name:
+        return True
+    return event.session_id == session_id and event.type in _ENDS_A_WAIT
 
 
 def withdrawal(call: Call) -> list[Payload]:

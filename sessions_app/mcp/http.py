@@ -1,4 +1,4 @@
-"""`/mcp`: stateless streamable HTTP, for a caller whom the site's gateway has authenticated."""
+"""`/mcp`: stateless streamable HTTP, for a caller whom `socket_auth` has authenticated."""
 
 import asyncio
 from collections.abc import Callable, MutableMapping
@@ -10,7 +10,7 @@ from django.http.request import split_domain_port, validate_host
 from events_app.common.actors import Role
 from events_app.common.errors import CorrexError, Forbidden
 from events_app.common.web.access_log import audited
-from events_app.common.web.errors import error_response
+from events_app.common.web.errors import send_error
 from events_app.common.web.parsing import MAX_BYTES
 
 if TYPE_CHECKING:
@@ -64,10 +64,7 @@ class Endpoint:
 async def refuse(scope: Scope, send: Any, refusal: CorrexError) -> None:
     with audited("mcp", scope["path"], scope["principal"].actor) as call:
         call.outcome, call.status = refusal.code, refusal.status
-        response = error_response(refusal)
-        headers = [(name.encode(), value.encode()) for name, value in response.items()]
-        await send({"type": "http.response.start", "status": refusal.status, "headers": headers})
-        await send({"type": "http.response.body", "body": response.content})
+        await send_error(send, refusal)
 
 
 async def application(scope: Scope, receive: Any, send: Any) -> None:

@@ -6,13 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
-from django.db import connection
 from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
 
 from events_app.common.actors import Principal
 from events_app.common.values import JsonObject
 from events_app.common.web.access_log import audited
+from events_app.store import sql
 from sessions_app.guided import bootstrap, schemas
 from sessions_app.guided.dispatch import Result, handle
 from sessions_app.guided.tools import TOOLS, Lookup, SessionTool
@@ -78,9 +78,7 @@ def _handle(principal: Principal, name: str, arguments: JsonObject) -> Result:
     try:
         return handle(principal, name, arguments)
     finally:
-        # A PostgreSQL connection goes back to the pool. Opening SQLite anew would cost more than the call.
-        if connection.vendor != "sqlite":
-            connection.close()
+        sql.release_connection()
 
 
 @cache

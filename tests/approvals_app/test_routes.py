@@ -8,7 +8,6 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from approvals_app import api as routes
 from approvals_app import selectors, services, urls
 from approvals_app.bodies import Decision
 from approvals_app.models import Approval, Grant
@@ -185,12 +184,10 @@ def test_an_outside_request_asks_unless_a_rule_says_otherwise(home):
     assert ask(tool="lookup").status == "rejected"
 
 
-def test_waiting_ends_at_its_own_limit_or_at_the_requests_deadline(home):
-    client = api("ci", "operator")
-    assert client.get(f"/approvals/{ask().id}?wait=0.1").json()["status"] == "pending"
-    expiring = ask(timeout="0.3s")
-    assert client.get(f"/approvals/{expiring.id}?wait={routes.LONGEST_WAIT}").json()["status"] == "expired"
-    assert datetime.now(UTC) - expiring.expires_at < timedelta(seconds=30)
+def test_a_request_that_is_read_after_its_deadline_has_expired(home):
+    expiring = ask(timeout="0.1s")
+    wait_until(lambda: datetime.now(UTC) > expiring.expires_at)
+    assert api("ci", "operator").get(f"/approvals/{expiring.id}").json()["status"] == "expired"
 
 
 def test_one_damaged_request_does_not_keep_others_from_expiring(home):

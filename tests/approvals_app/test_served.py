@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 from contextlib import ExitStack, closing
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import psutil
 import pytest
@@ -52,6 +52,15 @@ def test_many_waiters_hold_no_thread_and_all_hear_a_decision_made_in_another_pro
 
     assert all(b'"status":"approved"' in reply for reply in replies)
     assert (datetime.now(UTC) - request.requested_at).total_seconds() < 59
+
+
+def test_a_wait_ends_at_the_requests_deadline_and_is_one_line_in_the_log(served):
+    client = served.client("ci", "operator")
+    request = client.post("/approvals", json={"message": "Ship it?", "timeout": "1s"}).json()
+
+    assert client.get(f"/approvals/{request['id']}?wait=60").json()["status"] == "expired"
+    assert datetime.now(UTC) - datetime.fromisoformat(request["expires_at"]) < timedelta(seconds=30)
+    assert served.log.count(f"GET /approvals/{request['id']}") == 1
 
 
 def test_rest_a_socket_and_the_deadline_race_to_one_outcome(served):

@@ -4,7 +4,6 @@ import json
 import re
 import signal
 import socket
-from contextlib import ExitStack
 
 import psutil
 import pytest
@@ -103,22 +102,6 @@ def test_each_call_is_one_json_line_in_the_log_without_the_token(shared_server):
     assert (line["kind"], line["actor"], line["status"]) == ("rest", "logged", 404)
     assert line["duration_ms"] > 0
     assert client.headers["Authorization"].split()[1] not in shared_server.log
-
-
-def test_requests_that_wait_for_a_decision_hold_no_thread(shared_server):
-    client = shared_server.client("operator", "operator")
-    path = f"/approvals/{client.post('/approvals', json={'message': 'Ship it?'}).json()['id']}?wait=60"
-    request = (
-        f"GET {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: {client.headers['Authorization']}\r\n\r\n"
-    )
-
-    with ExitStack() as waiting:
-        for _ in range(100):
-            address = ("127.0.0.1", shared_server.port)
-            waiting.enter_context(socket.create_connection(address)).sendall(request.encode())
-        assert client.get(path.replace("wait=60", "wait=1")).json()["status"] == "pending"
-
-        assert psutil.Process(shared_server.process.pid).num_threads() < 70
 
 
 def opens(server, headers, origin=None):

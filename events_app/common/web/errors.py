@@ -2,6 +2,7 @@
 
 import errno
 import logging
+from typing import Any
 
 from django.core import exceptions as django_errors
 from django.db import InterfaceError, OperationalError
@@ -83,3 +84,11 @@ def error_response(error: CorrexError) -> JsonResponse:
     if error.status in (RateLimited.status, Unavailable.status):
         response["Retry-After"] = "1"
     return response
+
+
+async def send_error(send: Any, error: CorrexError) -> None:
+    """Answer with an error where there is no Django view, as over MCP. `send` is ASGI's."""
+    response = error_response(error)
+    headers = [(name.encode(), value.encode()) for name, value in response.items()]
+    await send({"type": "http.response.start", "status": response.status_code, "headers": headers})
+    await send({"type": "http.response.body", "body": response.content})

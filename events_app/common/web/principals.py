@@ -89,15 +89,17 @@ def principal_of(request: HttpRequest) -> Principal:
     return principal
 
 
-def admit(principal: Principal, *, agents: bool = False) -> None:
-    """Refuse a caller who has no role, or who has used up this process's rate for them.
-
-    A caller who has only the `agent` role is refused too, unless the route is one for `agents`.
-    """
+def require_role(principal: Principal, *, agents: bool = False) -> None:
+    """Refuse a caller who has no role or, unless the route is one for `agents`, only the `agent` role."""
     if not principal.roles:
         raise Forbidden(f"{principal.actor.name} has no role. An admin can give one.")
     if not (agents or principal.may_read):
         raise Forbidden("The agent role can only make governed calls. /ui/connect shows how.")
+
+
+def admit(principal: Principal, *, agents: bool = False) -> None:
+    """Refuse a caller who lacks a role, or who has used up this process's rate for them."""
+    require_role(principal, agents=agents)
     limit = settings.CORREX_REQUESTS_PER_MINUTE
     with _allowances_lock:
         now = time.monotonic()

@@ -17,7 +17,9 @@ from events_app import canonical
 from events_app.common.errors import CorrexError
 from events_app.common.masking import clean
 from events_app.common.web.access_log import audited
-from sessions_app.governed import rules, waiting
+from events_app.common.web.errors import Unauthenticated
+from events_app.long_poll import news
+from sessions_app.governed import rules
 from sessions_app.governed.gateway import calls
 from sessions_app.governed.rules import Call
 from sessions_app.governed.runs import Run
@@ -74,18 +76,21 @@ class _HeldCall:
         self._id, self._session, self._ticks = uuid4(), context.session, count(1)
         self._step = partial(calls.step, run, self._id, params.name, params.arguments or {})
         self._stepping: Future[tuple[Call, types.CallToolResult | None]] | None = None
+        self._reauthenticate = _scope(context)["reauthenticate"]
         self._is_settled = False
 
     async def result(self) -> types.CallToolResult:
         call, result = await self._stepped()
         if call.outcome == "waiting":
-            async with waiting.news_of(call.session_id) as wait:
+            async with news(partial(rules.is_news_for, call.session_id)) as wait:
                 while call.outcome == "waiting" and call.request:
                     ask_again_at = time.monotonic() + ASKING_SECONDS
                     while time.monotonic() < ask_again_at:
                         await self._progress(f"Waiting for a person's approval: {link(call.request.id)}")
                         if await wait(PROGRESS_SECONDS):
                             break
+                    if await _off_loop(self._reauthenticate) is None:
+                        raise Unauthenticated("The token that made this call is no longer good.")
                     call, result = await self._stepped()
         self._is_settled = True
         return _reply(call, result)

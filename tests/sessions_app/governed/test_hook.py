@@ -12,7 +12,10 @@ from pathlib import Path
 import psutil
 import pytest
 
+from correx_site.accounts.services import set_enabled
+from events_app.common.actors import local_principal
 from sessions_app.governed.client import correx_connect
+from sessions_app.governed.models import SignOfLife
 from tests.sessions_app.governed.asking import Agent, decide, rule
 from tests.support import accounts
 from tests.support.services import free_port, wait_until
@@ -189,20 +192,42 @@ def test_every_other_failure_blocks_too(server, laptop):
     assert "gave no decision" in laptop.refusal()
 
 
+def begin_waiting(threads, call):
+    """The future reply to a long poll, once the server has taken it."""
+    asked = SignOfLife.objects.get(id=call.id)
+    reply = threads.submit(call.client.post, "/calls?wait=60", json=call.body)
+    wait_until(lambda: SignOfLife.objects.get(id=call.id).at > asked.at)
+    return reply
+
+
 def test_held_calls_take_no_threads_and_wake_at_once(server):
     client = server.client("dev")
     calls = [Agent(client).bash(f"make {number}") for number in range(40)]
     assert calls[0].again("?wait=0.2").status == "pending"
     with ThreadPoolExecutor(len(calls)) as threads:
-        before, waiting = psutil.Process(server.process.pid).num_threads(), []
-        for call in calls:
-            seen = server.log.count("POST /calls")
-            waiting.append(threads.submit(call.again, "?wait=60"))
-            wait_until(lambda seen=seen: server.log.count("POST /calls") > seen)
-        assert psutil.Process(server.process.pid).num_threads() < before + 15
+        process = psutil.Process(server.process.pid)
+        before, waiting = process.num_threads(), [begin_waiting(threads, call) for call in calls]
+        assert process.num_threads() < before + 15
         for call in calls:
             decide(server.lead, call.approval_id)
-        assert {each.result(timeout=20).status for each in waiting} == {"allowed"}
+        assert {each.result(timeout=20).json()["status"] for each in waiting} == {"allowed"}
+
+
+@pytest.mark.parametrize("loss", ["token", "account"])
+def test_an_agent_that_is_shut_out_while_it_waits_is_not_allowed_its_call(server, loss):
+    person = f"loses-{loss}"
+    call = Agent(server.client(person, "operator")).bash("make")
+    with ThreadPoolExecutor(1) as threads:
+        reply = begin_waiting(threads, call)
+        if loss == "token":
+            accounts.revoke_tokens(person)
+        else:
+            set_enabled(local_principal(), person, enabled=False)
+        decide(server.lead, call.approval_id)
+
+        assert reply.result().status_code == 401
+        assert reply.result().headers["WWW-Authenticate"] == "Bearer"
+    assert "tool.started" not in call.types
 
 
 def test_the_client_needs_only_the_standard_library_of_python_3_9():
