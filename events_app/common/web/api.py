@@ -1,7 +1,6 @@
 """The base of every REST route. A handler returns a `Response` that holds pydantic models or plain data."""
 
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from functools import wraps
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import pydantic_core
@@ -9,8 +8,7 @@ from channels.db import DatabaseSyncToAsync
 from django.core.exceptions import ValidationError
 from django.db import DataError
 from django.db.models import QuerySet
-from django.http import HttpRequest, HttpResponse, HttpResponseBase
-from django.views.decorators.csrf import csrf_exempt
+from django.http import HttpRequest, HttpResponseBase
 from pydantic import Field
 from rest_framework import exceptions
 from rest_framework.pagination import CursorPagination
@@ -31,7 +29,6 @@ __all__ = [
     "ApiView",
     "OpenView",
     "PageQuery",
-    "async_api",
     "documented",
     "off_loop",
     "paginate",
@@ -77,12 +74,17 @@ class ApiView(APIView):
         return _Json(), _Json.media_type
 
     def check_permissions(self, request: Request) -> None:
-        self.principal = _admitted(request, self.call, agents=self.admits_agents)
+        self.principal = principal_of(request)
+        self.call.actor = self.principal.actor
+        admit(self.principal, agents=self.admits_agents)
 
     def handle_exception(self, exc: Exception) -> Any:
         if isinstance(exc, exceptions.MethodNotAllowed):
             exc = MethodNotAllowed(f"This address takes {', '.join(self.allowed_methods)}.")
-        return _refusal(exc, self.call)
+        if (known := explain(exc)) is None:
+            raise exc
+        self.call.outcome = known.code
+        return error_response(known)
 
 
 class OpenView(ApiView):
@@ -90,33 +92,6 @@ class OpenView(ApiView):
 
     def check_permissions(self, request: Request) -> None:
         """Anyone may ask. A route that needs proof of its own checks that itself."""
-
-
-def async_api(view: Callable[..., Awaitable[Any]]) -> Callable[..., Coroutine[Any, Any, HttpResponseBase]]:
-    """A GET route that may wait, holding no thread or connection. It reads the database through `off_loop`.
-
-    The view takes the request and the path's parameters, and returns a response or the reply itself.
-    """
-
-    def authenticate(request: HttpRequest, call: LoggedCall) -> None:
-        _admitted(Request(request, authenticators=ApiView().get_authenticators()), call)
-
-    @csrf_exempt
-    @wraps(view)
-    async def guarded(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
-        with audited("rest", f"{request.method} {request.path}", None) as call:
-            try:
-                await off_loop(authenticate)(request, call)
-                if request.method not in ("GET", "HEAD"):
-                    raise MethodNotAllowed("This address takes GET, HEAD.")
-                response = _as_response(await view(request, *args, **kwargs))
-            except Exception as error:
-                response = _refusal(error, call)
-            call.status = response.status_code
-        response["Allow"] = "GET, HEAD"
-        return response
-
-    return guarded
 
 
 def off_loop(function: Callable[Arguments, Result]) -> Callable[Arguments, Awaitable[Result]]:
@@ -165,25 +140,3 @@ def _query(request: HttpRequest) -> dict[str, str]:
         if "\0" in values[0]:
             raise BadInput(f"{key}: holds a NUL character")
     return {key: values[0] for key, values in request.GET.lists()}
-
-
-def _admitted(request: Request, call: LoggedCall, *, agents: bool = False) -> Principal:
-    principal = principal_of(request)
-    call.actor = principal.actor
-    admit(principal, agents=agents)
-    return principal
-
-
-def _refusal(error: Exception, call: LoggedCall) -> HttpResponseBase:
-    if (known := explain(error)) is None:
-        raise error
-    call.outcome = known.code
-    return error_response(known)
-
-
-def _as_response(reply: Any) -> HttpResponseBase:
-    if isinstance(reply, Response):
-        return HttpResponse(_Json().render(reply.data), _Json.media_type, status=reply.status_code)
-    if isinstance(reply, HttpResponseBase):
-        return reply
-    return HttpResponse(_Json().render(reply), _Json.media_type)
