@@ -3,6 +3,7 @@
 import os
 import re
 import ssl
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -12,25 +13,19 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator
 
-from events_app.common.config.toml import Table
+from events_app.common.config.toml import AbsolutePath, Table
 from events_app.common.errors import CorrexError
 
 if TYPE_CHECKING:
     import httpx2
 
-_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+HEADER_NAME = r"^[A-Za-z0-9!#$%&'*+.^_`|~-]+$"
 _FRAMING_HEADERS = {"content-length", "transfer-encoding", "connection"}
 _PROXY_AUTHORIZATION = "proxy-authorization"
 
 
 class NetworkMisconfigured(CorrexError):
     code = "network_misconfigured"
-
-
-def _absolute(path: Path) -> Path:
-    if "\0" in str(path) or not str(path).startswith(("/", "~/")):
-        raise ValueError("expected a path that starts with / or ~/")
-    return path.expanduser()
 
 
 def _proxy_address(text: str) -> str:
@@ -45,14 +40,20 @@ def _proxy_address(text: str) -> str:
     return text.rstrip("/")
 
 
-def _sendable(headers: dict[str, str]) -> dict[str, str]:
+def check_headers(headers: dict[str, str], reserved: Collection[str]) -> None:
+    """Raise ValueError for headers that cannot be sent. The `reserved` names are in lower case."""
     if len({name.lower() for name in headers}) < len(headers):
         raise ValueError("two headers differ only in their case")
     for name, value in headers.items():
-        if not _HEADER_NAME.fullmatch(name) or name.lower() in _FRAMING_HEADERS:
-            raise ValueError(f"{name!r} is not a header that can be set")
+        if not re.fullmatch(HEADER_NAME, name) or name.lower() in reserved:
+            raise ValueError(f"{name[:100]!r} is not a header that can be set")
         if not _is_plain(value):
             raise ValueError(f"the value of {name} must be one line of ASCII")
+
+
+def _sendable(headers: dict[str, str]) -> dict[str, str]:
+    check_headers(headers, _FRAMING_HEADERS)
+    for name, value in headers.items():
         if not Template(value).is_valid():
             raise ValueError(f"in {name}, write a variable as ${{NAME}} and a dollar sign as $$")
     return headers
@@ -60,9 +61,6 @@ def _sendable(headers: dict[str, str]) -> dict[str, str]:
 
 def _is_plain(text: str) -> bool:
     return text.isascii() and text.isprintable()
-
-
-AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
 
 
 @dataclass(frozen=True)

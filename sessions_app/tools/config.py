@@ -10,18 +10,11 @@ from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, HttpUrl, 
 
 from events_app.common.actors import GroupName
 from events_app.common.config.sections import ConfigSection
-from events_app.common.config.toml import Table
+from events_app.common.config.toml import AbsolutePath, Table
 from events_app.common.durations import Duration
 from events_app.common.network import NetworkSettings
 from events_app.payloads.calls import Tier
 from sessions_app.tools.network import egress
-
-
-def _absolute(path: Path) -> Path:
-    text = str(path)
-    if "\0" in text or not text.startswith(("/", "~/")):
-        raise ValueError("expected a path that starts with / or ~/")
-    return path.expanduser()
 
 
 def _mountable(path: Path) -> Path:
@@ -43,7 +36,6 @@ def _usable_size(size: int) -> int:
 
 
 Size = Annotated[ByteSize, BeforeValidator(_with_unit), AfterValidator(_usable_size)]
-AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
 VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 Word = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 Command = Annotated[tuple[Word, ...], Field(min_length=1)]

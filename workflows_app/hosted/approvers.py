@@ -1,25 +1,21 @@
 """The keys by which an approval stage, or a rule of the policy, says who decides."""
 
 from datetime import timedelta
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from events_app.common.actors import GroupName
-from events_app.common.config.toml import Table
+from events_app.common.config.toml import Table, as_list
 from events_app.common.durations import Duration, format_duration
 
 MAX_GROUPS = 50
 
 
-def _listed(given: Any) -> Any:
-    return [given] if isinstance(given, str) else given
-
-
 # An empty list is refused, since it could be meant as nobody and would work as anybody.
 Groups = Annotated[
     tuple[GroupName, ...],
-    BeforeValidator(_listed),
+    BeforeValidator(as_list),
     Field(min_length=1, max_length=MAX_GROUPS),
     AfterValidator(lambda names: tuple(dict.fromkeys(names))),
 ]

@@ -2,14 +2,14 @@
 
 from datetime import timedelta
 from ipaddress import ip_address
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_validator
 
 from events_app.common.actors import GroupName, Role
 from events_app.common.config.sections import ConfigSection
-from events_app.common.config.toml import Table
+from events_app.common.config.toml import Table, as_list
 from events_app.common.durations import Duration
 from events_app.common.network import NetworkSettings
 
@@ -34,10 +34,6 @@ def _is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def _listed(given: Any) -> Any:
-    return [given] if isinstance(given, str) else given
-
-
 Text = Annotated[str, Field(min_length=1, max_length=500)]
 
 
@@ -50,7 +46,7 @@ class OidcSettings(NetworkSettings):
         pattern=r"^[A-Za-z_][A-Za-z0-9_]*$", description="The variable that holds the client's secret."
     )
     groups_claim: Text = Field("groups", description="The claim that lists a person's groups.")
-    roles: dict[Text, Annotated[tuple[Role, ...], BeforeValidator(_listed)]] = Field(
+    roles: dict[Text, Annotated[tuple[Role, ...], BeforeValidator(as_list)]] = Field(
         min_length=1, description="The roles that each of the provider's groups gives."
     )
     groups: dict[Text, GroupName] = Field({}, description="Other names for the provider's groups.")

@@ -2,9 +2,9 @@ import re
 import stat
 import tomllib
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, TypeAdapter, ValidationError
 
 from events_app.common.config.faults import MAX_FAULTS, Fault, FaultyFile
 from events_app.common.config.validation_errors import explain
@@ -34,6 +34,20 @@ class Table(BaseModel):
     """A table in a file that people write. An unknown key is a fault."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+def _absolute(path: Path) -> Path:
+    if "\0" in str(path) or not str(path).startswith(("/", "~/")):
+        raise ValueError("expected a path that starts with / or ~/")
+    return path.expanduser()
+
+
+AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
+
+
+def as_list(given: Any) -> Any:
+    """A validator for a key that holds a list, and may be given one string instead."""
+    return [given] if isinstance(given, str) else given
 
 
 def read_text(path: Path, most_bytes: int = MAX_FILE_BYTES) -> str:

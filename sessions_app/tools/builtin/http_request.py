@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, model_validator
 from pydantic_core import from_json
 
+from events_app.common.network import check_headers
 from events_app.common.values import JsonObject
 from events_app.payloads.calls import Capability, ProposedCall, Tier
 from events_app.payloads.workspaces import HostAllowed
@@ -32,13 +33,7 @@ def _method(text: str) -> str:
 
 
 def _sendable(headers: dict[str, str]) -> dict[str, str]:
-    if len({name.lower() for name in headers}) < len(headers):
-        raise ValueError("two headers differ only in their case")
-    for name, value in headers.items():
-        if not re.fullmatch(credentials.HEADER_NAME, name) or name.lower() in credentials.OWN_HEADERS:
-            raise ValueError(f"{name[:100]!r} is not a header that can be set")
-        if not (value.isascii() and value.isprintable()):
-            raise ValueError(f"the value of {name} must be one line of ASCII")
+    check_headers(headers, credentials.OWN_HEADERS)
     return {name: value.strip() for name, value in headers.items()}
 
 

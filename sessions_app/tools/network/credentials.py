@@ -10,12 +10,12 @@ from events_app.common.actors import GroupName
 from events_app.common.config.faults import suggest
 from events_app.common.config.sections import ConfigSection
 from events_app.common.config.toml import Table
+from events_app.common.network import HEADER_NAME
 from sessions_app import stand_ins
 from sessions_app.tools.base import ToolError
 from sessions_app.tools.config import HostEntry, VariableName
 from sessions_app.tools.network import egress
 
-HEADER_NAME = r"^[A-Za-z0-9!#$%&'*+.^_`|~-]+$"
 # These decide where a request goes or where it ends, so only Correx sets them.
 OWN_HEADERS = frozenset(
     (
