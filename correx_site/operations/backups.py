@@ -16,6 +16,7 @@ from django.conf import settings
 from django.db import DatabaseError, connection
 
 from events_app import canonical, installation, keys, store
+from events_app.common import storage
 from events_app.common.errors import CorrexError
 from events_app.store import restore_marker
 from events_app.store.restore_marker import Marker
@@ -58,12 +59,12 @@ def back_up(folder: Path, say: Callable[[str], None]) -> None:
             }
             (draft / MANIFEST).write_text(json.dumps(made, indent=2) + "\n")
             for path in draft.rglob("*"):
-                _flush(path)
+                storage.flush(path)
             # Last, so that a backup that is killed during the slow part leaves no key behind.
             _copy_privately(keys.key_path(), draft / "secret")
-            _flush(draft)
+            storage.flush(draft)
             draft.replace(folder)
-        _flush(folder.parent)
+        storage.flush(folder.parent)
 
 
 def _remove_abandoned_drafts(parent: Path) -> None:
@@ -103,7 +104,7 @@ def begin_restore(folder: Path, say: Callable[[str], None]) -> None:
         if marker.copies_config:
             shutil.copytree(folder / "config", config, dirs_exist_ok=True)
             for path in (*config.rglob("*"), config):
-                _flush(path)
+                storage.flush(path)
         else:
             say(f"Kept the config in {config}. The backup's is in {folder / 'config'}.")
     installation.prepare(say, restoring=True)
@@ -192,9 +193,9 @@ def _replacing(target: Path) -> Iterator[Path]:
     draft = target.with_name(f"{target.name}.restoring")
     try:
         yield draft
-        _flush(draft)
+        storage.flush(draft)
         draft.replace(target)
-        _flush(target.parent)
+        storage.flush(target.parent)
     finally:
         draft.unlink(missing_ok=True)
 
@@ -227,15 +228,7 @@ def _not_config(folder: str, names: list[str]) -> list[str]:
 def _copy_privately(source: Path, target: Path) -> None:
     target.touch(mode=0o600)
     shutil.copyfile(source, target)
-    _flush(target)
-
-
-def _flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    storage.flush(target)
 
 
 @contextmanager

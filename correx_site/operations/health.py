@@ -9,7 +9,7 @@ from django.db import Error as DatabaseFailure
 from django.db import connection
 
 from events_app import installation, keys, store
-from events_app.common import room
+from events_app.common import storage
 from events_app.common.doctor import Finding
 from sessions_app import runners
 from sessions_app.tools import doctor as tool_checks
@@ -53,17 +53,19 @@ def disk() -> Finding:
             "disk", False, f"The disk of {_log_folder()} is full or read-only: nothing is recorded."
         )
     try:
-        free, reserve = room.free(), room.reserve()
+        free, reserve = storage.free(), storage.reserve()
     except OSError as error:
         return Finding("disk", False, f"The data folder cannot be examined: {error.strerror}.")
-    detail = f"{room.shown(free)} free; the last {room.shown(reserve)} are kept from commands, for the log"
-    return Finding("disk", free >= max(reserve, room.FULL_BYTES), detail)
+    detail = (
+        f"{storage.shown(free)} free; the last {storage.shown(reserve)} are kept from commands, for the log"
+    )
+    return Finding("disk", free >= max(reserve, storage.FULL_BYTES), detail)
 
 
 def can_commit() -> bool:
     """A log in PostgreSQL is on another disk than the data folder, as far as this process can know."""
     try:
-        return connection.vendor != "sqlite" or room.free(_log_folder()) >= room.FULL_BYTES
+        return connection.vendor != "sqlite" or storage.free(_log_folder()) >= storage.FULL_BYTES
     except OSError:
         return False
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
-from events_app.common import masking, room
+from events_app.common import masking, storage
 from events_app.common.doctor import Finding
 from events_app.common.errors import CorrexError
 from sessions_app import secrets, workspaces
@@ -59,9 +59,9 @@ def not_enforced() -> dict[str, str]:
 def check_limits() -> Iterator[Finding]:
     gaps = not_enforced()
     sizes = {
-        "max_memory": room.shown(limits.memory()),
+        "max_memory": storage.shown(limits.memory()),
         "max_processes": f"{TOOLS.current().max_processes:,}",
-        "max_tmp": room.shown(limits.tmp_size()),
+        "max_tmp": storage.shown(limits.tmp_size()),
     }
     if held := [f"{name} {size}" for name, size in sizes.items() if name not in gaps]:
         how = (

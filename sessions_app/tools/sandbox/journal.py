@@ -22,6 +22,7 @@ from typing import BinaryIO, NamedTuple, Self
 
 from django.conf import settings
 
+from events_app.common import storage
 from sessions_app.tools.files import paths
 from sessions_app.tools.sandbox.processes import system_path
 
@@ -106,11 +107,11 @@ class Scratch:
         # An overlay was synced when it was unmounted.
         for step in steps if by_copying else ():
             if step.kind == "put" and stat.S_ISREG((source := self._source(step)).lstat().st_mode):
-                _sync(source)
+                storage.flush(source)
         (self.folder / "draft").write_text(json.dumps({"by_copying": by_copying, "steps": steps}))
-        _sync(self.folder / "draft")
+        storage.flush(self.folder / "draft")
         (self.folder / "draft").rename(self.folder / "steps")
-        _sync(self.folder)
+        storage.flush(self.folder)
         missed = self._take_all(root, steps, by_copying)
         for other in home().glob(f"{_key(root)}-*"):
             with suppress(OSError), (other / "rivals").open("a") as rivals:
@@ -282,14 +283,6 @@ def _status(name: str, folder: int) -> os.stat_result | None:
     with suppress(FileNotFoundError):
         return os.stat(name, dir_fd=folder, follow_symlinks=False)
     return None
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _key(root: Path) -> str:

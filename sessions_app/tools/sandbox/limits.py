@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from events_app.common import room
+from events_app.common import storage
 from sessions_app.tools.base import ToolError
 from sessions_app.tools.config import TOOLS
 from sessions_app.tools.sandbox import cgroups
@@ -48,9 +48,9 @@ def can_measure() -> bool:
 
 
 def require_room() -> None:
-    if room.free() < room.reserve() // 4:
+    if storage.free() < storage.reserve() // 4:
         raise OutOfRoom(
-            f"No command can run: the disk has only {room.shown(room.free())} free, which the log needs."
+            f"No command can run: the disk has only {storage.shown(storage.free())} free, which the log needs."
         )
 
 
@@ -59,8 +59,8 @@ class Watch:
 
     def __init__(self, written: Callable[[], int] | None = None) -> None:
         self._memory, self._processes = memory(), TOOLS.current().max_processes
-        self._reserve, free = room.reserve(), room.free()
-        self._written = written or (lambda: free - room.free())
+        self._reserve, free = storage.reserve(), storage.free()
+        self._written = written or (lambda: free - storage.free())
         self._largest_file = max(free - self._reserve // 2, HARMLESS_BYTES)
         self._group: cgroups.Group | None = None
         self._pid, self._is_sandboxed, self._checked = 0, False, time.monotonic()
@@ -104,10 +104,10 @@ class Watch:
             raise self._out_of_memory()
 
     def check_disk(self) -> None:
-        free = room.free()
+        free = storage.free()
         if free < self._reserve and (free < self._reserve // 4 or self._written() > HARMLESS_BYTES):
             raise OutOfRoom(
-                f"The command was stopped, because the last {room.shown(self._reserve)} of the disk are "
+                f"The command was stopped, because the last {storage.shown(self._reserve)} of the disk are "
                 "kept for the log."
             )
 
@@ -133,7 +133,7 @@ class Watch:
         return total
 
     def _out_of_memory(self) -> OverLimit:
-        limit = room.shown(self._memory)
+        limit = storage.shown(self._memory)
         return OverLimit(f"The command was stopped at its memory limit of {limit} (`max_memory`).")
 
 

@@ -5,7 +5,7 @@ import stat
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from events_app.common import room
+from events_app.common import storage
 from sessions_app.tools.base import ToolError, ToolUnavailable
 from sessions_app.tools.files import paths
 from sessions_app.tools.files.changes import Changes
@@ -91,7 +91,7 @@ def _require_possible(view: View, changes: Sequence[Change]) -> None:
         needed = sum(
             change.after.st_blocks * 512 for change in changes if change.after and not change.is_touch
         )
-        if needed > room.free(view.root):
+        if needed > storage.free(view.root):
             raise OutOfRoom("The workspace's disk has no room for the command's changes, so none were kept.")
 
 

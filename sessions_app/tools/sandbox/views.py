@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from events_app.common import room
+from events_app.common import storage
 from sessions_app.tools.base import ToolError, ToolUnavailable
 from sessions_app.tools.files import git_settings, paths
 from sessions_app.tools.sandbox import bubblewrap, hidden_in_git, journal, protected_paths
@@ -185,7 +185,7 @@ class Copy(View):
 
     def _build(self) -> None:
         self._inodes: dict[str, int] = {}
-        self._room = min(MOST_COPIED_BYTES, room.spare())
+        self._room = min(MOST_COPIED_BYTES, storage.spare())
         hiding = protected_paths.Patterns(self.hiding)
         folders, waiting = [], [""]
         while waiting:
@@ -215,7 +215,7 @@ class Copy(View):
             raise ToolUnavailable(
                 "No command can run here. The policy's guards need a copy of the workspace, because "
                 f"{why_no_overlay(self.root) or 'an overlay cannot do what the command needs'}. It has more "
-                f"than {MOST_COPIED_FILES:,} files or {room.shown(MOST_COPIED_BYTES)}, or the disk is short."
+                f"than {MOST_COPIED_FILES:,} files or {storage.shown(MOST_COPIED_BYTES)}, or the disk is short."
             )
         name, target = path.rpartition("/")[2], self.written / path
         if stat.S_ISDIR(status.st_mode):

@@ -17,7 +17,7 @@ django.setup()
 from django.conf import settings
 from django.test import Client
 from events_app import installation
-from events_app.common import room
+from events_app.common import storage
 from sessions_app import workspaces
 from sessions_app import pauses
 from sessions_app.tools import executor
@@ -36,7 +36,7 @@ call = executor.inspect("shell", {"command": "head -c 30M /dev/zero > big"}, con
 outcome = pauses.finish(executor.executing("call", call, context))[-1]
 seen = {"command": getattr(outcome, "message", ""), "after": ready()}
 for name, left in (("low", 2 * 2**20), ("full", 2**16)):
-    (settings.CORREX_DATA_DIR / name).write_bytes(bytes(room.free() - left))
+    (settings.CORREX_DATA_DIR / name).write_bytes(bytes(storage.free() - left))
     seen[name] = ready()
 print(json.dumps(seen))
 """

@@ -1,4 +1,4 @@
-"""How much room is left on the disk that holds the data folder, and with it the log."""
+"""The disk under the data folder and the log: how much room it has left, and making a write last."""
 
 import os
 from pathlib import Path
@@ -32,3 +32,12 @@ def spare() -> int:
 
 def shown(size: int) -> str:
     return f"{size / 2**30:,.1f} GiB".replace(".0 ", " ") if size >= 2**30 else f"{size / 2**20:,.0f} MiB"
+
+
+def flush(path: Path) -> None:
+    """Wait until a file's content, or a folder's list of names, is on disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
