@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from pydantic import ValidationError
 
-from correx_site.console.timeline import blocks, calls, governed, guided, progress
+from correx_site.console.timeline import blocks, calls, outside_agents, progress
 from correx_site.console.timeline.card import Around, Card
 from correx_site.templatetags.console import words
 from events_app.envelope import Event
@@ -79,8 +79,8 @@ def _tell(event: Event, around: Around) -> Card:
         or progress.of_model(event)
         or calls.of_tool(event, around)
         or calls.of_approval(event, around)
-        or governed.of_governed(event)
-        or guided.of_guided(event)
+        or outside_agents.of_governed(event)
+        or outside_agents.of_guided(event)
         or _by_name(event)
     )
     if event.is_erased:

@@ -1,9 +1,10 @@
-"""What an outside agent did in a guided session."""
+"""What an outside agent did in a guided session, or asked for in a governed one."""
 
 from correx_site.console.timeline import blocks
 from correx_site.console.timeline.card import Card
 from events_app.envelope import Event
 from events_app.payloads import guided
+from events_app.payloads.governed import CallDeviated, CallReceived
 
 
 def of_guided(event: Event) -> Card | None:
@@ -27,4 +28,15 @@ def of_guided(event: Event) -> Card | None:
             return Card("The agent dismissed", "cross", subject=name, notes=["its condition does not hold"])
         case guided.CallTraced(tool=tool, error=error) if error:
             return Card(f"{tool} was refused", "alert", "warn", body=blocks.of_text(error))
+    return None
+
+
+def of_governed(event: Event) -> Card | None:
+    match event.payload:
+        case CallReceived(tool=tool, arguments=arguments, reason=reason):
+            body = [*blocks.of_text(reason), *blocks.of_data(arguments)]
+            return Card(f"The agent asked to use {tool}", "outside", body=body, folded=True, minor=True)
+        case CallDeviated(tool=tool, arguments=arguments, was_allowed=was_allowed):
+            how = "with other arguments than were allowed" if was_allowed else "although it was not allowed"
+            return Card(f"The agent ran {tool} {how}", "alert", "bad", body=blocks.of_data(arguments))
     return None
