@@ -8,6 +8,7 @@ from django.db import connections
 from approvals_app import selectors
 from events_app.common.actors import local_principal
 from tests.support import sessions
+from tests.support.accounts import api
 
 COUNT = "echo ran >> count"
 # The policy alone decides, whether or not this machine has bubblewrap.
@@ -77,3 +78,7 @@ def at_once(*jobs):
 
     with ThreadPoolExecutor(len(jobs)) as threads:
         return list(threads.map(run, jobs))
+
+
+def approver(number=1):
+    return api(f"approver-{number}", "approver")

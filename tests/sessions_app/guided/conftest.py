@@ -1,3 +1,7 @@
+import json
+from pathlib import Path
+from uuid import UUID
+
 import pytest
 
 from tests.support import accounts
@@ -29,6 +33,19 @@ def save_job(home, **manifest):
         "techniques": {"workflow": ["conduct"], "activity": ["conduct"]},
     }
     return save_guided(home, "job", {"plan": plan, "build": build, "complete": {}}, files, **keys | manifest)
+
+
+def id_of(session):
+    return UUID(session.status["session_id"])
+
+
+def saved(session):
+    return json.loads(Path(session.view("identity")["planningFolderPath"], "session.json").read_text())
+
+
+def save_open_ended(home, id, *steps):
+    """Like most real workflows, it ends at an activity with no transition."""
+    save_guided(home, id, {"first": {"transitions": [{"to": "last"}]}, "last": {"steps": list(steps)}})
 
 
 @pytest.fixture

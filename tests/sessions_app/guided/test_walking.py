@@ -1,36 +1,20 @@
 """Starting, moving through and looking at a session."""
 
-import json
-import random
 import re
 import shutil
 from pathlib import Path
-from uuid import UUID
 
-import jsonschema
 import pytest
-from django.db import connection
-from django.test.utils import CaptureQueriesContext
 
 from events_app import store
 from sessions_app import services
-from sessions_app.guided import schemas, state_as_json
-from sessions_app.guided.tools import TOOLS
+from sessions_app.guided import state_as_json
 from sessions_app.models import Session
-from tests.sessions_app.guided.conftest import save_job
+from tests.sessions_app.guided.conftest import id_of, save_job, save_open_ended, saved
 from tests.support import accounts
-from tests.support.guided import at_once, checkpoint_step, in_process, save_guided
-from tests.support.homes import tampering
+from tests.support.guided import checkpoint_step, in_process, save_guided
 
 DONE = [{"step_id": "draft", "output": "Drafted."}, {"step_id": "confirm", "output": "Asked."}]
-
-
-def id_of(session):
-    return UUID(session.status["session_id"])
-
-
-def saved(session):
-    return json.loads(Path(session.view("identity")["planningFolderPath"], "session.json").read_text())
 
 
 def test_a_session_starts_with_its_defaults_and_is_listed_like_any_other(agent):
@@ -148,11 +132,6 @@ def test_a_finished_session_reports_completed(job, last):
     assert state_as_json(id_of(job), until=3)["currentActivity"] == ""
 
 
-def save_open_ended(home, id, *steps):
-    """Like most real workflows, it ends at an activity with no transition."""
-    save_guided(home, id, {"first": {"transitions": [{"to": "last"}]}, "last": {"steps": list(steps)}})
-
-
 @pytest.mark.parametrize(("option", "status"), [("close", "completed"), ("back", "active")])
 def test_the_usage_of_the_last_activity_completes_a_session_that_owes_nothing(agent, home, option, status):
     back = {"id": "back", "label": "Back", "effect": {"transitionTo": "first"}}
@@ -175,23 +154,6 @@ def test_the_usage_of_the_last_activity_completes_a_session_that_owes_nothing(ag
     is_completed = status == "completed"
     assert (saved(line)["status"] == Session.objects.get().status == "completed") == is_completed
     assert line.view("history")["byType"].get("workflow_completed", 0) == is_completed
-
-
-def test_a_parent_that_closes_completes_the_children_that_did_their_last_activity(agent, home):
-    save_open_ended(home, "line")
-    parent = agent.start("line")
-    done, arrived, midway = (parent.child("line") for _ in range(3))
-    for child, activity in [(done, "last"), (arrived, "last"), (midway, "first")]:
-        child.go(activity)
-    for child in (done, midway):
-        child.get_activity(context_tokens=1000)
-    parent.go("first")
-    assert done.status["status"] == "active"
-
-    parent.go("last")
-
-    assert [child["status"] for child in parent.view("children")] == ["completed", "running", "running"]
-    assert parent.view("history")["byType"]["workflow_returned"] == 1
 
 
 def test_a_repeated_move_is_a_retry_until_work_is_done(job):
@@ -283,144 +245,6 @@ def test_an_unexpected_route_or_file_is_warned_about(agent, home):
     assert "Activity not found" in line.refused("next_activity", activity_id="d")
 
 
-def test_a_child_has_its_own_bag_and_its_parent_sees_it_end(agent):
-    started = agent.start_session(user_request="Do it").json
-    assert started["repo_unbound"] is True
-    assert "planning_folder_path" not in started
-    meta = agent.on(started["session_index"])
-
-    said = meta.dispatch_child(workflow_id="job", planning_slug="fix", repo="acme/site")
-    child = agent.on(said.meta["session_index"])
-    child.go("complete", variables_changed={"is_agreed": True})
-
-    assert said.json["workflow"] == {"id": "job", "version": "1.0.0", "initialActivity": "plan"}
-    assert child.status["parent"]["session_index"] == meta.index
-    assert meta.view("variables") == {"user_request": "Do it"}
-    assert meta.view("variables", child_index=0) == {"is_agreed": True, "user_request": "Do it"}
-    assert meta.view("children")[0]["status"] == "completed"
-    assert meta.view("history")["byType"]["workflow_returned"] == 1
-    assert "out of range" in meta.refused("inspect_session", child_index=1)
-    copy = saved(child)
-    jsonschema.validate(copy, json.loads(schemas.read(f"{schemas.ROOT}/state")))
-    [entry] = copy["triggeredWorkflows"]
-    assert (copy["sessionIndex"], entry["status"], entry["state"]["repo"]) == (
-        meta.index,
-        "completed",
-        "acme/site",
-    )
-
-
-def test_dispatching_onto_a_slug_in_use_reattaches_to_the_earlier_run(agent, home):
-    earlier = agent.start("meta", repo="acme/site", user_request="Fix it").child("job", planning_slug="fix")
-    earlier.go("build", variables_changed={"kept": 1})
-
-    meta = agent.start("meta", user_request="Resume")
-    said = meta.dispatch_child(workflow_id="job", planning_slug="fix").json
-
-    assert (said["session_index"], said["current_activity"]) == (earlier.index, "build")
-    assert meta.view("variables", child_index=0).items() >= {"kept": 1, "user_request": "Fix it"}.items()
-    save_guided(home, "other", {"only": {}})
-    other = agent.start("meta").child("other", planning_slug="fix")
-    assert agent.start("meta").child("other", planning_slug="fix").index == other.index
-    assert [entry["workflowId"] for entry in saved(meta)["triggeredWorkflows"]] == ["job", "other"]
-    stranger = agent.start("meta", repo="acme/else")
-    assert "in use for acme/site" in stranger.refused(
-        "dispatch_child", workflow_id="job", planning_slug="fix"
-    )
-
-
-def test_runs_with_no_name_are_not_mistaken_for_each_other(agent):
-    first, second = (agent.start("meta").dispatch_child(workflow_id="job").json for _ in range(2))
-    assert first["session_index"] != second["session_index"]
-    assert re.fullmatch(r"\d{4}-\d\d-\d\d-job", first["planning_slug"])
-    assert second["planning_slug"] != first["planning_slug"]
-
-
-def test_a_failed_dispatch_changes_nothing_but_the_trace(agent):
-    meta = agent.start("meta")
-    meta.refused("dispatch_child", workflow_id="none", planning_slug="fix", repo="acme/site")
-    assert not {"repo", "planningFolderPath"} & set(meta.view("identity"))
-    assert meta.get_trace().json["events"][-1]["s"] == "error"
-
-
-def test_nesting_is_warned_about_and_then_refused(agent):
-    session = agent.start("job")
-    for depth in range(1, 17):
-        said = session.dispatch_child(workflow_id="job")
-        assert bool(said.warnings) == (depth > 5)
-        session = agent.on(said.json["session_index"])
-    assert "at most 16" in session.refused("dispatch_child", workflow_id="job")
-
-
-def test_overlapping_calls_lose_nothing_and_children_get_distinct_indexes(any_home):
-    save_job(any_home)
-    save_guided(any_home, "meta", {"route": {}})
-    agent = in_process(accounts.principal("operator", "operator"))
-    meta = agent.start("meta")
-
-    children = at_once(lambda _: meta.child("job", planning_slug="fix").index, 8)
-    job = agent.on(children[0])
-    at_once(lambda number: job.go("build", variables_changed={f"v{number}": number}), 20)
-    resumed = at_once(lambda _: agent.start("job", planning_folder="/same").index, 4)
-
-    assert len(set(children)) == len(meta.view("children")) == 8
-    assert len(set(resumed)) == 1
-    [copy] = [
-        entry["state"] for entry in saved(meta)["triggeredWorkflows"] if entry["sessionIndex"] == job.index
-    ]
-    assert (
-        job.view("variables") == copy["variables"] == {"is_agreed": False} | {f"v{n}": n for n in range(20)}
-    )
-
-
-def test_a_tampered_session_is_refused_even_by_a_process_that_has_it_in_memory(any_home):
-    save_job(any_home)
-    agent = in_process(accounts.principal("operator", "operator"))
-    job, other = agent.start("job", user_request="Be careful"), agent.start("job")
-    job.go("plan")
-
-    with tampering() as cursor:
-        cursor.execute("UPDATE events SET payload = REPLACE(payload, 'Be careful', 'Be reckless')")
-    before = store.last_id()
-
-    assert "fails its check at sequence 2" in job.refused("next_activity", activity_id="build")
-    assert "fails its check" in job.refused("get_workflow_status")
-    assert store.last_id() == before
-    other.go("plan")
-
-
-def test_a_session_is_refused_at_once_when_the_triggers_were_lifted_earlier(any_home):
-    save_job(any_home)
-    job = in_process(accounts.principal("operator", "operator")).start("job", user_request="Be careful")
-
-    with tampering() as cursor:
-        job.go("plan")
-        cursor.execute("UPDATE events SET payload = REPLACE(payload, 'Be careful', 'Be reckless')")
-
-        assert "fails its check" in job.refused("next_activity", activity_id="build")
-
-
-def test_a_session_in_memory_is_not_read_again(any_home):
-    save_job(any_home)
-    job = in_process(accounts.principal("operator", "operator")).start("job")
-    job.go("plan")
-
-    with CaptureQueriesContext(connection) as captured:
-        assert job.go("build").json["activity_id"] == "build"
-
-    reads = [query["sql"] for query in captured if "ORDER BY sequence" in query["sql"]]
-    assert reads
-    assert not [read for read in reads if "sequence >= 0 " in read]
-
-
-def test_the_copy_in_the_planning_folder_is_never_read(job):
-    path = Path(job.view("identity")["planningFolderPath"], "session.json")
-    path.write_text("{}")
-    job.go("build")
-    assert saved(job)["currentActivity"] == "build"
-    assert sorted(file.name for file in path.parent.iterdir()) == [".session-token", "session.json"]
-
-
 def test_a_cancelled_session_can_be_read_but_not_moved(agent):
     meta = agent.start("meta")
     child = meta.child("job")
@@ -475,20 +299,6 @@ def test_trace_tokens_carry_each_call_once_and_cannot_be_forged(agent):
     assert job.get_trace(agent_id="worker-1").json["event_count"] == 1
 
 
-def test_a_step_costs_the_same_few_queries_however_long_the_session_is(job):
-    def queries():
-        job.go("plan")
-        with CaptureQueriesContext(connection) as captured:
-            job.go("build")
-            job.get_activity(context_tokens=1000)
-        return len(captured)
-
-    early = queries()
-    for _ in range(20):
-        queries()
-    assert queries() == early <= 24
-
-
 def test_with_no_meta_discover_gives_correxs_own_instructions(home):
     agent = in_process(accounts.principal("operator", "operator"))
     assert "# Walking a workflow" in agent.discover().text
@@ -504,46 +314,3 @@ def test_the_list_leaves_out_meta_and_names_what_does_not_load(agent, home):
     said = agent.list_workflows().yaml
     assert said["workflows"] == listed
     assert str(path).endswith(said["load_errors"][0]["file"])
-
-
-def test_no_sequence_of_calls_breaks_the_server_or_parts_its_memory_from_the_log(job):
-    chance = random.Random(7)
-    odd = [
-        None,
-        True,
-        0,
-        -1,
-        10**30,
-        1.5,
-        float("nan"),
-        "",
-        " ",
-        "\0",
-        "é" * 600,
-        "artifact:x",
-        [],
-        [{}],
-        {"": []},
-    ]
-    apt = {
-        "activity_id": ["plan", "build", "complete", "__terminal__"],
-        "checkpoint_id": ["confirm", "confirm#2"],
-        "context_tokens": [1000],
-        "option_id": ["yes", "no"],
-        "resource_id": ["guide", "guide#"],
-        "step_id": ["draft"],
-        "workflow_id": ["job", "meta"],
-        "activity": ["plan"],
-        "usage": [{"input_tokens": 10**400}],
-    }
-    for _ in range(400):
-        name = chance.choice(list(TOOLS))
-        fields = [field for field in TOOLS[name].shape.model_fields if field != "session_index"]
-        arguments = {field: chance.choice(apt[field]) for field in fields if field in apt}
-        arguments |= {field: chance.choice(odd) for field in fields if chance.random() < 0.15}
-        said = (job.on(None) if name == "start_session" else job).attempt(name, **arguments)
-        assert "server's log" not in said.text, (name, arguments)
-
-    replayed = state_as_json(id_of(job))
-    assert replayed.items() >= job.view("identity").items()
-    assert len(replayed["history"]) == job.view("history")["count"] > 50
