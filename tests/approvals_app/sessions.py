@@ -3,12 +3,11 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from django.db import connections
-
 from approvals_app import selectors
 from events_app.common.actors import local_principal
 from tests.support import sessions
 from tests.support.accounts import api
+from tests.support.services import on_own_connection
 
 COUNT = "echo ran >> count"
 # The policy alone decides, whether or not this machine has bubblewrap.
@@ -70,11 +69,8 @@ def at_once(*jobs):
     ready = threading.Barrier(len(jobs))
 
     def run(job):
-        try:
-            ready.wait()
-            return job()
-        finally:
-            connections.close_all()
+        ready.wait()
+        return on_own_connection(job)
 
     with ThreadPoolExecutor(len(jobs)) as threads:
         return list(threads.map(run, jobs))

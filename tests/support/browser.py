@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.services import missing
+from tests.support.services import missing, on_own_connection
 
 DESKTOP = {"viewport": {"width": 1280, "height": 860}}
 PHONE = {"viewport": {"width": 375, "height": 740}, "is_mobile": True, "has_touch": True}
@@ -25,16 +25,8 @@ _QUIET = (
 
 def aside(work):
     """Call something that uses the database, on a thread with no event loop."""
-    from django.db import connections
-
-    def on_own_connection():
-        try:
-            return work()
-        finally:
-            connections.close_all()
-
     with ThreadPoolExecutor(1) as thread:
-        return thread.submit(on_own_connection).result()
+        return thread.submit(on_own_connection, work).result()
 
 
 def serious_findings(page, rules=None):

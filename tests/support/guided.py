@@ -5,13 +5,13 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pytest
 import yaml
-from django.db import connections
 
-from tests.support.services import missing
+from tests.support.services import missing, on_own_connection
 
 SEPARATOR = "\n\n---\n\n"
 
@@ -151,14 +151,8 @@ def _connected(transport, **options):
 
 
 def at_once(work, count):
-    def on_own_connection(number):
-        try:
-            return work(number)
-        finally:
-            connections.close_all()
-
     with ThreadPoolExecutor(min(count, 10)) as threads:
-        return list(threads.map(on_own_connection, range(count)))
+        return list(threads.map(partial(on_own_connection, work), range(count)))
 
 
 def technique_text(capability="Does it.", rest=""):

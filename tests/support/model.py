@@ -250,12 +250,12 @@ def kind_keys(kind):
 
 
 def provider_table(name, table):
-    return f"[providers.{name}]\n" + "".join(f"{key} = {_toml(value)}\n" for key, value in table.items())
+    return f"[providers.{name}]\n" + "".join(f"{key} = {as_toml(value)}\n" for key, value in table.items())
 
 
-def _toml(value):
+def as_toml(value):
     if isinstance(value, dict):
-        return "{ " + ", ".join(f"{key} = {_toml(item)}" for key, item in value.items()) + " }"
+        return "{ " + ", ".join(f"{key} = {as_toml(item)}" for key, item in value.items()) + " }"
     return json.dumps(value)
 
 

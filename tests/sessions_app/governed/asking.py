@@ -1,6 +1,5 @@
 """An agent and an approver, each with a real token, over Django's test client or a real server."""
 
-import json
 import threading
 from contextlib import contextmanager, suppress
 from uuid import UUID, uuid4
@@ -9,19 +8,14 @@ import httpx2
 
 from events_app import store
 from tests.support import accounts
+from tests.support.model import as_toml
 
 ROOT = "/home/dev/shop"
 
 
 def rule(action, **keys):
-    lines = [f"{key} = {_toml(value)}" for key, value in {"action": action, **keys}.items()]
+    lines = [f"{key} = {as_toml(value)}" for key, value in {"action": action, **keys}.items()]
     return "\n".join(["[[rules]]", *lines, ""])
-
-
-def _toml(value):
-    if isinstance(value, dict):
-        return "{ " + ", ".join(f"{key} = {_toml(item)}" for key, item in value.items()) + " }"
-    return json.dumps(value)
 
 
 class Agent:

@@ -1,11 +1,8 @@
 """Providers and MCP servers behind a private authority, a proxy, and a gateway that wants a header."""
 
-import select
-import socket
 import ssl
 import subprocess
 import sys
-import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -19,18 +16,9 @@ from sessions_app.inference.base import ProviderError
 from sessions_app.tools.mcp_client import connections
 from tests.sessions_app.inference.asking import KINDS, ask, provider_on
 from tests.support.model import say
-from tests.support.services import free_port, wait_until
+from tests.support.services import free_port, is_listening, relay, running, wait_until
 
 HEADERS = {"X-Team": "${TEAM}", "Proxy-Authorization": "Basic ${PROXY_LOGIN}"}
-
-
-def relay(near, port):
-    with suppress(OSError), socket.create_connection(("127.0.0.1", port)) as far:
-        while True:
-            for source in select.select([near, far], [], [])[0]:
-                if not (data := source.recv(65536)):
-                    return
-                (far if source is near else near).sendall(data)
 
 
 class Proxy(BaseHTTPRequestHandler):
@@ -50,22 +38,13 @@ class Proxy(BaseHTTPRequestHandler):
         pass
 
 
-@contextmanager
-def running(server):
-    server.daemon_threads, server.tunnels = True, []
-    threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-    with server:
-        yield server
-        server.shutdown()
-
-
 @pytest.fixture
 def proxy(monkeypatch):
     monkeypatch.setenv("TEAM", "the-platform-team")
     monkeypatch.setenv("PROXY_LOGIN", "a-long-login")
     monkeypatch.delenv("SSL_CERT_FILE", raising=False)
     with running(ThreadingHTTPServer(("127.0.0.1", 0), Proxy)) as server:
-        server.url = f"http://127.0.0.1:{server.server_port}"
+        server.url, server.tunnels = f"http://127.0.0.1:{server.server_port}", []
         yield server
 
 
@@ -124,14 +103,10 @@ def test_a_variable_in_a_providers_header_is_masked(home, model, proxy):
 
 @pytest.fixture
 def mcp_port():
-    def is_listening():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
     port = free_port()
     with subprocess.Popen([sys.executable, Path(__file__).with_name("mcp_server.py"), str(port)]) as process:
         try:
-            wait_until(is_listening, timeout=60)
+            wait_until(lambda: is_listening(port), timeout=60)
             yield port
         finally:
             connections.keep_only({})

@@ -1,5 +1,4 @@
 import json
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +9,7 @@ import pytest
 from sessions_app.tools import registry
 from sessions_app.tools.mcp_client import connections
 from tests.support.model import call, say
-from tests.support.services import free_port, wait_until
+from tests.support.services import free_port, is_listening, wait_until
 from tests.support.sessions import save_workflow, start
 
 SAMPLE = [sys.executable, str(Path(__file__).with_name("mcp_server.py"))]
@@ -80,13 +79,9 @@ def test_an_http_server_gets_its_token_and_may_go_away(bench, monkeypatch):
     monkeypatch.setenv("OWN_TOKEN", "a-long-credential")
     bench.configure(f'[mcp_servers.own]\nurl = "http://127.0.0.1:{port}/mcp"\ntoken_env = "OWN_TOKEN"')
 
-    def is_listening():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
     with subprocess.Popen([*SAMPLE, str(port)]) as process:
         try:
-            wait_until(is_listening)
+            wait_until(lambda: is_listening(port))
             assert bench.result("own__authorization")["text"] == "Bearer [secret:OWN_TOKEN]"
             bench.within(is_cancelled=iter([False] * 4 + [True] * 99).__next__)
             assert bench.failure("own__hang").startswith("cancelled")

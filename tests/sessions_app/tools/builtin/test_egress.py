@@ -1,6 +1,5 @@
 import ssl
 import subprocess
-import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from ipaddress import ip_address, ip_network
@@ -11,6 +10,7 @@ import pytest
 from events_app.payloads.workspaces import HostAllowed
 from sessions_app.tools.network import requests
 from sessions_app.tools.network.egress import AllowList, entry_for, is_public
+from tests.support.services import running
 from tests.support.sessions import save_workflow, start
 
 
@@ -112,14 +112,13 @@ class Pages(BaseHTTPRequestHandler):
 
 @contextmanager
 def serving(tls=None):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Pages) as server:
-        if tls:
-            server.socket = tls.wrap_socket(server.socket, server_side=True)
-        server.seen, server.host = [], f"127.0.0.1:{server.server_port}"
-        server.url = f"http://{server.host}"
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Pages)
+    if tls:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+    server.seen, server.host = [], f"127.0.0.1:{server.server_port}"
+    server.url = f"http://{server.host}"
+    with running(server):
         yield server
-        server.shutdown()
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
-from tests.sessions_app.tools.test_company_networks import relay, running
+from tests.support.services import relay, running
 
 TOKEN = "forge-4f9a1c7e22b8d305"
 PROXY_LOGIN = base64.b64encode(b"proxy-user:p@ss/word").decode()
