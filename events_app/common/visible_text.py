@@ -1,4 +1,4 @@
-"""Showing the characters that would otherwise hide, move or recolour what a person reads."""
+"""Text for a person to read: cut to size, and with no character that could hide, move or recolour it."""
 
 import re
 import unicodedata
@@ -39,6 +39,11 @@ def quoted(text: str) -> str:
     line = " ".join(text[: 4 * QUOTED_LENGTH].split())
     is_cut = len(line) > QUOTED_LENGTH or len(text) > 4 * QUOTED_LENGTH
     return f"`{line[:QUOTED_LENGTH]}…`" if is_cut else f"`{line}`"
+
+
+def clipped(text: str, limit: int) -> str:
+    """Keep the head of a text, `limit` characters at most. An ellipsis is the last, if it was cut."""
+    return text if len(text) <= limit else f"{text[: limit - 1]}…"
 
 
 def shortened(text: str, limit: int, length: int | None = None) -> str:

@@ -12,7 +12,7 @@ from django.db.models import QuerySet
 from pydantic_core import to_jsonable_python
 
 from events_app.common.errors import BadInput, NotFound
-from events_app.common.visible_text import reveal
+from events_app.common.visible_text import clipped, reveal
 from events_app.management.base import tabulate
 
 SHORT_ID = 8
@@ -61,7 +61,7 @@ def as_json(shown: object) -> str:
 
 
 def as_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    return tabulate(headings, [[_cut(_cell(value)) for value in row] for row in rows])
+    return tabulate(headings, [[clipped(_cell(value), LONGEST_CELL) for value in row] for row in rows])
 
 
 def as_facts(facts: Mapping[str, object]) -> list[str]:
@@ -79,10 +79,6 @@ def _cell(value: object) -> str:
     if isinstance(value, datetime):
         return f"{value:%Y-%m-%dT%H:%M:%SZ}"
     return reveal(" ".join(str(value or "-").split()))
-
-
-def _cut(cell: str) -> str:
-    return cell if len(cell) <= LONGEST_CELL else f"{cell[:LONGEST_CELL]}…"
 
 
 def _count(given: str) -> int:

@@ -6,6 +6,7 @@ from typing import Protocol, TextIO
 from uuid import UUID
 
 from events_app.common.values import JsonObject
+from events_app.common.visible_text import clipped
 from events_app.envelope import Event
 from events_app.payloads import approvals, chat, forks, inference, sessions, signals, stages, tools
 from sessions_app.live.deltas import Delta
@@ -174,7 +175,7 @@ class StoryDisplay:
 
 
 def _short(text: str) -> str:
-    return text if len(text) <= LONGEST_LINE else f"{text[:LONGEST_LINE]}…"
+    return clipped(text, LONGEST_LINE)
 
 
 def _spent(usages: list[inference.Usage]) -> str:

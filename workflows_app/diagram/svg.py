@@ -7,7 +7,7 @@ from functools import lru_cache
 from html import escape
 from itertools import pairwise
 
-from events_app.common.visible_text import reveal
+from events_app.common.visible_text import clipped, reveal
 from workflows_app.diagram.graph import Edge, Graph, Move, Node
 from workflows_app.diagram.layout import Course, Slot, arrange
 
@@ -191,8 +191,7 @@ def _node(node: Node, slot: Slot, is_start: bool) -> str:
 
 
 def _name(node: Node) -> str:
-    name = reveal(node.id)
-    return name if len(name) <= 28 else f"{name[:27]}…"
+    return clipped(reveal(node.id), 28)
 
 
 def _caption(node: Node, is_start: bool) -> str:

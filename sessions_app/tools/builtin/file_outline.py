@@ -2,6 +2,8 @@
 
 import re
 
+from events_app.common.visible_text import clipped
+
 LONGEST = 200
 LONGEST_PURPOSE = 120
 
@@ -18,9 +20,9 @@ _PROSE = (".md", ".rst", ".txt")
 
 def describe(path: str, text: str) -> str:
     lines = [line[:300] for line in text.splitlines()]
-    purpose = _shortened(_purpose(lines[:30], is_prose=path.lower().endswith(_PROSE)), LONGEST_PURPOSE)
+    purpose = _in_one_line(_purpose(lines[:30], is_prose=path.lower().endswith(_PROSE)), LONGEST_PURPOSE)
     names = dict.fromkeys(found[1] for line in lines if (found := _DEFINITION.match(line)))
-    return _shortened(f"{purpose} Defines {', '.join(names)}" if names else purpose, LONGEST)
+    return _in_one_line(f"{purpose} Defines {', '.join(names)}" if names else purpose, LONGEST)
 
 
 def _purpose(lines: list[str], *, is_prose: bool) -> str:
@@ -38,6 +40,5 @@ def _purpose(lines: list[str], *, is_prose: bool) -> str:
     return ""
 
 
-def _shortened(text: str, longest: int) -> str:
-    text = " ".join(text.split())
-    return text if len(text) <= longest else f"{text[: longest - 1]}…"
+def _in_one_line(text: str, longest: int) -> str:
+    return clipped(" ".join(text.split()), longest)

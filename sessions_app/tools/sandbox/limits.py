@@ -48,9 +48,9 @@ def can_measure() -> bool:
 
 
 def require_room() -> None:
-    if storage.free() < storage.reserve() // 4:
+    if (free := storage.free()) < storage.reserve() // 4:
         raise OutOfRoom(
-            f"No command can run: the disk has only {storage.shown(storage.free())} free, which the log needs."
+            f"No command can run: the disk has only {storage.shown(free)} free, which the log needs."
         )
 
 

@@ -215,7 +215,8 @@ class Copy(View):
             raise ToolUnavailable(
                 "No command can run here. The policy's guards need a copy of the workspace, because "
                 f"{why_no_overlay(self.root) or 'an overlay cannot do what the command needs'}. It has more "
-                f"than {MOST_COPIED_FILES:,} files or {storage.shown(MOST_COPIED_BYTES)}, or the disk is short."
+                f"than {MOST_COPIED_FILES:,} files or {storage.shown(MOST_COPIED_BYTES)}, "
+                "or the disk is short."
             )
         name, target = path.rpartition("/")[2], self.written / path
         if stat.S_ISDIR(status.st_mode):
