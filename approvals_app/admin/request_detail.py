@@ -76,7 +76,7 @@ def request_sections(approval: Approval) -> Iterator[Section]:
 
 
 def standing(approval: Approval) -> SafeString:
-    """Its status, which by itself would not say that an approval was never used."""
+    """A request's status as a badge, which also says if its approval was never used."""
     is_unused = approval.outcome in (ActionOutcome.STALE, ActionOutcome.NOT_RUN)
     return status("approved,_not_used" if is_unused else approval.status, approval.erased_at)
 

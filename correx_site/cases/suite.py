@@ -36,7 +36,7 @@ class Report:
 
 
 def find(paths: Sequence[Path]) -> list[Path]:
-    """Each path must lead to a case, or a mistyped one would pass unnoticed."""
+    """List the case files. Each path must lead to one, or a mistyped path would pass unnoticed."""
     found = []
     for path in paths or [Path(settings.CORREX_CONFIG_DIR, FOLDER)]:
         folder = path / FOLDER if _is_config(path) or (path / FOLDER).is_dir() else path

@@ -193,7 +193,7 @@ class RecordAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
 
     @admin.action(description="Erase the content of the selected rows")
     def erase(self, request: HttpRequest, queryset: QuerySet[Any]) -> HttpResponseBase:
-        """It only leads to the page that shows what would go."""
+        """Lead to the page that shows what would be erased. This erases nothing itself."""
         return redirect(_erase_url(list(queryset.values_list("pk", flat=True)[: MOST_SELECTED + 1])))
 
     def _may_erase(self, request: HttpRequest) -> bool:

@@ -115,7 +115,7 @@ def _scanned(row: Row, artifacts: dict[str, bytes | None]) -> ScannedEvent:
 
 
 def unclaimed_artifacts(limit: int) -> list[str]:
-    """Those that are not in the event which is said to have brought them in."""
+    """The addresses of artifacts that are not in the event which is said to have brought them in."""
     place = "instr" if connection.vendor == "sqlite" else "strpos"
     references = (
         f"{place}(payload, '\"artifact:{kind}:' || sha256 || '\"') > 0" for kind in ("text", "json")

@@ -54,7 +54,7 @@ class ByApprover(Filter):
         return [(name, reveal(name)[:60]) for name in distinct_values(Vote, "actor_name")]
 
     def narrowing(self, value: str) -> Narrowing:
-        """Those that this person's vote, or their grant, let through."""
+        """The actions that this person's vote, or their grant, let through."""
         granted = Grant.objects.filter(id=_approval_or_grant(), granter_name=value)
         first = Vote.objects.filter(actor_name=value).order_by("event_id").values_list("event_id", flat=True)
         if (since := first.first()) is None:
@@ -76,7 +76,7 @@ def assessments(call_ids: Mapping[int, object]) -> dict[int, JsonObject]:
 
 
 def policy_link(assessment: JsonObject) -> SafeString | None:
-    """With no policy file, no version is recorded."""
+    """A link to the policy that judged a call, or None if there was no policy file."""
     version = field(assessment, "verdict.policy_hash")
     is_recorded = version and (field(assessment, "verdict.rule") or version != _NO_POLICY)
     return list_link("policy", short(version, 12), q=version) if is_recorded else None

@@ -47,7 +47,7 @@ class Files:
                 self._add_set_aside(undone, began - _LEEWAY, event.at + _LEEWAY)
 
     def unattributed(self) -> list[str]:
-        if self._shelves.keys() - self.doomed:
+        if self._set_aside.keys() - self.doomed:
             return [f"The rest of {_data_dir() / 'set-aside'}, which no erased call is known to have made."]
         return []
 
@@ -69,18 +69,18 @@ class Files:
             self.left[f"The planning folder {folder}, with whatever the agent wrote there."] = None
 
     def _add_set_aside(self, undone: str, since: datetime, until: datetime) -> None:
-        """Version 0.1.0 recorded only which paths it set aside, so a shelf is known by those and its time."""
-        for shelf, at in self._shelves.items():
-            if since <= at <= until and all(entry.name in undone for entry in shelf.iterdir()):
-                self._doom(shelf)
+        """Version 0.1.0 recorded only which paths it set aside, so those and the time find their folder."""
+        for folder, at in self._set_aside.items():
+            if since <= at <= until and all(entry.name in undone for entry in folder.iterdir()):
+                self._doom(folder)
 
     def _doom(self, *paths: Path) -> None:
         self.doomed.update(path for path in paths if os.path.lexists(path))
 
     @cached_property
-    def _shelves(self) -> dict[Path, datetime]:
-        shelves = (shelf for shelf in _data_dir().glob("set-aside/*") if shelf.is_dir())
-        return {shelf: datetime.fromtimestamp(shelf.stat().st_mtime, UTC) for shelf in shelves}
+    def _set_aside(self) -> dict[Path, datetime]:
+        folders = (folder for folder in _data_dir().glob("set-aside/*") if folder.is_dir())
+        return {folder: datetime.fromtimestamp(folder.stat().st_mtime, UTC) for folder in folders}
 
 
 def _data_dir() -> Path:

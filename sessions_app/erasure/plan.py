@@ -101,7 +101,7 @@ def _relatives_of(target: Target) -> list[UUID]:
 
 
 def _forks_of(target: Target) -> list[UUID]:
-    """Those that are not erased, also where they were forked from a fork."""
+    """The target's forks that are not erased, forks of forks included."""
     lineage = Session.objects.filter(id=target.id).values_list("lineage_id", flat=True).first() or target.id
     related = Session.objects.filter(lineage_id=lineage, forked_from__isnull=False).order_by(
         "started_event_id"

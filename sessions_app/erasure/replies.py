@@ -101,7 +101,7 @@ def _target(target: Target, plan: Plan) -> ErasureTarget:
 
 
 def _sharers(plan: Plan) -> list[Sharer]:
-    """By the ids that someone would erase them under."""
+    """The other sessions and requests that hold the same content, by the ids that would erase them."""
     streams, largest = list(plan.sharing.streams), dict[UUID, int]()
     for start in range(0, len(streams), 500):
         batch = streams[start : start + 500]

@@ -71,7 +71,7 @@ class Call:
 
     @property
     def arguments(self) -> JsonObject:
-        """As a person last edited them."""
+        """The call's arguments, as a person last edited them."""
         shown = self.request and self.request.terms.call
         return shown.arguments if shown else self.received.arguments
 

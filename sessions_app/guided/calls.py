@@ -62,5 +62,5 @@ def as_text(data: Any) -> str:
 
 
 def given(**fields: Any) -> JsonObject:
-    """Those of the fields that have a value."""
+    """Keep only the fields that have a value."""
     return {name: value for name, value in fields.items() if value is not None}

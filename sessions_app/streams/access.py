@@ -23,7 +23,7 @@ class Audiences:
         return known if all(key in known for key in stream_ids) else None
 
     def learn(self, stream_ids: Collection[UUID]) -> dict[UUID | None, str]:
-        """It reads the database, so call it off the loop."""
+        """Look up who may see these streams. It reads the database, so call it off the loop."""
         if len(self._known) > STREAMS_REMEMBERED:
             self.forget()
         known = self._known

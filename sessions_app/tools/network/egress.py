@@ -48,7 +48,7 @@ class AllowList:
         )
 
     def why_refused(self, host: str, address: Address, port: int) -> str:
-        """For an address that `may_connect` refuses."""
+        """Explain why `may_connect` refuses an address, and what would allow it."""
         spellings = {str(_carried(address)), *(["localhost"] if _carried(address).is_loopback else [])}
         if ports := sorted({each for name in spellings for each in self.ports_of(name) if each}):
             return (
