@@ -19,7 +19,7 @@ class TriggerList(BaseModel):
     next: None = None
 
 
-class DeliveryReply(BaseModel):
+class WebhookReply(BaseModel):
     """A sender is told only which session it started, since its secret gives no right to read one."""
 
     outcome: Literal["started", "repeated", "ignored", "pong"]
@@ -40,7 +40,7 @@ class Triggers(ApiView):
 
 
 class TriggerWebhook(OpenView):
-    @documented(replies={201: DeliveryReply, 200: DeliveryReply}, errors=[400, 401, 409, 413, 503])
+    @documented(replies={201: WebhookReply, 200: WebhookReply}, errors=[400, 401, 409, 413, 503])
     def post(self, request: Request, workflow_id: str, name: str) -> Response:
         """Deliver a webhook, signed as its trigger's `verify` says.
 
