@@ -64,6 +64,8 @@ _REASONS = {
         "child_cancelled",
         "provider_not_configured",
         "price_unknown",
+        "credential_unusable",
+        "other_team",
     ),
 }
 _LAYERS = {reason: layer for layer, reasons in _REASONS.items() for reason in reasons}
