@@ -80,7 +80,8 @@ class NetworkSettings(Table):
     proxy: Annotated[str, AfterValidator(_proxy_address)] | None = None
     """The address of an HTTP proxy."""
     headers: Annotated[dict[str, str], AfterValidator(_sendable)] = {}
-    """More headers. `${NAME}` is an environment variable, and `$$` a dollar sign."""
+    """More headers. `${NAME}` is an environment variable, and `$$` a dollar sign. `Proxy-Authorization` goes
+    only to the proxy."""
 
     @property
     def header_variables(self) -> list[str]:

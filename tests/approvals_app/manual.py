@@ -1,10 +1,7 @@
-import re
-from pathlib import Path
-
-
-def page(name):
-    return (Path(__file__).parents[2] / "docs" / f"{name}.md").read_text()
+from tests.support import manual
 
 
 def examples(name, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page(name), re.MULTILINE | re.DOTALL)
+    if name == "conditions":
+        return manual.examples("reference/policy#Conditions", language)
+    return manual.examples(f"reference/{name}", language)

@@ -23,9 +23,9 @@ from approvals_app.requests import outside
 from events_app import store
 from events_app.common.actors import local_principal
 from events_app.common.config import sections
-from tests.approvals_app import manual
 from tests.approvals_app.receiver import Receiver
 from tests.approvals_app.sessions import at_once, shown, waiting_to_count
+from tests.support import manual
 from tests.support.accounts import api, principal, signed_in
 from tests.support.services import free_port, wait_until
 
@@ -76,7 +76,7 @@ def test_a_notification_has_a_link_and_no_secret_and_opening_it_decides_nothing(
 
     [message] = receiver.taken("/team")
     assert message["title"] == "Approval needed: shell in job"
-    [example] = manual.examples("notifications", "text")
+    [example] = manual.examples("reference/notifications", "text")
     labels = [re.findall(r"^(.*): ", text, re.MULTILINE) for text in (message["message"], example)]
     assert labels[0] == labels[1][1:]
     everything = b" ".join(post.body for post in receiver.posts).decode()
@@ -101,7 +101,7 @@ def test_webhooks_are_signed_and_tell_of_requests_decisions_and_finished_session
     deliver()
 
     recipe = {}
-    exec(manual.examples("notifications", "python")[0], recipe)
+    exec(manual.examples("reference/notifications", "python")[0], recipe)
     posts = [post for post in receiver.posts if post.path == "/hook"]
     messages = dict(recipe["receive"](SECRET, post.body, post.headers) for post in posts)
     assert list(messages) == ["approval.requested", "approval.resolved", "session.failed"]
@@ -109,7 +109,9 @@ def test_webhooks_are_signed_and_tell_of_requests_decisions_and_finished_session
     assert messages["approval.requested"]["approval_id"] == str(request.id)
     assert messages["approval.resolved"]["decided_by"] == ["approver-1"]
     assert messages["session.failed"]["failure"] == {"reason": "rejected", "attribution": "operator"}
-    assert all(f"`{key}`" in manual.page("notifications") for data in messages.values() for key in data)
+    assert all(
+        f"`{key}`" in manual.page("reference/notifications") for data in messages.values() for key in data
+    )
     assert b"private remark" not in b"".join(post.body for post in posts)
     assert [message["type"] for message in receiver.taken("/pager")] == ["session.failed"]
     with pytest.raises(WebhookVerificationError):
@@ -279,5 +281,5 @@ def test_a_faulty_table_is_named_by_validation(home, table, cause):
 
 
 def test_the_manuals_config_loads(home):
-    home.write("config.toml", manual.examples("notifications", "toml")[0])
-    assert list(targets.configured()) == ["notifications.team", "notifications.finance", "webhooks.tracker"]
+    home.write("config.toml", manual.examples("reference/notifications", "toml")[0])
+    assert list(targets.configured()) == ["notifications.team", "webhooks.tracker"]

@@ -11,8 +11,8 @@ from correx_site.operations import validate
 from events_app import store
 from events_app.envelope import SYSTEM_STREAM
 from events_app.payloads.calls import Capability, ProposedCall, Tier
-from tests.approvals_app import manual
 from tests.approvals_app.calls import fetch, policy, read, shell, verdict, write
+from tests.support import manual
 from tests.support.server import run_correx
 
 
@@ -331,16 +331,16 @@ def test_policy_check_prints_the_verdict_first_and_then_why(home):
 
 
 def test_the_manuals_policies_load_and_give_the_verdicts_that_it_lists():
-    policies = [loader.parse(text) for text in manual.examples("policy", "toml")]
-    assert [loaded.faults for loaded in policies] == [(), ()]
-    listed = re.findall(r"^\| `(.*)` \| (allow|ask|deny) \|", manual.page("policy"), re.MULTILINE)
+    policies = [loader.parse(text) for text in manual.examples("reference/policy", "toml")]
+    assert {loaded.faults for loaded in policies} == {()}
+    listed = re.findall(r"^\| `(.*)` \| (allow|ask|deny) \|", manual.page("reference/policy"), re.MULTILINE)
     assert len(listed) == 9
     assert [(command, verdict(policies[0], shell(command)).action) for command, _ in listed] == listed
 
 
 def test_policy_check_prints_what_the_manual_shows(home):
-    draft = home.write("draft.toml", manual.examples("policy", "toml")[0])
-    command, _, output = manual.examples("policy", "console")[0].partition("\n")
+    draft = home.write("draft.toml", manual.examples("reference/policy", "toml")[0])
+    command, _, output = manual.examples("reference/policy", "console")[0].partition("\n")
     assert run_correx(home, *shlex.split(command)[2:], "--policy", draft).stdout == output
 
 

@@ -13,9 +13,8 @@ from approvals_app.bodies import Decision
 from approvals_app.models import Approval, Grant
 from events_app import store
 from events_app.common.actors import local_principal
-from tests.approvals_app import manual
 from tests.approvals_app.sessions import at_once, refusal, send, shown, waiting_to_count
-from tests.support import sessions
+from tests.support import manual, sessions
 from tests.support.accounts import JsonClient, api, signed_in
 from tests.support.services import wait_until
 
@@ -108,7 +107,9 @@ def test_bad_input_names_its_cause_and_changes_nothing(home):
 
 
 def test_the_manuals_decisions_are_valid():
-    decisions = [Decision.model_validate(json.loads(text)) for text in manual.examples("approvals", "json")]
+    decisions = [
+        Decision.model_validate(json.loads(text)) for text in manual.examples("reference/approvals", "json")
+    ]
     assert [bool(decision.grant) for decision in decisions] == [False, True]
 
 

@@ -15,11 +15,10 @@ from websockets.sync.client import connect
 from approvals_app import selectors
 from approvals_app.models import Delivery
 from events_app.common.actors import local_principal
-from tests.approvals_app import manual
 from tests.approvals_app.receiver import Receiver
 from tests.approvals_app.sessions import at_once, counting_workflow, runs, send
 from tests.approvals_app.test_notifications import SECRET, ask, webhook
-from tests.support import sessions
+from tests.support import manual, sessions
 from tests.support.accounts import api
 from tests.support.server import Server, child_environment
 from tests.support.services import missing, wait_until
@@ -100,7 +99,7 @@ def test_rest_a_socket_and_the_deadline_race_to_one_outcome(served):
 def recipe(served, language):
     if language == "bash" and not (shutil.which("curl") and shutil.which("jq")):
         missing("The CI recipe needs curl and jq.")
-    [text] = manual.examples("approvals", language)
+    [text] = manual.examples("reference/approvals", language)
     command = (
         ["bash", "-c", text, "approve.sh", 'Deploy "42"?']
         if language == "bash"

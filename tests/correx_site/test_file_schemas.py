@@ -9,7 +9,7 @@ from jsonschema import Draft7Validator
 
 from correx_site.operations import file_schemas, first_start
 from tests.correx_site.test_commands import correx
-from tests.support.server import CHECKOUT
+from tests.support import manual
 
 
 @pytest.fixture(scope="module")
@@ -53,8 +53,8 @@ def test_each_starter_file_points_at_a_schema_that_accepts_it(home):
 
 def test_no_whole_file_in_the_manual_is_marked_as_wrong(editors):
     checked = set()
-    for page in CHECKOUT.glob("docs/*.md"):
-        for text in re.findall(r"^```toml\n(.*?)^```", page.read_text(), re.M | re.S):
+    for page in manual.HAND_WRITTEN:
+        for text in manual.blocks(page.read_text(), "toml"):
             keys = tomllib.loads(text).keys()
             marks = {"workflow": {"id", "start"}, "policy": {"rules"}, "test": {"expect"}}
             kind = next((kind for kind, needed in marks.items() if needed <= keys), "config")

@@ -1,4 +1,4 @@
-"""The examples in getting-started.md, commands.md, api.md and deployment.md, run as they are written."""
+"""The guides and the examples of the API, followed as they are written."""
 
 import json
 import os
@@ -7,27 +7,22 @@ import shlex
 import shutil
 import ssl
 import subprocess
-from pathlib import Path
+import sys
+from uuid import UUID
 
 import httpx2
 import pytest
 from django.core.management import get_commands, load_command_class
+from django.test import Client
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from correx_site.openapi.document import document
+from sessions_app.models import Session
 from tests.correx_site.test_operations import figures
-from tests.support import accounts
+from tests.support import accounts, manual
 from tests.support.server import CHECKOUT, CORREX, Server, child_environment, run_correx
 from tests.support.services import free_port, missing, wait_until
-
-
-def page(name):
-    return (CHECKOUT / "docs" / f"{name}.md").read_text()
-
-
-def blocks(name, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page(name), re.M | re.S)
+from tests.support.sessions import Hosted, save_workflow, start
 
 
 def program(name):
@@ -48,63 +43,109 @@ def run_script(home, script):
     return result.stdout
 
 
-def test_the_first_workflow_runs_without_asking_under_its_rule(home):
-    files = ("config.toml", "workflows/hello.toml", "policy.toml")
-    for name, text in zip(files, blocks("getting-started", "toml"), strict=True):
-        home.write(name, text)
+def test_the_guide_to_automating_a_job(home):
+    workflow, policy, case, trigger, config = manual.examples("guides/automate-a-job", "toml")
+    home.write("workflows/hello.toml", workflow + trigger)
+    home.write("policy.toml", policy)
+    home.write("tests/hello.toml", case)
+    home.write("config.toml", config)
+    # The last script needs a model and a remote, and the tests of git run it.
+    *scripts, _ = manual.examples("guides/automate-a-job", "sh")
 
-    run_script(home, *blocks("getting-started", "sh"))
+    output = run_script(home, "".join(scripts))
 
     [greeting] = home.data_dir.rglob("hello.txt")
     assert greeting.read_text() == "Hello, world!"
+    assert "nightly" in output
+    assert "1 passed" in output
 
 
-def test_the_command_examples_run(home):
-    output = run_script(home, "".join(blocks("commands", "sh")))
+def test_the_guide_to_setting_up_a_team(home):
+    workflow, policy, *config = manual.examples("guides/set-up-a-team", "toml")
+    home.write("workflows/refund.toml", workflow)
+    home.write("policy.toml", policy)
+    home.write("config.toml", "".join(config))
 
-    assert re.search(
-        r"approver-1 +approver +active +yes +finance,legal\nrelease-bot +auditor,operator +active +no", output
+    token = run_script(home, "".join(manual.examples("guides/set-up-a-team", "sh"))).split()[-1]
+
+    bot = Client(headers={"Authorization": f"Bearer {token}"})
+    started = bot.post("/sessions", {"workflow_id": "refund"}, content_type="application/json").json()
+    Hosted(UUID(started["id"])).run()
+    lead = accounts.api("lead", "approver")
+    assert started["teams"] == ["finance"]
+    assert lead.get(f"/sessions/{started['id']}").status_code == 404
+    assert [found["message"] for found in lead.get("/approvals").json()["results"]] == ["Pay the refund?"]
+
+
+def test_the_guide_to_governing_a_coding_agent(server):
+    program("curl"), program("python3")
+    server.password("admin", "admin")
+    [rules] = manual.examples("guides/govern-a-coding-agent", "toml")
+    server.home.write("policy.toml", rules)
+    script = "".join(manual.examples("guides/govern-a-coding-agent", "sh"))
+    script = re.sub(r"http://127.0.0.1:8000|https://correx.example.com", server.url, script)
+
+    # Installing starts the agent, which the tests with real agents do. Without it, the settings are printed.
+    output = run_script(server.home, script.replace(" --install", ""))
+
+    assert re.findall(r"^(allow|ask|deny) ", output, re.M) == ["allow", "ask"]
+    assert output.count('"PreToolUse"') == 2
+
+
+def test_the_guide_to_answering_an_audit(home):
+    save_workflow(home, '[inputs.about]\ntype = "string"\n[stages.only]\nkind = "set"')
+    session = start(about="customer-4711").run()
+    script = "".join(manual.examples("guides/answer-an-audit", "sh"))
+    script = script.replace("--public-key KEY", '--public-key "$KEY"')
+    script = script.replace("correx attest --public-key", "KEY=$(correx attest --public-key)")
+
+    output = run_script(home, script.replace("SESSION", f"{session.id} --yes"))
+
+    assert output.count("OK: ") == 3
+    assert "customer-4711" not in (home.root / "log.jsonl").read_text()
+
+
+def test_the_python_client_example_reports_an_allowed_call(server):
+    server.home.write("policy.toml", '[[rules]]\nagent = "billing"\ntool = "refund"\naction = "allow"')
+    [example] = manual.examples("reference/governed", "python")
+    given = f"url, token = {server.url!r}, {server.token('bot', 'agent', can_approve=False)!r}"
+
+    done = subprocess.run(
+        [sys.executable, "-c", f"{given}\nrefund = lambda amount: print(amount)\n{example}"],
+        env={"PYTHONPATH": str(CHECKOUT / "sessions_app/governed/client")},
+        capture_output=True,
+        text=True,
+        timeout=90,
     )
+
+    assert (done.stdout, done.stderr) == ("20\n", "")
+    assert Session.objects.get().status == "completed"
 
 
 def test_the_api_example_completes_a_session(server):
     program("curl"), program("jq")
-    [script] = blocks("api", "sh")
+    [script] = manual.examples("reference/api", "sh")
 
     output = run_script(server.home, script.replace("http://127.0.0.1:8000", server.url)).split()
 
     assert (output[:3], output[-1]) == (["approved", "approved", "session.started"], "session.completed")
 
 
-def test_the_manual_names_every_route_command_variable_and_metric(home):
-    def anonymous(text):
-        return re.sub(r"\{\w+}", "{}", text)
-
-    routes = {
-        f"{method.upper()} {path}" for path, methods in document()["paths"].items() for method in methods
-    }
-    assert set(re.findall(r"`([A-Z]+ /[^`]*)`", anonymous(page("api")))) == set(map(anonymous, routes))
-    ours = {name for name, app in get_commands().items() if app.endswith(("_app", "_site"))}
-    assert ours <= set(re.findall(r"`([a-z-]+)", page("commands")))
-    variables = set(
-        re.findall(r'"(CORREX_\w+)"', "".join(map(Path.read_text, CHECKOUT.glob("correx_site/*.py"))))
-    )
-    assert variables == set(re.findall(r"CORREX_\w+", page("commands")))
+def test_the_manual_names_every_metric(home):
     shown = {name for name, *_ in figures(accounts.api("auditor", "auditor"))}
-    assert shown <= set(re.findall(r"correx_\w+", page("deployment")))
+    assert shown <= set(re.findall(r"correx_\w+", manual.page("reference/operations")))
 
 
 def test_the_units_settings_and_commands_are_accepted(home):
-    variables, *units = blocks("deployment", "ini")
+    variables, unit, cluster = manual.examples("guides/run-in-production", "ini")
     given = dict(line.split("=", 1) for line in variables.splitlines())
-    del given["DATABASE_URL"], given["REDIS_URL"]
 
     result = run_correx(home, "check", "--deploy", env=given | home.variables)
 
     assert result.stdout == "System check identified no issues (0 silenced).\n"
-    for unit in units:
-        name, *arguments = re.search(r"ExecStart=\S+ (.*)", unit)[1].split()
-        load_command_class(get_commands()[name], name).create_parser("correx", name).parse_args(arguments)
+    name, *arguments = re.search(r"ExecStart=\S+ (.*)", unit)[1].split()
+    load_command_class(get_commands()[name], name).create_parser("correx", name).parse_args(arguments)
+    assert re.findall(r"^(\w+)=", cluster, re.M) == ["DATABASE_URL", "REDIS_URL"]
 
 
 @pytest.fixture
@@ -116,7 +157,7 @@ def behind_nginx(home, tmp_path):
     options = ["-addext", "subjectAltName=DNS:localhost", "-out", certificate, "-keyout", key]
     subprocess.run([program("openssl"), *make_certificate.split(), *options], check=True, capture_output=True)
     with Server(home, env={"CORREX_PUBLIC_URL": url}) as server:
-        [site] = blocks("deployment", "nginx")
+        [site] = manual.examples("guides/run-in-production", "nginx")
         site = site.replace(":8000", f":{server.port}").replace("listen 443", f"listen 127.0.0.1:{port}")
         site = site.replace("/etc/ssl/correx", str(tmp_path))
         kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")

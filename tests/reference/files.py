@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from correx_site.operations.file_schemas import schema_of
-from tests.reference.markdown import code, described, link, page
+from tests.reference.markdown import code, described, either, link, page
 from tests.reference.schemas import Words, referred, values_of
+from workflows_app.expressions.jinja_sandbox import FILTERS
 
 _SOURCE = "the models that load the file, and the docstring beneath each key"
 _DURATION = 'A duration is text with a unit, such as `"90s"`, `"30m"`, `"12h"` or `"7d"`.'
@@ -52,7 +53,9 @@ def workflow() -> str:
     }
     schema["properties"]["stages"]["additionalProperties"] = {"$ref": "Stage"}
     found = {name: heading.replace(".kind", "") for name, heading in _headings(schema).items()}
-    return _file("The keys of a workflow", schema, found | headings)
+    keys = _file("The keys of a workflow", schema, found | headings)
+    filters = either(map(code, sorted(FILTERS)), "and")
+    return f"{keys}\n## Template filters\n\nA template can use Jinja's {filters}.\n"
 
 
 def _file(title: str, schema: dict, headings: dict[str, str] | None = None) -> str:

@@ -34,7 +34,7 @@ _LIMITS = {
         ),
         "A page of a list": "{events_app.common.web.api.LARGEST_PAGE} items",
         "Requests and sockets of one user": "Set in the [environment](environment.md)",
-        "Waiting for a decision with `wait`": "{approvals_app.api.LONGEST_WAIT} seconds at a time",
+        "Waiting for a decision with `wait`": "{events_app.long_poll.LONGEST_WAIT} seconds at a time",
         "A comment, or an outside request's message": "{approvals_app.bodies.MAX_TEXT} characters",
         "The reason for a pause": "{approvals_app.brake.services.MAX_REASON} characters",
         "A socket's snapshot": (
@@ -88,7 +88,12 @@ _LIMITS = {
     },
     "Shell commands": {
         "A command": "{sessions_app.tools.builtin.shell.LONGEST_COMMAND:bytes}",
-        "A command that the policy can take apart": "{approvals_app.shell.parsing.MAX_BYTES:bytes}",
+        "A command that the policy can take apart": (
+            "{approvals_app.shell.parsing.MAX_BYTES:bytes}, {approvals_app.shell.parsing.MAX_PARTS} parts, "
+            "{approvals_app.shell.parsing.MAX_MARKS} punctuation marks, "
+            "{approvals_app.shell.parsing.MAX_DEPTH} levels of nesting or chaining, and "
+            "{approvals_app.shell.parsing.MAX_WRAPPING} wrappers inside one another"
+        ),
         "What is kept of its `stdout`, and of its `stderr`": (
             "{sessions_app.tools.output.LARGEST_VALUE} characters, from the head and the tail"
         ),
@@ -115,7 +120,7 @@ _LIMITS = {
             "{approvals_app.policy.declared_call.MOST_PATHS} paths and "
             "{approvals_app.policy.declared_call.MOST_COMMANDS} commands; beyond that, no rule can allow it"
         ),
-        "Waiting for a verdict with `wait`": "{sessions_app.governed.bodies.LONGEST_WAIT} seconds at a time",
+        "Waiting for a verdict with `wait`": "{events_app.long_poll.LONGEST_WAIT} seconds at a time",
     },
     "Guided sessions": {
         "A definition file": "{workflows_app.guided.folders.MAX_FILE_BYTES:bytes}",

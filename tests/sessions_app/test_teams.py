@@ -14,9 +14,7 @@ from sessions_app.models import Session
 from tests.support import accounts
 from tests.support.guided import in_process
 from tests.support.model import call, say
-from tests.support.server import CHECKOUT
 from tests.support.sessions import Hosted, save_workflow
-from tests.test_docs import examples
 
 SET = '[stages.one]\nkind = "set"'
 CHILD = '[stages.sub]\nkind = "workflow"\nworkflow = "{}"'
@@ -268,14 +266,6 @@ def test_an_agent_can_choose_a_teams_credential_only_in_that_teams_session(
 
     assert [failed.reason for failed in session.payloads("tool.failed")] == refused
     assert len(session.requests()) == (not refused)
-
-
-def test_the_manuals_workflow_and_config_load(home):
-    workflow, config = examples(CHECKOUT / "docs/teams.md", "toml")
-    home.write("config.toml", "\n".join([config, *examples(CHECKOUT / "docs/sign-in.md", "toml")[::-1]]))
-    home.write("workflows/refund.toml", workflow)
-
-    assert start(person("member", "finance"), "refund").row.teams == ("finance",)
 
 
 def test_doctor_names_a_team_with_no_members(home):

@@ -1,4 +1,4 @@
-"""docs/workflows.md and the bundled examples, run as they are written."""
+"""The manual's workflows and the bundled examples, run as they are written."""
 
 import json
 import re
@@ -7,23 +7,20 @@ from pathlib import Path
 import pytest
 
 import workflows_app
-from events_app.common.config.toml import Table
+from tests.support import manual
 from tests.support.model import call, say
 from tests.support.sessions import start
 from workflows_app import registry
-from workflows_app.expressions import jinja_sandbox
 from workflows_app.expressions.cel import evaluate
 from workflows_app.expressions.jinja import render_data
-from workflows_app.hosted import definition
 
-MANUAL = (Path(__file__).parents[2] / "docs/workflows.md").read_text()
-TRIGGERS = (Path(__file__).parents[2] / "docs/triggers.md").read_text()
+MANUAL = manual.page("reference/workflows")
 EXAMPLES = Path(workflows_app.__file__).parent / "examples"
 
 
 @pytest.fixture
 def installed(home):
-    for number, source in enumerate(re.findall(r"```toml\n(.*?)```", MANUAL + TRIGGERS, re.DOTALL)):
+    for number, source in enumerate(manual.blocks(MANUAL + manual.page("reference/triggers"), "toml")):
         home.write(f"workflows/manual-{number}.toml", source)
     for example in EXAMPLES.glob("*.toml"):
         home.write(f"workflows/{example.name}", example.read_text())
@@ -35,16 +32,6 @@ def test_every_example_loads(installed):
 
     assert loaded.keys() >= {"repair", "review-all", "review-one", "decision-record", "write-file"}
     assert not any(loaded.values()), loaded
-
-
-def test_every_key_and_filter_is_documented():
-    tables = [
-        shape for shape in vars(definition).values() if isinstance(shape, type) and issubclass(shape, Table)
-    ]
-    names = {key for table in tables for key in table.model_fields} | jinja_sandbox.FILTERS - {"d", "e"}
-
-    pages = MANUAL + TRIGGERS
-    assert {name for name in names if f"`{name}`" not in pages} == set()
 
 
 @pytest.mark.parametrize(

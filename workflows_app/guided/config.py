@@ -22,11 +22,14 @@ class GuidedSettings(Table):
     checkpoint_timeout: Duration = timedelta(days=30)
     """When an unanswered checkpoint expires."""
     workflows_dir: PathText | None = None
-    """A folder of more workflows, such as an existing checkout."""
+    """A folder of more workflows, such as an existing checkout. One here hides one with the same id in
+    `workflows/`. A relative path starts at the config folder."""
     planning_dir: PathText | None = None
-    """Where agents keep each run's artifacts. They must be able to reach it."""
+    """Where agents keep each run's artifacts. They must be able to reach it. By default it is `planning/` in
+    the data folder."""
     checkouts: dict[str, PathText] = {}
-    """By `owner/name`, the working copies that keep their own planning folders."""
+    """By `owner/name`, the working copies that keep their own planning folders, in
+    `.engineering/artifacts/planning/`."""
 
 
 GUIDED = ConfigSection("guided", GuidedSettings)

@@ -63,7 +63,7 @@ class Limits(Table):
     cost: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
     """US dollars."""
     turns: Count | None = None
-    """Model calls."""
+    """An agent's turns, not counting their retries."""
     time: Duration | None = None
     """From the session's start, waits included."""
 
@@ -80,7 +80,8 @@ class BaseStage(Table):
 
 
 class AgentStage(BaseStage):
-    """A model works on a prompt, calling tools, until it answers."""
+    """A model works on a prompt, calling tools, until it answers. The stage's output has the answer in `text`
+    and, if there is an `output` schema, parsed in `data`."""
 
     kind: Literal["agent"]
     """A model works on a prompt."""
@@ -101,7 +102,7 @@ class AgentStage(BaseStage):
     max_turns: Count = 100
     """Model calls in one visit."""
     retry: Retry = Retry(attempts=4)
-    """For each model call, on each provider."""
+    """For each model call, on each provider. By default there are four attempts."""
     repo_map: bool = False
     """Give the model a map of the repository first."""
     diagnostics: bool = False
@@ -109,7 +110,7 @@ class AgentStage(BaseStage):
 
 
 class ToolStage(BaseStage):
-    """One call, which passes the same policy as a model's."""
+    """One call, which passes the same policy as a model's. The stage's output is the tool's result."""
 
     kind: Literal["tool"]
     """One tool call."""
@@ -118,13 +119,15 @@ class ToolStage(BaseStage):
     args: JsonObject = {}
     """Its arguments. Every string is a template, except `command`."""
     retry: Retry = Retry(attempts=1)
-    """For a call that fails. A refusal is never retried."""
+    """For a call that fails, times out or fails its `check`. By default there is one attempt. A refusal is
+    never retried."""
     check: Annotated[bool, Field(strict=True)] = True
     """Whether a command's error exit fails the stage, when none of its routes reads the exit code."""
 
 
 class ApprovalStage(BaseStage, NamesApprovers):
-    """Waits for people to decide."""
+    """Waits for people to decide. The stage's output has `option`, `comment` and, if it has a form,
+    `fields`."""
 
     kind: Literal["approval"]
     """People decide."""
@@ -152,7 +155,8 @@ class ApprovalStage(BaseStage, NamesApprovers):
 
 
 class SetStage(BaseStage):
-    """Computes values from the inputs and earlier stages."""
+    """Computes values from the inputs and earlier stages. They are the stage's output, and cannot see each
+    other."""
 
     kind: Literal["set"]
     """Values are computed."""
@@ -161,7 +165,9 @@ class SetStage(BaseStage):
 
 
 class WorkflowStage(BaseStage):
-    """Runs another workflow as a child session, in the same workspace."""
+    """Runs another workflow as a child session, in the same workspace. The stage's output has the child's
+    outputs by stage id in `outputs` or, with `for_each`, a list of those in `children`, in the order of the
+    items."""
 
     kind: Literal["workflow"]
     """Another workflow runs."""
@@ -178,7 +184,8 @@ class WorkflowStage(BaseStage):
 
 
 class WaitStage(BaseStage):
-    """It has either a `duration` or a `signal`. `timeout` and `on_expire` go with a signal."""
+    """Waits for either a `duration` or a `signal`. `timeout` and `on_expire` go with a signal. The stage's
+    output has the signal's `data`, which is null if none came in time."""
 
     kind: Literal["wait"]
     """The session waits."""
@@ -193,7 +200,7 @@ class WaitStage(BaseStage):
 
 
 class FailStage(BaseStage):
-    """Fails the session with a message of the workflow's own."""
+    """Fails the session with a message of the workflow's own. It takes no `next` and no `on_error`."""
 
     kind: Literal["fail"]
     """The session fails."""
@@ -217,7 +224,7 @@ class Workflow(Table):
     """A hosted workflow."""
 
     id: str
-    """What sessions are started by."""
+    """What sessions are started by: up to 100 letters, digits, `-`, `_` and `.`."""
     title: str = ""
     """Shown in the console and the API."""
     description: str = ""
@@ -227,14 +234,17 @@ class Workflow(Table):
     start: str
     """The first stage."""
     inputs: dict[str, JsonObject] = {}
-    """A JSON Schema for each input. An input is required unless it has a `default`."""
+    """A JSON Schema (2020-12) for each input. An input is required unless it has a `default`. A `$ref`
+    resolves only inside its own schema."""
     workspace: Annotated[str, Field(min_length=1, max_length=200)] | None = None
-    """Where its sessions work, unless whoever starts one names another workspace."""
+    """Where its sessions work, unless whoever starts one names another workspace. By default each gets a new
+    empty folder."""
     hosts: tuple[str, ...] = ()
-    """The hosts that are on a session's list from the start."""
+    """The hosts that are on a session's list from the start: `example.com`, `*.example.com` or an address,
+    any of them with a port."""
     budget: Limits | None = None
     """What a session and all its children may spend together."""
     triggers: dict[TriggerName, Trigger] = {}
     """The schedules and webhooks that start it, by name."""
     stages: dict[str, Stage]
-    """Each stage, by its id."""
+    """Each stage, by its id. Expressions name a stage, so its id is an ASCII identifier."""

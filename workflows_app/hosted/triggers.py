@@ -34,7 +34,8 @@ class Trigger(Table):
         Annotated[str, StringConstraints(strip_whitespace=True, max_length=500), AfterValidator(check_cron)]
         | None
     ) = None
-    """Minute, hour, day, month and weekday. A sixth field in front gives the second."""
+    """Minute, hour, day, month and weekday, or a word such as `@daily`. A sixth field in front gives the
+    second."""
     timezone: Annotated[str, AfterValidator(_known_timezone)] = "UTC"
     """The time zone of `cron`, such as "Europe/Berlin"."""
     overlap: Literal["skip", "allow"] = "skip"
@@ -42,7 +43,8 @@ class Trigger(Table):
     verify: Verify | None = None
     """How a webhook's sender proves itself."""
     secret_env: Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")] | None = None
-    """The environment variable that holds the secret which the sender shares."""
+    """The environment variable that holds the secret which the sender shares. For `standard-webhooks` that is
+    `whsec_` and base64."""
     when: str | None = None
     """A CEL condition on `body` and `headers`. If it is false, no session starts."""
     key: str | None = None

@@ -40,18 +40,35 @@ Text = Annotated[str, Field(min_length=1, max_length=500)]
 class OidcSettings(NetworkSettings):
     """The OpenID Connect provider that people sign in with."""
 
-    issuer: Annotated[Text, AfterValidator(_issuer), Field(description="The provider's address.")]
+    issuer: Annotated[
+        Text,
+        AfterValidator(_issuer),
+        Field(
+            description="The provider's address, without `/.well-known/openid-configuration`. "
+            "It needs `https`, unless it is on loopback."
+        ),
+    ]
     client_id: Text = Field(description="The id that the provider gave Correx.")
     client_secret_env: str = Field(
         pattern=r"^[A-Za-z_][A-Za-z0-9_]*$", description="The variable that holds the client's secret."
     )
-    groups_claim: Text = Field("groups", description="The claim that lists a person's groups.")
+    groups_claim: Text = Field(
+        "groups",
+        description="The claim that lists a person's groups, or a path such as `realm_access.roles`. "
+        "If the ID token lacks it, the userinfo endpoint is asked.",
+    )
     roles: dict[Text, Annotated[tuple[Role, ...], BeforeValidator(as_list)]] = Field(
         min_length=1, description="The roles that each of the provider's groups gives."
     )
-    groups: dict[Text, GroupName] = Field({}, description="Other names for the provider's groups.")
+    groups: dict[Text, GroupName] = Field(
+        {},
+        description="Correx's name for a group of the provider's, such as one that is sent as an id or has "
+        "a space in it. No other group of the provider's then counts under that name.",
+    )
     scopes: tuple[Annotated[str, Field(pattern=r"^[!#-\[\]-~]+$")], ...] | None = Field(
-        None, description="What to ask for besides `openid`."
+        None,
+        description="What to ask for besides `openid`. By default that is `profile`, `email` and, if the "
+        "provider offers it, the scope that is named as `groups_claim`.",
     )
     max_age: Duration = Field(timedelta(days=7), description="How long access lasts after a sign-in.")
 

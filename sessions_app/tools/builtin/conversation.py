@@ -21,6 +21,8 @@ class TaskArguments(Arguments):
 
 
 class UpdateTasks(TypedTool[TaskArguments]):
+    """The result has `tasks` and `done`."""
+
     name = "update_tasks"
     description = "Replace your task list, which people can see. Send every task each time, with its status."
     shape = TaskArguments

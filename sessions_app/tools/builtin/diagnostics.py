@@ -61,7 +61,8 @@ class DiagnosticsArguments(Arguments):
 
 
 class Diagnostics(TypedTool[DiagnosticsArguments]):
-    """Without a sandbox a call is T3 and has `runs_code`, as a language server may run the project's code."""
+    """Without a sandbox a call is T3 and has `runs_code`, as a language server may run the project's code.
+    The result has `diagnostics`, `total`, `server` and `skipped`."""
 
     name = "diagnostics"
     description = "Get a language server's errors and warnings for one file, as it is saved now."

@@ -81,6 +81,8 @@ class Push:
 
 
 class GitPush(TypedTool[PushArguments]):
+    """The result has `remote`, `url`, `branch`, `base` and `head`."""
+
     name = "git_push"
     description = (
         "Push to a branch of a remote, never by force: the local branch of that name if there is one, and "

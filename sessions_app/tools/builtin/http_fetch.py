@@ -19,6 +19,9 @@ class FetchArguments(Arguments):
 
 
 class HttpFetch(TypedTool[FetchArguments]):
+    """The result has `url`, `status`, `content_type` and `body`, which is decoded as the page declares, or
+    else as UTF-8."""
+
     name = "http_fetch"
     description = (
         "GET a URL and read its text. A host that is not on the session's list needs a person's approval. "

@@ -77,7 +77,8 @@ class RequestArguments(Arguments):
 
 
 class HttpRequest(TypedTool[RequestArguments]):
-    """A GET or HEAD request only reads, so it is T3 and idempotent, and does not have `acts_outside`."""
+    """A GET or HEAD request only reads, so it is T3 and idempotent, and does not have `acts_outside`. Any
+    status is a result, which also has `url` and `headers`, in lower case and without cookies."""
 
     name = "http_request"
     description = (

@@ -26,6 +26,8 @@ class ReadArguments(Arguments):
 
 
 class ReadFile(TypedTool[ReadArguments]):
+    """The result has `content` and `total_lines`."""
+
     name = "read_file"
     description = (
         "Read a text file in the workspace. A long file comes a page at a time: "
@@ -73,6 +75,8 @@ class ListArguments(Arguments):
 
 
 class ListDir(TypedTool[ListArguments]):
+    """The result has `entries`."""
+
     name = "list_dir"
     description = (
         "List a folder in the workspace. The names of folders end with a slash. "

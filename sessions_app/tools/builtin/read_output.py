@@ -24,6 +24,8 @@ class OutputArguments(Arguments):
 
 
 class ReadOutput(TypedTool[OutputArguments]):
+    """The result has `text` and `total_characters`."""
+
     name = "read_output"
     description = (
         "Read what was left out of an earlier result, a page at a time: "

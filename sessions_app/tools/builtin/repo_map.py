@@ -31,6 +31,8 @@ class MapArguments(Arguments):
 
 
 class RepoMap(TypedTool[MapArguments]):
+    """The result has `map`, `shown`, `files` and `ranking`."""
+
     name = "repo_map"
     description = (
         "List the workspace's files, each with a line on its purpose, the most relevant to the task first. "

@@ -41,6 +41,9 @@ class SearchArguments(Arguments):
 
 
 class Search(TypedTool[SearchArguments]):
+    """The pattern is in RE2's syntax. The result has `matches`, each with its `path`, `line` and `text`, and
+    `truncated`. Its `note` names any files that were skipped."""
+
     name = "search"
     description = (
         "Find the lines that match a regular expression in the workspace's text files, leaving out what "

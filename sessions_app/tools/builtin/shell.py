@@ -71,6 +71,8 @@ class ShellArguments(Arguments):
 
 
 class Shell(TypedTool[ShellArguments]):
+    """The result has `exit_code`, `stdout` and `stderr`, and `undone` if a guard kept a change out."""
+
     name = "shell"
     description = (
         "Run a command in the workspace and get its exit code and output. Each call starts afresh, with no "

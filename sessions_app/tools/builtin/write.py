@@ -102,6 +102,8 @@ class WriteArguments(Target):
 
 
 class WriteFile(FileWriter[WriteArguments]):
+    """The result has `path`, `bytes` and `changed`."""
+
     name = "write_file"
     description = (
         "Create a text file, with its folders, or replace all of one. To change part of a file use edit_file."
@@ -129,6 +131,8 @@ class EditArguments(Target):
 
 
 class EditFile(FileWriter[EditArguments]):
+    """The result has `path`, `bytes` and `changed`."""
+
     name = "edit_file"
     description = (
         "Replace text in a file. `old` must occur exactly once, so include enough of the lines around it. "
@@ -178,6 +182,8 @@ class CopyArguments(Target):
 
 
 class CopyFile(FileWriter[CopyArguments]):
+    """The result has `path`, `bytes` and `changed`."""
+
     name = "copy_file"
     description = "Copy the file `source` to `path`, byte for byte, replacing any file that is there."
     shape = CopyArguments

@@ -8,7 +8,7 @@ from correx_site.operations import validate
 from correx_site.operations.first_start import EXAMPLES
 from events_app import store
 from sessions_app import stand_ins
-from tests.correx_site.test_manual import blocks
+from tests.support import manual
 from tests.support.guided import save_guided
 from tests.support.server import run_correx
 from tests.support.services import free_port
@@ -16,8 +16,8 @@ from tests.support.sessions import save_workflow
 
 
 def test_the_bundled_cases_and_the_manuals_pass_and_leave_the_installation_alone(home):
-    home.write("workflows/repair.toml", blocks("workflows", "toml")[0])
-    manuals = home.write("tests/repair.toml", blocks("testing", "toml")[0])
+    home.write("workflows/repair.toml", manual.examples("reference/workflows", "toml")[0])
+    manuals = home.write("tests/repair.toml", manual.examples("reference/testing", "toml")[0])
     before = store.last_id()
 
     reports = list(suite.run(suite.find([EXAMPLES / "tests", manuals])))

@@ -2,7 +2,6 @@
 
 import re
 import tomllib
-from pathlib import Path
 
 import pytest
 from django.db import connection
@@ -17,7 +16,7 @@ from events_app.payloads.chat import MessageAnswered
 from sessions_app.inference import registry
 from sessions_app.models import Session
 from tests.correx_site.console import scene as scenes
-from tests.support import accounts
+from tests.support import accounts, manual
 from tests.support.model import call, fail, say
 from tests.support.pages import buttons_of, press, text_of
 from tests.support.sessions import Hosted, save_workflow, start
@@ -185,8 +184,8 @@ def test_a_long_timeline_is_paged_without_gaps_and_costs_no_more_queries(operato
 
 
 def test_each_address_in_the_manual_is_a_page(operator):
-    manual = (Path(__file__).parents[3] / "docs/console.md").read_text()
-    addresses = set(re.findall(r"`(/ui/[^`<]*)`", manual))
+    pages = "".join(page.read_text() for page in manual.HAND_WRITTEN)
+    addresses = set(re.findall(r"`(/ui/[\w-]*)`", pages))
 
     assert len(addresses) > 5
     assert {operator.get(address).status_code for address in addresses} == {200}

@@ -1,4 +1,4 @@
-"""A verifier that follows docs/audit-format.md and imports nothing from Correx.
+"""A verifier that follows docs/reference/audit-format.md and imports nothing from Correx.
 
 python outside_verifier.py EXPORT ATTESTATION PUBLIC_KEY [ANOTHER_ATTESTATION ...]
 """

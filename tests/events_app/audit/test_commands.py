@@ -1,22 +1,19 @@
-"""The commands as docs/audit.md gives them."""
+"""The commands as the guide to audits gives them."""
 
 import json
-import re
 import shlex
-from pathlib import Path
 
 import pytest
 from django.core.management import CommandError, call_command
 
+from tests.support import manual
 from tests.support.homes import Home, tampering
 from tests.support.server import run_correx
 
-PAGE = Path(__file__).parents[3] / "docs" / "audit.md"
 
-
-def documented(heading):
-    section = PAGE.read_text().partition(f"\n## {heading}\n")[2]
-    return re.search(r"```sh\n(.*?)```", section, re.DOTALL)[1].splitlines()
+def documented(step):
+    [script] = manual.examples(f"guides/answer-an-audit#{step}", "sh")
+    return script.splitlines()
 
 
 def run_line(home, line, folder, **words):
@@ -31,7 +28,7 @@ def run_line(home, line, folder, **words):
 def test_an_auditor_verifies_an_export_with_no_installation_and_none_is_made(home, streams, tmp_path):
     stream, desk = streams()[0], tmp_path / "desk"
     desk.mkdir()
-    *on_the_server, anywhere = documented("Verifying without the server")
+    *on_the_server, anywhere = documented("2. Hand over a log that can be verified")
     key, *_ = (run_line(home, line, desk).strip() for line in on_the_server)
     nowhere = Home(desk, "postgres://nobody@127.0.0.1:1/none")
     files = sorted(desk.iterdir())

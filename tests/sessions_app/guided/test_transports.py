@@ -19,10 +19,10 @@ from mcp import MCPError
 
 from correx_site.operations.first_start import EXAMPLES
 from tests.sessions_app.streams.sockets import logged, opened
-from tests.support import accounts
+from tests.support import accounts, manual
 from tests.support.guided import at_once, in_process, over_http, over_stdio
 from tests.support.homes import tampering
-from tests.support.server import CHECKOUT, Server, run_correx
+from tests.support.server import Server, run_correx
 from tests.support.services import missing
 
 TOOLS = """discover list_workflows health_check start_session dispatch_child get_workflow next_activity
@@ -205,19 +205,11 @@ def test_two_processes_on_postgresql_lose_no_write(postgres_home):
         assert session.view("variables").items() >= {f"v{n}": n for n in range(20)}.items()
 
 
-def test_the_docs_client_configuration_and_settings_are_right(home):
-    text = (CHECKOUT / "docs/mcp.md").read_text()
-    stdio, http = (
-        json.loads(block)["mcpServers"]["correx"]
-        for block in re.findall(r"```json\n(.*?)```", text, re.DOTALL)
-    )
+def test_the_manuals_client_configuration_is_right():
+    blocks = manual.examples("reference/guided", "json")
+    stdio, http = (json.loads(block)["mcpServers"]["correx"] for block in blocks)
     assert [stdio["command"], *stdio["args"]] == ["correx", "mcp"]
     assert (http["url"], list(http["headers"])) == ("http://127.0.0.1:8000/mcp", ["Authorization"])
-    assert [tool for tool in TOOLS.split() if f"`{tool}`" not in text] == []
-    [config] = re.findall(r"```toml\n(.*?)```", text, re.DOTALL)
-    home.write("config.toml", config.replace("/srv/workflows", str(EXAMPLES)))
-    checked = run_correx(home, "validate")
-    assert checked.returncode == 0, checked.stdout + checked.stderr
 
 
 def test_every_corpus_activity_technique_and_linked_resource_is_served(corpus, home):

@@ -1,22 +1,18 @@
-import re
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
 from events_app.common.config import sections
 from sessions_app.inference import registry
 from sessions_app.inference.base import ProviderError
-from sessions_app.inference.config import ProviderConfig
 from sessions_app.inference.doctor import check_providers
 from tests.support.model import call, fail, hang, say
 from tests.support.server import child_environment
 from tests.support.services import free_port
 
-MANUAL = Path(__file__).parents[3] / "docs" / "providers.md"
 READ = call("read_file", path="notes.txt")
 
 
@@ -166,12 +162,3 @@ def test_doctor_fails_where_a_sessions_second_turn_would(home, model, second, sa
     assert said in finding.detail
     assert [request["max_tokens"] for request in model.requests] == [16000, 16000]
     assert model.requests[1]["messages"][-2]["reasoning_content"] == "Hm."
-
-
-def test_the_manual_has_examples_that_load_and_names_every_key():
-    manual = MANUAL.read_text()
-    examples = re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)
-
-    assert examples
-    assert all(sections.parse_config(example, "providers.md")["providers"] for example in examples)
-    assert [key for key in ProviderConfig.model_fields if f"`{key}`" not in manual] == []

@@ -1,6 +1,5 @@
 """What each client frame does, and who may send it."""
 
-import re
 import subprocess
 import sys
 from uuid import UUID, uuid4
@@ -14,7 +13,8 @@ from events_app import store
 from events_app.common.actors import local_principal
 from tests.sessions_app.streams.sockets import logged, opened
 from tests.support import accounts as users
-from tests.support.server import CHECKOUT, Server
+from tests.support import manual
+from tests.support.server import Server
 from tests.support.sessions import Hosted, save_workflow, start
 
 ASKS = """
@@ -211,7 +211,7 @@ def test_a_browser_decides_until_it_signs_out(server):
 
 
 def test_the_manuals_client_follows_a_session_to_its_end(server, admin):
-    [script] = re.findall(r"```python\n(.*?)```", (CHECKOUT / "docs/streams.md").read_text(), re.DOTALL)
+    [script] = manual.examples("reference/api", "python")
     save_workflow(server.home, '[stages.only]\nkind = "set"', id="quick")
 
     command = [sys.executable, "-c", script, server.ws_url, admin, "quick"]

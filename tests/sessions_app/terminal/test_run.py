@@ -18,9 +18,10 @@ from approvals_app.bodies import Decision
 from approvals_app.services import decide
 from events_app.common.actors import local_principal
 from sessions_app.models import Session
+from tests.support import manual
 from tests.support.accounts import principal
 from tests.support.model import call, say
-from tests.support.server import CHECKOUT, CORREX, Server, child_environment, run_correx
+from tests.support.server import CORREX, Server, child_environment, run_correx
 from tests.support.services import wait_until
 
 ECHO = """
@@ -108,7 +109,7 @@ def approve_elsewhere(**answer):
 
 def test_json_gives_every_event_and_then_the_result(home):
     """The command is the manual's."""
-    [command] = re.findall(r"^correx (run .*--json.*)$", (CHECKOUT / "docs/run.md").read_text(), re.MULTILINE)
+    [command] = re.findall(r"^correx (run .*--json.*)$", manual.page("reference/console"), re.MULTILINE)
 
     done = run_correx(home, *shlex.split(command))
 

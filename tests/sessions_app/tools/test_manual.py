@@ -1,7 +1,6 @@
 """The manual's examples, own tools, and what `correx doctor` says."""
 
 import json
-import re
 import sys
 import tomllib
 from pathlib import Path
@@ -11,11 +10,11 @@ import pytest
 from events_app.common.config import sections
 from events_app.payloads.calls import Tier
 from sessions_app.tools import registry
+from tests.support import manual
 from tests.support.server import run_correx
 from tests.support.sessions import save_workflow, start
 
 REPOSITORY = Path(__file__).parents[3]
-MANUAL = (REPOSITORY / "docs/tools.md").read_text()
 
 MORE_TOOLS = """
 async def shout(words: list[str]) -> str:
@@ -28,17 +27,15 @@ def untyped(anything): ...
 """
 
 
-def examples(language):
-    return re.findall(rf"```{language}\n(.*?)```", MANUAL, re.DOTALL)
-
-
 @pytest.fixture
 def package(tmp_path, monkeypatch):
     """The manual's package and some more functions, laid out as an installer would."""
     folder = tmp_path / "site-packages"
     (about := folder / "my_tools-1.0.dist-info").mkdir(parents=True)
-    (folder / "my_tools.py").write_text(examples("python")[0] + MORE_TOOLS)
-    points = tomllib.loads(examples("ini")[0])["project"]["entry-points"]["correx.tools"]
+    (folder / "my_tools.py").write_text(manual.examples("reference/tools", "python")[0] + MORE_TOOLS)
+    points = tomllib.loads(manual.examples("reference/tools", "ini")[0])["project"]["entry-points"][
+        "correx.tools"
+    ]
     points |= {name: f"my_tools:{name}" for name in ("shout", "explode", "untyped")} | {
         "shell": "my_tools:shout"
     }
@@ -48,26 +45,6 @@ def package(tmp_path, monkeypatch):
     )
     monkeypatch.syspath_prepend(folder)
     return folder
-
-
-def test_every_config_example_loads():
-    about_hosts = re.findall(
-        r"```toml\n(\[[^[].*?)```", (REPOSITORY / "docs/network.md").read_text(), re.DOTALL
-    )
-
-    assert (
-        len([sections.parse_config(example, "a.md") for example in (*examples("toml"), *about_hosts)]) >= 10
-    )
-
-
-def test_the_table_gives_each_tools_arguments_tier_and_idempotence():
-    rows = re.findall(r"^\| `(\w+)` \| (.*?) \| .*? \| (T\d) \| (.*?) \|$", MANUAL, re.MULTILINE)
-    listed = {name: (re.findall(r"\w+", given), tier, again == "yes") for name, given, tier, again in rows}
-
-    assert listed == {
-        name: (list(tool.parameters["properties"]), tool.tier, tool.idempotent)
-        for name, tool in registry.BUILT_IN.items()
-    }
 
 
 def test_a_typed_function_from_an_entry_point_is_a_tool(bench, package):

@@ -21,8 +21,9 @@ from sessions_app.bodies import StartRequest
 from sessions_app.models import Session
 from sessions_app.tools.base import ToolError
 from sessions_app.tools.files.remotes import parse_remote
+from tests.support import manual
 from tests.support.model import call, say
-from tests.support.server import CHECKOUT, run_correx
+from tests.support.server import run_correx
 from tests.support.services import wait_until
 from tests.support.sessions import Hosted, operator
 
@@ -340,7 +341,7 @@ def test_the_manuals_command_takes_a_failing_test_to_a_pushed_branch(sandboxed, 
         call("edit_file", path="sums.py", old="a - b", new="a + b"),
         say("Fixed the sign."),
     )
-    [line] = re.findall(r"^correx (run fix-tests .*)", (CHECKOUT / "docs/tools.md").read_text(), re.MULTILINE)
+    [line] = re.findall(r"^correx (run fix-tests .*)", manual.page("guides/automate-a-job"), re.MULTILINE)
     asked = []
 
     with ThreadPoolExecutor() as pool:

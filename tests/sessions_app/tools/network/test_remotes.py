@@ -24,8 +24,8 @@ from tests.sessions_app.tools.network.servers import (
     takes_password,
 )
 from tests.sessions_app.tools.network.test_requests import credential
+from tests.support import manual
 from tests.support.model import call, say
-from tests.support.server import CHECKOUT
 from tests.support.services import missing
 from tests.support.sessions import Hosted, operator
 
@@ -170,8 +170,7 @@ def test_the_example_upgrades_a_dependency_with_one_approval(sandboxed, remote, 
     git(bench.root, "commit", "-qm", "Use greeter")
     host_at(hub, bench, remote, takes_password)
     # The manual's config and policy, with this test's servers in place of the real ones.
-    section = (CHECKOUT / "docs/network.md").read_text().partition("## Upgrading a dependency")[2]
-    config, policy = re.findall(r"```toml\n(.*?)```", section, re.DOTALL)
+    config, policy = manual.examples("reference/network#Credentials", "toml")
     config = re.sub(r"hosts = .*", f'hosts = ["{hub.host}"]', config).replace("/srv/site", str(bench.root))
     bench.home.write("config.toml", f"{config}\n{model.config()}")
     bench.home.write("policy.toml", re.sub(r"host = .*", 'host = "127.0.0.1"', policy))
