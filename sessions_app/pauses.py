@@ -5,8 +5,9 @@ may use the database. It must await nothing else. A runner's scheduler resumes m
 and `finish` runs one on the calling thread.
 """
 
+import threading
 from collections.abc import Callable, Coroutine, Generator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ParamSpec, TypeVar, cast
@@ -19,9 +20,22 @@ Result = TypeVar("Result")
 Given = ParamSpec("Given")
 
 
+class Overdue(Exception):
+    """A blocking call passed its time limit. Python cannot stop it, so it goes on, and nobody waits."""
+
+
+@dataclass(slots=True, eq=False)
+class Limited:
+    call: Callable[[], Any]
+    seconds: float
+
+
+Awaited = store.Append | Callable[[], Any] | Limited | Future[Any]
+
+
 @dataclass(slots=True)
 class Pause:
-    awaited: store.Append | Callable[[], Any] | Future[Any]
+    awaited: Awaited
 
     def __await__(self) -> Generator["Pause", Any, Any]:
         return (yield self)
@@ -35,6 +49,11 @@ async def commit(append: store.Append) -> list[Event]:
 async def blocking(call: Callable[Given, Result], *arguments: Given.args, **named: Given.kwargs) -> Result:
     """Make a call that may take long, on a thread that no other session is waiting for."""
     return cast(Result, await Pause(partial(call, *arguments, **named)))
+
+
+async def blocking_within(seconds: float, call: Callable[[], Result]) -> Result:
+    """Like `blocking`, but once the time is up the session leaves the call behind, and gets `Overdue`."""
+    return cast(Result, await Pause(Limited(call, seconds)))
 
 
 async def until_done(future: Future[Result]) -> Result:
@@ -61,7 +80,24 @@ def finish(steps: Coroutine[Any, Any, Result]) -> Result:
             resume = partial(steps.throw, error)
 
 
-def _wait_for(awaited: store.Append | Callable[[], Any] | Future[Any]) -> Any:
+def _wait_for(awaited: Awaited) -> Any:
     if isinstance(awaited, store.Append):
         return store.together(awaited)
+    if isinstance(awaited, Limited):
+        return _wait_within(awaited)
     return awaited.result() if isinstance(awaited, Future) else awaited()
+
+
+def _wait_within(limited: Limited) -> Any:
+    outcome = Future[Any]()
+
+    def make_call() -> None:
+        try:
+            outcome.set_result(limited.call())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=make_call, daemon=True).start()
+    if not wait([outcome], limited.seconds).done:
+        raise Overdue
+    return outcome.result()

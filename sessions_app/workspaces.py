@@ -18,13 +18,17 @@ from events_app.common.config.toml import Table
 from events_app.common.errors import CorrexError
 from events_app.payloads.calls import Tier
 from events_app.payloads.workspaces import Workspace
+from events_app.store import sql
 from sessions_app import stand_ins
-from sessions_app.actions.models import Action
-from sessions_app.models import Session
 from sessions_app.tools.base import ToolError, WorkspaceUnavailable
 from sessions_app.tools.config import AbsolutePath
 from sessions_app.tools.files import worktrees
 from sessions_app.tools.network.credentials import CredentialName
+
+_ANY_CALL_IN_FAMILY = """
+    SELECT 1 FROM sessions JOIN actions ON actions.session_id = sessions.id
+    WHERE sessions.root_id = %s AND actions.tier != %s LIMIT 1
+"""
 
 
 class UnknownWorkspace(CorrexError):
@@ -125,20 +129,25 @@ def locate(name: str) -> Path:
 
 
 def require_usable(workspace: Workspace) -> None:
+    make_own(workspace)
+    _check(Path(workspace.path))
+
+
+def make_own(workspace: Workspace) -> None:
     """A session's own empty folder is made here, when a tool first needs it."""
+    if workspace.name is not None or os.path.lexists(workspace.path):
+        return
     folder = Path(workspace.path)
-    if workspace.name is None and not os.path.lexists(folder) and folder.parent == session_folders():
-        # An empty folder in the place of one that held earlier stages' files would mislead the later ones.
-        family = Session.objects.filter(root_id=folder.name).values("id")
-        if Action.objects.filter(session_id__in=family).exclude(tier=Tier.T0).exists():
-            raise WorkspaceUnavailable(
-                f"The workspace {folder} is gone: [retention], or a person, removed it."
-            )
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise WorkspaceUnavailable(f"Cannot make the workspace {folder}: {error.strerror}.") from error
-    _check(folder)
+    if folder.parent != session_folders():
+        return
+    # An empty folder in the place of one that held earlier stages' files would mislead the later ones.
+    # The second look is for a sibling that has made the folder, and a call, since the first.
+    if sql.prepared(_ANY_CALL_IN_FAMILY, [UUID(folder.name), Tier.T0.value]) and not os.path.lexists(folder):
+        raise WorkspaceUnavailable(f"The workspace {folder} is gone: [retention], or a person, removed it.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise WorkspaceUnavailable(f"Cannot make the workspace {folder}: {error.strerror}.") from error
 
 
 def is_open_to_agents(path: Path) -> bool:
@@ -153,7 +162,12 @@ def branch_for(session_id: UUID) -> str:
 
 
 def session_folders() -> Path:
-    return Path(settings.CORREX_DATA_DIR).resolve() / "workspaces"
+    return _within(settings.CORREX_DATA_DIR)
+
+
+@lru_cache(maxsize=1)
+def _within(data: Path) -> Path:
+    return Path(data).resolve() / "workspaces"
 
 
 def _check(folder: Path) -> None:

@@ -18,6 +18,7 @@ from django.db import DEFAULT_DB_ALIAS, connections
 from events_app import store
 from events_app.store import sql
 from events_app.store.group_commit import LARGEST_GROUP
+from sessions_app.pauses import Limited, Overdue
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +41,8 @@ class Scheduler:
         self._commits: deque[tuple[Steps, store.Append]] = deque()
         self._is_commit_due = False
         self._sessions = 0
+        # Each blocking call that has a time limit: when that is up, and the session that waits for it.
+        self._limited: dict[Limited, tuple[float, Steps]] = {}
         # The turn of the thread that has the floor.
         self._current: Turn | None = None
         self._idle_threads = self._slow_steps = 0
@@ -77,9 +80,28 @@ class Scheduler:
                 self._plan_commit()
         elif isinstance(awaited, Future):
             awaited.add_done_callback(lambda done: self._add(self._turn_after(steps, done.result)))
+        elif isinstance(awaited, Limited):
+            with self._lock:
+                self._limited[awaited] = time.monotonic() + awaited.seconds, steps
+            return partial(self._call_within_limit, steps, awaited)
         else:
             return lambda: self._add(self._turn_after(steps, awaited), is_coming_back=True)
         return None
+
+    def _call_within_limit(self, steps: Steps, limited: Limited) -> None:
+        turn = self._turn_after(steps, limited.call)
+        with self._lock:
+            if self._limited.pop(limited, None):
+                self._add(turn, is_coming_back=True)
+
+    def _leave_overdue_calls(self) -> float:
+        """Resume the sessions whose calls have passed their limits. Give the seconds until the next does."""
+        now = time.monotonic()
+        for limited, (due, steps) in list(self._limited.items()):
+            if due <= now:
+                del self._limited[limited]
+                self._add(partial(self._step, steps, steps.throw, Overdue()))
+        return min([IDLE_SECONDS, *(due - now for due, _ in self._limited.values())])
 
     def _turn_after(self, steps: Steps, outcome: Callable[[], Any]) -> Turn:
         try:
@@ -185,13 +207,17 @@ class Scheduler:
             self._is_watched = True
 
     def _watch(self) -> None:
-        """Take the floor from a thread whose step is slow, such as one that starts an MCP server."""
+        """Take the floor from a thread whose step is slow, such as one that starts an MCP server.
+
+        It also keeps the time of blocking calls.
+        """
         seen = None
         while True:
             time.sleep(PATIENCE_SECONDS)
             with self._lock:
-                if self._current is None and seen is None and not self._is_busy.wait(IDLE_SECONDS):
-                    self._is_watched = self._current is not None
+                may_rest = self._leave_overdue_calls()
+                if self._current is None and seen is None and not self._is_busy.wait(may_rest):
+                    self._is_watched = self._current is not None or bool(self._limited)
                     if not self._is_watched:
                         return
                 if self._current and self._current is seen and self._slow_steps < MOST_SLOW_STEPS:

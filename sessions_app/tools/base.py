@@ -99,6 +99,7 @@ class ToolResult:
 class Tool(ABC):
     name: str
     description: str
+    uses_workspace = True
 
     @property
     @abstractmethod

@@ -32,10 +32,12 @@ def inspect(tool: str, arguments: JsonObject, context: ToolContext) -> ProposedC
     with _as_tool_errors(tool):
         found = registry.get(tool)
         if getattr(found, "tier", None) is not Tier.T0:
-            workspaces.require_usable(context.workspace)
+            # Made even for a tool that has no use for it: once a call has run, a missing folder was removed.
+            (workspaces.require_usable if found.uses_workspace else workspaces.make_own)(context.workspace)
         # The policy and the preview must see the very values that the tool will act on.
-        call = found.inspect(masking.clean(as_meant(found.parameters, arguments)), context)
-        return ProposedCall.model_validate(masking.clean(call.model_dump()))
+        secrets = masking.current_secrets()
+        call = found.inspect(masking.clean(as_meant(found.parameters, arguments), secrets), context)
+        return ProposedCall.model_validate(masking.clean(call.model_dump(), secrets))
 
 
 async def executing(call_id: str, call: ProposedCall, context: ToolContext) -> list[Payload]:
@@ -45,9 +47,9 @@ async def executing(call_id: str, call: ProposedCall, context: ToolContext) -> l
         with _as_tool_errors(call.tool):
             if context.is_cancelled():
                 raise ToolCancelled("The session was cancelled before the call began.")
-            if call.tier is not Tier.T0:
-                workspaces.require_usable(context.workspace)
             tool = registry.get(call.tool)
+            if call.tier is not Tier.T0 and tool.uses_workspace:
+                workspaces.require_usable(context.workspace)
             result = await tool.running(call, context)
             if context.diagnose_edits and isinstance(tool, FileWriter):
                 result = await pauses.blocking(diagnostics.added_to, result, call.intent.writes[0], context)

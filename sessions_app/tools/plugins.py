@@ -8,11 +8,10 @@ import re
 import sys
 import threading
 from collections.abc import Callable, Coroutine, Iterable
-from concurrent.futures import Future, wait
 from contextvars import copy_context
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any, TypeVar, get_type_hints
 
@@ -23,6 +22,7 @@ from pydantic_core import to_jsonable_python
 from events_app.common.durations import parse_duration
 from events_app.common.values import JsonObject
 from events_app.payloads.calls import Capability, ProposedCall, Tier
+from sessions_app import pauses
 from sessions_app.background import CHECK_SECONDS
 from sessions_app.tools.base import ToolContext, ToolError, ToolResult, ToolTimedOut, ToolUnavailable
 from sessions_app.tools.config import TOOLS
@@ -88,46 +88,53 @@ class FunctionTool(TypedTool[Arguments]):
             else:
                 fields[key] = (hints[key], ... if parameter.default is parameter.empty else parameter.default)
         self.shape = create_model(name, __base__=Arguments, **fields)
+        # A function learns where the workspace is only from its context.
+        self.uses_workspace = bool(self._context_names)
 
     def describe(self, given: Arguments, context: ToolContext) -> JsonObject:
         shown = json.dumps(given.model_dump(mode="json"), indent=2, ensure_ascii=False, sort_keys=True)
         return {"summary": f"Call {self.name}", "preview": shown}
 
     def perform(self, given: Arguments, call: ProposedCall, context: ToolContext) -> ToolResult:
-        seconds = (self._timeout or TOOLS.current().timeout).total_seconds()
-        outcome, is_overdue = Future[Any](), threading.Event()
-        own = replace(context, is_cancelled=lambda: is_overdue.is_set() or context.is_cancelled())
-        arguments = dict(given) | dict.fromkeys(self._context_names, own)
-        # Python cannot stop a function, so it gets a thread that the session can leave behind.
-        work = (self._call, arguments, outcome, is_overdue)
-        threading.Thread(target=copy_context().run, args=work, name=self.name, daemon=True).start()
-        if not wait([outcome], seconds).done:
+        return pauses.finish(self._calling(given, context))
+
+    async def running(self, call: ProposedCall, context: ToolContext) -> ToolResult:
+        return await self._calling(self._parse(call.arguments), context)
+
+    async def _calling(self, given: Arguments, context: ToolContext) -> ToolResult:
+        seconds, is_overdue = (self._timeout or TOOLS.current().timeout).total_seconds(), threading.Event()
+        try:
+            # A context of its own, so that the variables which one call sets never reach the next.
+            call = partial(copy_context().run, self._call, given, context, is_overdue)
+            return await pauses.blocking_within(seconds, call)
+        except pauses.Overdue:
             is_overdue.set()
             raise ToolTimedOut(
                 f"{self.name} passed its time limit of {seconds:g} s. "
                 "It may have taken effect, or still do so; check before repeating it."
+            ) from None
+
+    def _call(self, given: Arguments, context: ToolContext, is_overdue: threading.Event) -> ToolResult:
+        arguments = dict(given)
+        for name in self._context_names:
+            arguments[name] = replace(
+                context, is_cancelled=lambda: is_overdue.is_set() or context.is_cancelled()
             )
         try:
-            value = outcome.result()
+            value = self._function(**arguments)
+            if inspect.iscoroutine(value):
+                value = asyncio.run(_until(is_overdue, value))
         except ToolError as error:
             raise ToolError(capped(error.message)) from error
         except (Exception, SystemExit, asyncio.CancelledError) as error:
-            logger.exception("The tool %s raised.", self.name)
+            if not is_overdue.is_set():
+                logger.exception("The tool %s raised.", self.name)
             raise ToolError(capped(f"{self.name} raised {type(error).__name__}: {error}")) from error
+        finally:
+            connections.close_all()
         data = to_jsonable_python(value, fallback=str, bytes_mode="base64")
         output = data if isinstance(data, dict) else {"result": data}
         return ToolResult(output if context.wants_whole else capped_object(output))
-
-    def _call(self, arguments: dict[str, Any], outcome: Future[Any], is_overdue: threading.Event) -> None:
-        try:
-            value = self._function(**arguments)
-            outcome.set_result(
-                asyncio.run(_until(is_overdue, value)) if inspect.iscoroutine(value) else value
-            )
-        except BaseException as error:
-            outcome.set_exception(error)
-        finally:
-            connections.close_all()
 
 
 async def _until(is_overdue: threading.Event, work: Coroutine[Any, Any, Any]) -> Any:

@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import Future
+from functools import partial
 from uuid import uuid4
 
 import pytest
@@ -91,6 +92,21 @@ def test_a_session_that_blocks_delays_no_other_even_if_it_does_not_say_so(schedu
     start_in_one_round(scheduler, [block(), block(), block(), release()])
 
     assert (scheduler.wait_until_empty(90), waited) == (True, [True] * 3)
+
+
+def test_a_call_that_passes_its_limit_is_left_behind_and_its_late_result_resumes_nobody(scheduler):
+    released, outcomes = threading.Event(), []
+
+    async def wait():
+        with pytest.raises(pauses.Overdue):
+            await pauses.blocking_within(0.2, partial(released.wait, 60))
+        released.set()
+        outcomes.append(await pauses.blocking_within(60, lambda: "in time"))
+        outcomes.append(len(await pauses.commit(one_event())))
+
+    scheduler.start(wait())
+
+    assert (scheduler.wait_until_empty(60), outcomes) == (True, ["in time", 1])
 
 
 def test_an_error_reaches_the_session_that_waited_for_it(scheduler):
