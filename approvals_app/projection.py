@@ -48,6 +48,12 @@ from events_app.store import sql
 SUMMARY_LENGTH = 300
 RAN_WITHOUT = "What was approved changed first, and the call then ran under a rule or a grant."
 
+# Plain SQL, as this runs at the end of every session.
+_END_GRANTS = """
+    UPDATE grants SET expires_at = %s, ended_with_session = TRUE
+    WHERE session_id = %s AND scope = 'session' AND revoked_at IS NULL AND expires_at > %s
+"""
+
 
 @projection(
     Approval,
@@ -150,9 +156,7 @@ def project_grants(events: Sequence[Event]) -> None:
                 )
             case SessionCompleted() | SessionFailed() | SessionCancelled():
                 # For good: a grant that is shown as ended must not come back with a resume.
-                Grant.objects.filter(
-                    session_id=event.session_id, scope="session", revoked_at=None, expires_at__gt=event.at
-                ).update(expires_at=event.at, ended_with_session=True)
+                sql.write(_END_GRANTS, [event.at, event.session_id, event.at])
             case ToolStarted(grant_id=key, call_id=call_id) if key:
                 GrantUse.objects.create(
                     event_id=event.id,

@@ -7,12 +7,12 @@ that way is itself moved out, so nothing needs escaping.
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from events_app import canonical
-from events_app.common.masking import clean
+from events_app.common.masking import Secrets, clean, current_secrets
 from events_app.common.values import JsonObject
 from events_app.payloads import Payload
 
@@ -31,17 +31,23 @@ class Encoded:
     artifacts: Mapping[str, bytes]
 
 
-def encode(payload: Payload) -> Encoded:
+def encode(payload: Payload, secrets: Secrets | None = None) -> Encoded:
     given = payload.model_dump()
-    cleaned = clean(given)
-    if cleaned != given:
+    cleaned = clean(given, secrets)
+    if cleaned is not given and cleaned != given:
         payload = payload.model_validate(cleaned)
-    artifacts: dict[str, bytes] = {}
-    stored = {
-        name: _store_apart(value, artifacts) if name in payload.stored_apart else _shrink(value, artifacts)
-        for name, value in payload.model_dump(mode="json").items()
-    }
-    return Encoded(payload, canonical.dumps(stored), artifacts)
+    stored, artifacts = payload.model_dump(mode="json"), dict[str, bytes]()
+    apart = {name: _store_apart(stored.pop(name), artifacts) for name in payload.stored_apart}
+    text = canonical.dumps(stored | apart)
+    # Most payloads are too short to hold anything that must be moved out, and need no walk.
+    if len(text) >= LARGE_TEXT or text.count(_MARK) > len(apart):
+        text = canonical.dumps(_shrink(stored, artifacts) | apart)
+    return Encoded(payload, text, artifacts)
+
+
+def encode_all(payloads: Iterable[Payload]) -> list[Encoded]:
+    secrets = current_secrets()
+    return [encode(payload, secrets) for payload in payloads]
 
 
 def address_of(value: Any) -> str:

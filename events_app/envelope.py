@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
 from functools import cached_property
 from uuid import UUID
 
@@ -16,8 +15,10 @@ from events_app.payloads.outlines import stand_in
 SYSTEM_STREAM = UUID(int=0)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Event:
+    """Nothing changes one. It is not frozen only because every append makes and reads so many."""
+
     row: Row
     artifacts: Mapping[str, bytes] = field(repr=False)
     # The writer already has the payload, and need not parse it again.
@@ -25,25 +26,12 @@ class Event:
     # For an erased event, the fields that its erasure event kept.
     outline: JsonObject | None = field(default=None, repr=False)
 
-    @property
-    def id(self) -> int:
-        return self.row.id
-
-    @property
-    def session_id(self) -> UUID:
-        return self.row.session_id
-
-    @property
-    def sequence(self) -> int:
-        return self.row.sequence
-
-    @property
-    def type(self) -> str:
-        return self.row.type
-
-    @property
-    def at(self) -> datetime:
-        return self.row.at
+    def __post_init__(self) -> None:
+        row = self.row
+        self.id, self.session_id, self.sequence = row.id, row.session_id, row.sequence
+        self.type, self.at = row.type, row.at
+        if self.written is not None:
+            self.payload = self.written
 
     @property
     def is_erased(self) -> bool:
@@ -64,8 +52,6 @@ class Event:
 
     @cached_property
     def payload(self) -> Payload:
-        if self.written is not None:
-            return self.written
         known = PAYLOAD_TYPES.get(self.type)
         if known and not self.is_erased:
             return known.model_validate(self.data)

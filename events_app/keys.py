@@ -84,4 +84,12 @@ def key_id() -> str:
 
 
 def seal(event_hash: bytes) -> bytes:
-    return hmac.digest(derive("seal"), event_hash, "sha256")
+    sealing = _sealing(derive("seal")).copy()
+    sealing.update(event_hash)
+    return sealing.digest()
+
+
+@cache
+def _sealing(key: bytes) -> hmac.HMAC:
+    """Setting a key up takes longer than sealing with it."""
+    return hmac.new(key, digestmod="sha256")

@@ -69,9 +69,10 @@ def register(*projections: Projection) -> None:
 
 
 def project(events: Sequence[Event]) -> None:
+    types = {event.type for event in events}
     for registered in PROJECTIONS:
-        if relevant := [event for event in events if event.type in registered.types]:
-            registered.apply(relevant)
+        if not types.isdisjoint(registered.types):
+            registered.apply([event for event in events if event.type in registered.types])
 
 
 def forget(blanks: Sequence[Event], erasure: Event) -> None:

@@ -11,6 +11,7 @@ from weakref import WeakSet
 from django.db import connection
 
 from events_app import store
+from events_app.common.values import copy_with
 from events_app.envelope import Event
 from events_app.models import StoredEvent
 from events_app.payloads.erasure import ContentErased
@@ -42,7 +43,7 @@ class Replay(Generic[State]):
         state, last = self.state, None
         for last in events:
             state = self.evolve(state, last) if giving is None else giving
-        return replace(self, state=state, sequence=last.sequence, last_event_id=last.id) if last else self
+        return copy_with(self, state=state, sequence=last.sequence, last_event_id=last.id) if last else self
 
 
 class Cache(Generic[State]):

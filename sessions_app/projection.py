@@ -1,6 +1,5 @@
 """Keeps the `sessions` table."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,13 +17,14 @@ from events_app.payloads.teams import SessionsRestricted
 from events_app.projections import Remade, Untouched, projection
 from events_app.store import sql
 from sessions_app.hosted.rules.state import ENDED
-from sessions_app.hosted.rules.status import REOPENING, STATUS_AFTER, WAKING, status_after
+from sessions_app.hosted.rules.status import REOPENING, STATUS_AFTER, WAKING, status_after, wakes
 from sessions_app.models import Session
 
 Columns = dict[str, Any]
 
 _TOTALS = ("turns", "input_tokens", "output_tokens", "cost_nanodollars", "estimated_calls", "unpriced_calls")
 _LIVE: Columns = dict.fromkeys(("finished_at", "failure_reason", "failure_message", "failure_attribution"))
+_EVEN_IF_ENDED = ("stage", "erased_at")
 
 
 @projection(
@@ -43,11 +43,11 @@ def project_session(events: Sequence[Event]) -> None:
         zeros = dict.fromkeys(_TOTALS, 0)
         sql.insert_row(Session, _identity(first, first.payload) | zeros | totals | changes)
         return
-    if not any(isinstance(event.payload, WAKING) for event in events):
+    if not wakes(events):
         # The loop's own events, which must not cost a reading of the row.
-        always, live = (_changes(events, is_hosted=True, has_ended=has_ended) for has_ended in (True, False))
-        rest = {column: value for column, value in live.items() if column not in always}
-        sql.update_row(Session, first.session_id, assign=always, add=totals, if_unfinished=rest)
+        live = _changes(events, is_hosted=True, has_ended=False)
+        always = {column: live.pop(column) for column in _EVEN_IF_ENDED if column in live}
+        sql.update_row(Session, first.session_id, assign=always, add=totals, if_unfinished=live)
         return
     for kind, status in sql.prepared("SELECT kind, status FROM sessions WHERE id = %s", [first.session_id]):
         changes = _changes(events, is_hosted=kind == "hosted", has_ended=status in ENDED)
@@ -86,7 +86,7 @@ def _changes(events: Sequence[Event], *, is_hosted: bool, has_ended: bool) -> Co
     changes: Columns = {}
     for event in events:
         payload = event.payload
-        if isinstance(payload, StageStarted | SessionFailed) and payload.stage:
+        if isinstance(payload, (StageStarted, SessionFailed)) and payload.stage:
             changes["stage"] = column_text(payload.stage)
         if isinstance(payload, ContentErased):
             changes["erased_at"] = event.at
@@ -125,17 +125,23 @@ def _failure(payload: Payload) -> Columns:
 
 
 def _totals(events: Sequence[Event]) -> dict[str, int]:
-    totals: Counter[str] = Counter()
-    for payload in (event.payload for event in events):
-        # A turn counts as it starts, so that parallel children cannot all take the last one.
-        if isinstance(payload, InferenceStarted) and payload.purpose == "turn" and payload.attempt == 1:
-            totals["turns"] += 1
-        if isinstance(payload, InferenceCompleted | InferenceFailed) and (usage := payload.usage):
-            totals.update(
-                input_tokens=usage.input_tokens,
-                output_tokens=usage.output_tokens,
-                cost_nanodollars=round((usage.cost or 0) * 1e9),
-                estimated_calls=int(usage.estimated),
-                unpriced_calls=int(usage.cost is None),
-            )
-    return dict(totals)
+    totals: dict[str, int] = {}
+    for event in events:
+        for column, amount in _counted(event.payload).items():
+            totals[column] = totals.get(column, 0) + amount
+    return totals
+
+
+def _counted(payload: Payload) -> dict[str, int]:
+    # A turn counts as it starts, so that parallel children cannot all take the last one.
+    if isinstance(payload, InferenceStarted) and payload.purpose == "turn" and payload.attempt == 1:
+        return {"turns": 1}
+    if isinstance(payload, (InferenceCompleted, InferenceFailed)) and (usage := payload.usage):
+        return {
+            "input_tokens": usage.input_tokens,
+            "output_tokens": usage.output_tokens,
+            "cost_nanodollars": round((usage.cost or 0) * 1e9),
+            "estimated_calls": int(usage.estimated),
+            "unpriced_calls": int(usage.cost is None),
+        }
+    return {}

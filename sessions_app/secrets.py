@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Mapping
+from functools import lru_cache
 from typing import Annotated
 
 from pydantic import AfterValidator
@@ -62,15 +64,22 @@ def variables() -> tuple[str, ...]:
         ]
         names = tuple(dict.fromkeys(filter(None, named)))
         _named = listed, names
-    return (*names, *sorted(registry.secret_variables().difference(names)))
+    of_triggers = registry.secret_variables()
+    return (*names, *sorted(of_triggers.difference(names))) if of_triggers else names
 
 
-def current() -> dict[str, str]:
+def current() -> Mapping[str, str]:
     try:
-        values = {variable: _value(variable) for variable in variables()}
+        names = variables()
     except FaultyFile:
         # No config has ever loaded here, so no tool or model can run; a command must still be able to append.
         return {}
+    return _to_mask(names, tuple(map(_value, names)))
+
+
+@lru_cache(maxsize=1)
+def _to_mask(names: tuple[str, ...], texts: tuple[str, ...]) -> Mapping[str, str]:
+    values = dict(zip(names, texts, strict=True))
     lines = {
         f"{variable}:{number}": line
         for variable, value in values.items()

@@ -10,6 +10,7 @@ from events_app import audiences, canonical, store
 from events_app.common.actors import Principal, Role
 from events_app.common.config import sections
 from events_app.common.errors import BadInput, Conflict, CorrexError
+from events_app.encoding import encode_all
 from events_app.envelope import SYSTEM_STREAM
 from events_app.payloads import Payload
 from events_app.payloads.chat import MessageReceived
@@ -63,7 +64,7 @@ def start_session(
     request: StartRequest,
     *,
     traceparent: str = "",
-    also: Callable[[], None] = lambda: None,
+    also: Callable[[], None] | None = None,
     prepare: Callable[[str | None, UUID], Workspace] = workspaces.prepare,
 ) -> Started:
     """`also` runs in the transaction that stores the session. It may append, or raise to prevent that."""
@@ -110,17 +111,23 @@ def plan_start(
 
 
 def commit_start(
-    principal: Principal, planned: PlannedStart, *following: Payload, also: Callable[[], None]
+    principal: Principal, planned: PlannedStart, *following: Payload, also: Callable[[], None] | None
 ) -> Started:
     session_id, started = planned.session_id, planned.started
+    append = store.Append(session_id, encode_all([started, *following]), principal.actor, after=0)
+    if not (also or planned.may_be_a_retry) and all(map(versions.is_pinned, planned.versions)):
+        # With nothing to do under the lock, starts that come together share their statements.
+        store.together(append)
+        return Started(session_id, created=True)
 
     def record() -> Started:
         if planned.may_be_a_retry and was_started(principal, session_id, started.request_digest):
             return Started(session_id, created=False)
-        also()
+        if also:
+            also()
         for pinned in planned.versions:
             versions.pin(pinned)
-        store.append(session_id, [started, *following], actor=principal.actor, after=0)
+        store.append(session_id, append.payloads, actor=principal.actor, after=0)
         return Started(session_id, created=True)
 
     return store.together(record)

@@ -25,7 +25,7 @@ class VersionMissing(Conflict):
 def pin(version: Version) -> None:
     """Record the version unless it already is. Call it in the transaction that starts the session."""
     with store.writing():
-        if _pinning_event(version.hash) is not None:
+        if is_pinned(version):
             return
         if clean(version.text) != version.text:
             # The log would mask it, and the text would no longer be the one that the hash names.
@@ -39,6 +39,11 @@ def pin(version: Version) -> None:
             team=version.workflow.team,
         )
         store.append(SYSTEM_STREAM, [pinned], actor=SYSTEM, after=None)
+
+
+def is_pinned(version: Version) -> bool:
+    """A version never ceases to be, so a yes holds outside a transaction too."""
+    return _pinning_event(version.hash) is not None
 
 
 @lru_cache(maxsize=256)

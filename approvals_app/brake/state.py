@@ -34,10 +34,15 @@ class NoLongerPaused(Conflict):
         super().__init__("The pause has ended.")
 
 
+@store.until_system_changes
+def _is_any_in_force() -> bool:
+    # Plain SQL, as this runs before every call and nearly always finds nothing.
+    return bool(sql.prepared("SELECT 1 FROM pauses LIMIT 1"))
+
+
 def holding(session_id: UUID | None) -> Pause | None:
     """The pause that stops a session's calls. With no session, only a pause of everything counts."""
-    # Plain SQL, as this runs before every call and nearly always finds nothing.
-    if not sql.prepared("SELECT 1 FROM pauses LIMIT 1"):
+    if not _is_any_in_force():
         return None
     workflows = []
     for event in store.load(session_id, until=1) if session_id else ():

@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from pydantic_core import to_json
+
 Secrets = Mapping[str, str]
 
 # Masking a shorter value would garble ordinary text, and the gaps would give the value away.
@@ -32,8 +34,25 @@ def mask(text: str, secrets: Secrets) -> str:
 
 
 def clean(value: Any, secrets: Secrets | None = None) -> Any:
-    """A copy of JSON-like data with secrets masked, and lone surrogates, NaN and infinities spelled out."""
-    return _clean(value, current_secrets() if secrets is None else secrets)
+    """JSON-like data with secrets masked, and lone surrogates, NaN and infinities spelled out.
+
+    Data that needs none of that is given back itself, and any other is copied.
+    """
+    secrets = current_secrets() if secrets is None else secrets
+    return value if _is_surely_clean(value, secrets) else _clean(value, secrets)
+
+
+def _is_surely_clean(value: Any, secrets: Secrets) -> bool:
+    """Look at the data's JSON, which is many times quicker than walking it. Doubt gives False."""
+    if not isinstance(value, (dict, list, tuple)):
+        return False
+    try:
+        # JSON escapes each character by itself, so the spelling of a text holds that of any part of it.
+        spelled, unwanted = to_json(value), [to_json(secret)[1:-1] for secret in secrets.values()]
+    except ValueError:
+        # As for a lone surrogate.
+        return False
+    return not any(map(spelled.__contains__, (b"NaN", b"Infinity", *unwanted)))
 
 
 def _clean(value: Any, secrets: Secrets) -> Any:

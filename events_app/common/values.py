@@ -1,8 +1,16 @@
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
 JsonObject = dict[str, Any]
+Frozen = TypeVar("Frozen")
+
+
+def copy_with(original: Frozen, **changes: Any) -> Frozen:
+    """`dataclasses.replace` for code that runs at every event. It checks nothing, and copies any cache."""
+    copy = object.__new__(type(original))
+    vars(copy).update(vars(original), **changes)
+    return copy
 
 
 class Value(BaseModel):

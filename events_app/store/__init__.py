@@ -2,6 +2,7 @@
 
 from events_app.store.appending import Append, SequenceTaken, append
 from events_app.store.group_commit import each_together, together
+from events_app.store.heads import until_system_changes
 from events_app.store.reading import (
     Erased,
     TamperedLog,
@@ -30,5 +31,6 @@ __all__ = [
     "read_everything",
     "read_ids",
     "together",
+    "until_system_changes",
     "writing",
 ]

@@ -4,7 +4,10 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import cache, lru_cache
+from importlib import import_module
+from itertools import chain
+from operator import attrgetter
 from typing import Any, TypeVar
 from uuid import UUID
 
@@ -16,8 +19,9 @@ Fetch = Callable[[str, Sequence[Any]], list[tuple[Any, ...]]]
 
 # The spellings that Django's SQLite backend uses, so that the ORM reads and filters these rows.
 _FOR_SQLITE: dict[type, Callable[[Any], str]] = {
-    UUID: lambda value: value.hex,
-    datetime: lambda value: str(value.astimezone(UTC).replace(tzinfo=None)),
+    UUID: attrgetter("hex"),
+    # The rows of one commit share their moment.
+    datetime: lru_cache(maxsize=1)(lambda value: str(value.astimezone(UTC).replace(tzinfo=None))),
 }
 _BATCH_SIZES = (32, 16, 8, 4, 3, 2, 1)
 
@@ -28,6 +32,8 @@ class _Held(threading.local):
     statements: list[tuple[str, Sequence[Any] | None]] | None = None
     # Django's log of queries sees only those that go through its cursor, one by one.
     is_logged = False
+    # During a transaction, its connection. Django takes longer to find it than SQLite to run a statement.
+    database: BaseDatabaseWrapper | None = None
 
 
 _held = _Held()
@@ -46,7 +52,7 @@ def execute(statement: str, parameters: Sequence[Any]) -> None:
 
 def prepared(statement: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
     """For a statement that runs at every step: planned once, and sent straight to the driver."""
-    database = connections[DEFAULT_DB_ALIAS]
+    database = _held.database or connections[DEFAULT_DB_ALIAS]
     parameters = _adapted(parameters, database.vendor)
     if database.queries_logged:
         with database.cursor() as cursor:
@@ -69,20 +75,28 @@ def write(statement: str, parameters: Sequence[Any] = ()) -> None:
 
 
 @contextmanager
-def pipelined(database: BaseDatabaseWrapper) -> Iterator[None]:
-    """A PostgreSQL transaction in which writes travel with the next query, or else with the commit."""
-
-    def before_query(execute: Callable[..., Any], *arguments: Any) -> Any:
-        flush()
-        return execute(*arguments)
-
-    _held.statements, _held.is_logged = [("BEGIN", None)], database.queries_logged
+def own_transaction(database: BaseDatabaseWrapper) -> Iterator[None]:
+    """Begin and commit. On PostgreSQL, writes travel with the next query, or else with the commit."""
+    _held.database = database
     try:
-        with database.execute_wrapper(before_query):
+        if database.vendor == "sqlite":
+            with database.wrap_database_errors:
+                database.connection.execute("BEGIN IMMEDIATE")
             yield
-        _send(database, ("COMMIT", None))
+            with database.wrap_database_errors:
+                database.connection.commit()
+        else:
+            _held.statements, _held.is_logged = [("BEGIN", None)], database.queries_logged
+            with database.execute_wrapper(_after_flush):
+                yield
+            _send(database, ("COMMIT", None))
     finally:
-        _held.statements = None
+        _held.database = _held.statements = None
+
+
+def _after_flush(execute: Callable[..., Any], *arguments: Any) -> Any:
+    flush()
+    return execute(*arguments)
 
 
 def flush() -> None:
@@ -91,13 +105,17 @@ def flush() -> None:
 
 
 def _send(database: BaseDatabaseWrapper, *last: tuple[str, Sequence[Any] | None]) -> list[tuple[Any, ...]]:
-    from events_app.store import postgres
-
     statements = [*(_held.statements or ()), *last]
     if _held.statements:
         _held.statements.clear()
     with database.wrap_database_errors:
-        return postgres.send(database.connection, statements)
+        return list(_postgres().send(database.connection, statements))
+
+
+@cache
+def _postgres() -> Any:
+    """Imported late, as an installation on SQLite has no use for the driver."""
+    return import_module("events_app.store.postgres")
 
 
 def batches(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
@@ -110,10 +128,14 @@ def batches(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
 
 
 def insert(table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]], *, otherwise: str = "") -> None:
+    for batch in batches(rows) if rows else ():
+        write(_insertion(table, tuple(columns), len(batch), otherwise), list(chain.from_iterable(batch)))
+
+
+@lru_cache(maxsize=256)
+def _insertion(table: str, columns: tuple[str, ...], count: int, otherwise: str) -> str:
     one_row = f"({','.join(['%s'] * len(columns))})"
-    for batch in batches(rows):
-        statement = f"INSERT INTO {table} ({','.join(columns)}) VALUES {','.join([one_row] * len(batch))}"
-        write(f"{statement} {otherwise}", [value for row in batch for value in row])
+    return f"INSERT INTO {table} ({','.join(columns)}) VALUES {','.join([one_row] * count)} {otherwise}"
 
 
 def insert_row(model: type[models.Model], values: Mapping[str, Any]) -> None:
@@ -130,14 +152,19 @@ def update_row(
 ) -> None:
     """Change a row without reading it. `if_unfinished` is assigned only while its `finished_at` is null."""
     guarded = if_unfinished or {}
+    if assign or add or guarded:
+        statement = _update(model._meta.db_table, tuple(assign), tuple(add), tuple(guarded))
+        write(statement, [*assign.values(), *add.values(), *guarded.values(), key])
+
+
+@lru_cache(maxsize=256)
+def _update(table: str, assigned: tuple[str, ...], added: tuple[str, ...], guarded: tuple[str, ...]) -> str:
     changes = [
-        *(f"{column} = %s" for column in assign),
-        *(f"{column} = {column} + %s" for column in add),
+        *(f"{column} = %s" for column in assigned),
+        *(f"{column} = {column} + %s" for column in added),
         *(f"{column} = CASE WHEN finished_at IS NULL THEN %s ELSE {column} END" for column in guarded),
     ]
-    if changes:
-        values = [*assign.values(), *add.values(), *guarded.values(), key]
-        write(f"UPDATE {model._meta.db_table} SET {', '.join(changes)} WHERE id = %s", values)
+    return f"UPDATE {table} SET {', '.join(changes)} WHERE id = %s"
 
 
 def release_connection() -> None:
@@ -165,7 +192,7 @@ def as_datetime(stored: datetime) -> datetime:
 def _adapted(parameters: Sequence[Any], vendor: str) -> list[Any]:
     if vendor != "sqlite":
         return list(parameters)
-    return [spell(value) if (spell := _FOR_SQLITE.get(type(value))) else value for value in parameters]
+    return [_FOR_SQLITE[type(value)](value) if type(value) in _FOR_SQLITE else value for value in parameters]
 
 
 @lru_cache(maxsize=256)

@@ -69,8 +69,10 @@ def writing(*, reads_first: bool = False) -> Iterator[list[Event]]:
         _open.appended = None
     if not is_enclosed and database.run_on_commit:
         database.run_and_clear_commit_hooks()
-    if appended:
+    if appended and is_enclosed:
         database.on_commit(lambda: _announce(appended))
+    elif appended:
+        _announce(appended)
 
 
 @contextmanager
@@ -78,7 +80,7 @@ def _own(database: BaseDatabaseWrapper) -> Iterator[None]:
     """An outermost `atomic` with no round trip or cursor of its own. Code inside may still use `atomic`."""
     database.in_atomic_block, database.autocommit, database.needs_rollback = True, False, False
     try:
-        with _on_sqlite(database) if database.vendor == "sqlite" else sql.pipelined(database):
+        with sql.own_transaction(database):
             yield
             database.validate_no_broken_transaction()
     except BaseException:
@@ -92,15 +94,6 @@ def _own(database: BaseDatabaseWrapper) -> Iterator[None]:
         database.in_atomic_block, database.autocommit, database.needs_rollback = False, True, False
         if database.closed_in_transaction:
             database.connection, database.closed_in_transaction = None, False
-
-
-@contextmanager
-def _on_sqlite(database: BaseDatabaseWrapper) -> Iterator[None]:
-    with database.wrap_database_errors:
-        database.connection.execute("BEGIN IMMEDIATE")
-    yield
-    with database.wrap_database_errors:
-        database.connection.commit()
 
 
 def _announce(events: list[Event]) -> None:

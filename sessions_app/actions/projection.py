@@ -1,11 +1,7 @@
 """Keeps the table of actions, in plain SQL because it runs for every call."""
 
-import json
 from collections.abc import Sequence
-from typing import Any
-from uuid import UUID
 
-from events_app import store
 from events_app.common.masking import column_text
 from events_app.envelope import Event
 from events_app.payloads.calls import Assessment
@@ -16,6 +12,18 @@ from events_app.projections import Remade, projection
 from events_app.store import sql
 from sessions_app.actions.lookup import latest_about
 from sessions_app.actions.models import Action, Outcome
+
+_START = """
+    INSERT INTO actions (
+        event_id, session_id, workflow_id, starter_name,
+        call_id, tool, tier, risk_level, allowed_by, authority, outcome
+    ) VALUES (
+        %s, %s,
+        COALESCE((SELECT workflow_id FROM sessions WHERE id = %s), ''),
+        COALESCE((SELECT starter_name FROM sessions WHERE id = %s), ''),
+        %s, %s, %s, %s, %s, %s, 'running'
+    )
+"""
 
 
 @projection(
@@ -62,20 +70,9 @@ def project_actions(events: Sequence[Event]) -> None:
 def _started(event: Event, call: ToolStarted, assessment: Assessment | None) -> None:
     rule = assessment and assessment.verdict.rule
     authority = {"rule": rule, "grant": call.grant_id, "approval": call.approval_id}.get(call.allowed_by)
-    session = _first_payload(event.session_id)
-    values = {
-        "call_id": call.call_id,
-        "workflow_id": session.get("workflow_id", ""),
-        "starter_name": session.get("starter", {}).get("name", ""),
-        "tool": call.tool,
-        "tier": call.tier.value,
-        "risk_level": assessment.risk.level if assessment else "",
-        "allowed_by": call.allowed_by,
-        "authority": str(authority or ""),
-        "outcome": Outcome.RUNNING.value,
-    }
-    cleaned = {column: column_text(value) for column, value in values.items()}
-    sql.insert_row(Action, {"event_id": event.id, "session_id": event.session_id, **cleaned})
+    risk = assessment.risk.level if assessment else ""
+    texts = call.call_id, call.tool, call.tier.value, risk, call.allowed_by, str(authority or "")
+    sql.write(_START, [event.id, *[event.session_id] * 3, *map(column_text, texts)])
 
 
 def _ended(event: Event, call_id: str, outcome: Outcome, *, late: bool) -> None:
@@ -86,14 +83,6 @@ def _ended(event: Event, call_id: str, outcome: Outcome, *, late: bool) -> None:
         f"(SELECT event_id FROM actions WHERE session_id = %s AND call_id = %s AND outcome {which} LIMIT 1)",
         [outcome.value, event.id, event.session_id, column_text(call_id)],
     )
-
-
-def _first_payload(session_id: UUID) -> dict[str, Any]:
-    [(event_id, payload, salt)] = sql.prepared(
-        "SELECT id, payload, salt FROM events WHERE session_id = %s AND sequence = 1", [session_id]
-    )
-    first: dict[str, Any] = json.loads(payload) if salt else store.load_event(event_id).data
-    return first
 
 
 def _assessment(event: Event, call: ToolStarted) -> Assessment | None:

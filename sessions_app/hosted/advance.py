@@ -12,12 +12,14 @@ from approvals_app.history.errors import JudgeAgain
 from events_app.common.errors import Conflict, CorrexError
 from events_app.payloads.sessions import SessionSuspended
 from events_app.payloads.workspaces import WorkspaceCheckedOut
+from events_app.replay import Replay
 from events_app.store import Erased, SequenceTaken
 from sessions_app import pauses, workspaces
 from sessions_app.hosted import cancellation, family, model_calls, state_cache, tool_calls
 from sessions_app.hosted.cancellation import Watch
 from sessions_app.hosted.rules import failures, steps
 from sessions_app.hosted.rules.decide import decide
+from sessions_app.hosted.rules.state import SessionState
 from sessions_app.hosted.writer import DATABASE_TROUBLE, Writer
 from sessions_app.tools.base import WorkspaceUnavailable
 from workflows_app import versions
@@ -37,13 +39,15 @@ def advance(session_id: UUID, *, should_stop: Callable[[], bool] = lambda: False
     pauses.finish(advancing(session_id, should_stop))
 
 
-async def advancing(session_id: UUID, should_stop: Callable[[], bool]) -> None:
+async def advancing(
+    session_id: UUID, should_stop: Callable[[], bool], known: Replay[SessionState] | None = None
+) -> None:
     """Run the session until it ends or must wait. The caller makes sure that only one of these runs for it.
 
     If this raises, the session still has work to do and the log holds all that happened.
     """
     with cancellation.watching(session_id) as watch, closing(watch.place):
-        writer = Writer(state_cache.recall(session_id))
+        writer = Writer(known or state_cache.recall(session_id))
         if writer.state.origin.kind != "hosted" or writer.state.has_ended:
             return
         workflow = versions.load(writer.state.origin.workflow_hash)

@@ -12,7 +12,7 @@ from django.db import InterfaceError, OperationalError, connection
 
 from events_app import store
 from events_app.common.actors import SYSTEM
-from events_app.encoding import Encoded, encode
+from events_app.encoding import Encoded, encode, encode_all
 from events_app.payloads import Payload
 from events_app.payloads.sessions import Failure, FailureTicketOpened, SessionFailed
 from events_app.replay import Replay
@@ -51,12 +51,12 @@ class Writer:
         setback = self.state.setback
         if setback and not any(_ends_with(setback, payload) for payload in payloads):
             payloads = (FailureTicketOpened(stage=self.state.stage or "", failure=setback), *payloads)
-        self._add([encode(payload) for payload in payloads])
+        self._add(encode_all(payloads))
 
     def record_result(self, payloads: Sequence[Payload]) -> None:
         """What the open intent led to. Unlike a decision it cannot be made again, so `recover` keeps it."""
         assert self.state.open_intent is not None
-        self._result = _Result(self.state.open_intent, tuple(map(encode, payloads)))
+        self._result = _Result(self.state.open_intent, tuple(encode_all(payloads)))
         self._add(self._result.events)
 
     async def commit(self) -> None:

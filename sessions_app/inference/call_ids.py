@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
+from events_app.common.values import copy_with
 from sessions_app.inference.base import Message, ModelRequest
 
 
@@ -21,5 +21,5 @@ def portable(request: ModelRequest, accepted_id: re.Pattern[str]) -> Iterator[Me
             used.add(call_id)
             renamed[call.id] = call_id
             tool = call.tool if call.tool in offered else re.sub(r"[^a-zA-Z0-9_-]", "_", call.tool)[:64]
-            calls.append(replace(call, id=call_id, tool=tool))
-        yield replace(message, calls=tuple(calls), call_id=renamed.get(message.call_id, message.call_id))
+            calls.append(copy_with(call, id=call_id, tool=tool))
+        yield copy_with(message, calls=tuple(calls), call_id=renamed.get(message.call_id, message.call_id))

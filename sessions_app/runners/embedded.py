@@ -4,6 +4,7 @@ import fcntl
 import logging
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from uuid import UUID
@@ -13,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from events_app.envelope import Event
 from events_app.store import listeners
-from sessions_app.hosted.rules.status import WAKING
+from sessions_app.hosted.rules.status import wakes
 from sessions_app.runners import job
 from sessions_app.runners.base import Statistics
 from sessions_app.runners.periodic import SCHEDULES, SHARED, Chores
@@ -75,28 +76,31 @@ class EmbeddedRunner:
 
     def _on_commit(self, events: Sequence[Event]) -> None:
         if self._may_advance:
+            by_session = defaultdict(list)
             for event in events:
-                if isinstance(event.payload, WAKING) and self._only in (None, event.row.correlation_id):
-                    self._submit(event.session_id, even_if_running=True)
+                by_session[event.session_id].append(event)
+            for session_id, own in by_session.items():
+                if wakes(own) and self._only in (None, own[0].row.correlation_id):
+                    self._submit(session_id, own, even_if_running=True)
 
-    def _submit(self, session_id: UUID, *, even_if_running: bool) -> None:
+    def _submit(self, session_id: UUID, woken_by: Sequence[Event] = (), *, even_if_running: bool) -> None:
         with self._lock:
             if session_id in self._again:
                 self._again[session_id] |= even_if_running
             elif not self._is_stopping:
                 self._again[session_id] = False
-                self._scheduler.start(self._advance_while_woken(session_id))
+                self._scheduler.start(self._advance_while_woken(session_id, woken_by))
 
-    async def _advance_while_woken(self, session_id: UUID) -> None:
+    async def _advance_while_woken(self, session_id: UUID, woken_by: Sequence[Event]) -> None:
         try:
-            await self._advance(session_id)
+            await self._advance(session_id, woken_by)
         finally:
             with self._lock:
                 was_woken = self._again.pop(session_id)
         if was_woken:
             self._submit(session_id, even_if_running=False)
 
-    async def _advance(self, session_id: UUID) -> None:
+    async def _advance(self, session_id: UUID, woken_by: Sequence[Event]) -> None:
         # One byte of the file for each session, so that a server and `correx run` never both advance it.
         offset = session_id.int % (2**61 - 1)
         try:
@@ -104,7 +108,9 @@ class EmbeddedRunner:
         except OSError:
             return
         try:
-            if pause := await job.run(session_id, lambda: self._is_stopping or not self._may_advance):
+            if pause := await job.run(
+                session_id, lambda: self._is_stopping or not self._may_advance, woken_by
+            ):
                 self._paused_until[session_id] = time.monotonic() + pause
         finally:
             fcntl.lockf(self._session_locks, fcntl.LOCK_UN, 1, offset)

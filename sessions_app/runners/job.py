@@ -1,7 +1,7 @@
 """Finding the sessions that have work to do, and doing it."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from uuid import UUID
 
@@ -9,7 +9,9 @@ from django.db import connection
 from django.db.models import QuerySet
 
 from events_app.common.errors import CorrexError
+from events_app.envelope import Event
 from events_app.store import sql
+from sessions_app.hosted import state_cache
 from sessions_app.hosted.advance import advancing
 from sessions_app.hosted.writer import DATABASE_TROUBLE
 from sessions_app.models import Session
@@ -20,17 +22,25 @@ logger = logging.getLogger(__name__)
 PAUSE_AFTER_REFUSAL = 10.0
 PAUSE_AFTER_DATABASE_TROUBLE = 1.0
 
+_HAS_WORK = "SELECT 1 FROM sessions WHERE id = %s AND wake_at IS NOT NULL"
+
 
 def due() -> QuerySet[Session, UUID]:
     waiting_longest = Session.objects.filter(wake_at__lte=datetime.now(UTC)).order_by("wake_at")
     return waiting_longest.values_list("id", flat=True)
 
 
-async def run(session_id: UUID, should_stop: Callable[[], bool]) -> float | None:
-    """Advance a session if it has work. If that fails, gives the seconds to wait before trying again."""
+async def run(
+    session_id: UUID, should_stop: Callable[[], bool], woken_by: Sequence[Event] = ()
+) -> float | None:
+    """Advance a session if it has work. If that fails, gives the seconds to wait before trying again.
+
+    `woken_by` is what this process has just appended to the session, if that is why it runs.
+    """
     try:
-        if sql.prepared("SELECT 1 FROM sessions WHERE id = %s AND wake_at IS NOT NULL", [session_id]):
-            await advancing(session_id, should_stop)
+        known = state_cache.just_started(woken_by)
+        if known or sql.prepared(_HAS_WORK, [session_id]):
+            await advancing(session_id, should_stop, known)
     except DATABASE_TROUBLE as error:
         logger.warning("Session %s waits for the database: %s", session_id, error)
         connection.close()

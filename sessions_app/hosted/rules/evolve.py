@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from events_app.common.values import copy_with
 from events_app.payloads import Payload, UnknownPayload
 from events_app.payloads.approvals import ApprovalEdited, ApprovalRequested, ApprovalResolved
 from events_app.payloads.chat import MessageAnswered, MessageReceived, MessagesDelivered
@@ -46,6 +47,7 @@ from sessions_app.hosted.rules.status import REOPENING, status_after
 MOST_TICKETS = 200
 
 _UNDECIDED = ("expired", "withdrawn")
+_NEW_AGENT = Agent()
 
 Changes = dict[str, Any]
 
@@ -53,15 +55,12 @@ Changes = dict[str, Any]
 def evolve(state: SessionState, payload: Payload) -> SessionState:
     changes_for = _CHANGES.get(type(payload))
     status = status_after(payload)
-    if (changes_for is None and status is None) or getattr(payload, "late", False):
+    if (changes_for is None and status is None) or vars(payload).get("late"):
         return state
     if status is None or (state.has_ended and not isinstance(payload, REOPENING)):
         status = state.status
-    changes: Changes = {"suspended": None, "status": status}
-    # This runs for every event, and `replace` takes five times as long over so many fields.
-    changed = object.__new__(SessionState)
-    vars(changed).update(vars(state), **changes | (changes_for(state, payload) if changes_for else {}))
-    return changed
+    changes = changes_for(state, payload) if changes_for else {}
+    return copy_with(state, **{"suspended": None, "status": status, **changes})
 
 
 def _session_started(state: SessionState, event: SessionStarted) -> Changes:
@@ -122,11 +121,12 @@ def _reopened(run: StageRun, *, keeps_children: bool) -> StageRun:
 
 def _stage_started(state: SessionState, event: StageStarted) -> Changes:
     call_id = event.calls[0].call_id if event.kind == "tool" and event.calls else None
+    agent = copy_with(_NEW_AGENT, tasks=state.tasks)
     return {
         "first_call_id": state.first_call_id if call_id and state.repeats_last_call else call_id,
         "stage": event.stage,
         "is_unrouted": False,
-        "run": StageRun(event, tuple(map(Call.of, event.calls)), agent=Agent(tasks=state.tasks)),
+        "run": StageRun(event, tuple(map(Call.of, event.calls)), agent=agent),
         "visits": {**state.visits, event.stage: event.visit},
         "calls_requested": state.calls_requested + len(event.calls),
     }

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 from uuid import UUID
 
-from events_app.common.values import JsonObject
+from events_app.common.values import JsonObject, copy_with
 from events_app.payloads.approvals import ApprovalEdited, ApprovalRequested, ApprovalResolved
 from events_app.payloads.calls import Capability
 from events_app.payloads.sessions import Failure
@@ -104,8 +104,8 @@ def _settling(
 
 
 def _changing(run: StageRun, call_id: str, **changes: Any) -> StageRun:
-    calls = tuple(replace(call, **changes) if call.id == call_id else call for call in run.calls)
-    return replace(run, calls=calls)
+    calls = [copy_with(call, **changes) if call.id == call_id else call for call in run.calls]
+    return copy_with(run, calls=tuple(calls))
 
 
 def _changing_request(

@@ -1,5 +1,8 @@
 """A session's status and its need to run. The fold and the projection both read them from here."""
 
+from collections.abc import Sequence
+
+from events_app.envelope import Event
 from events_app.payloads import Payload
 from events_app.payloads.approvals import ApprovalRequested, ApprovalResolved
 from events_app.payloads.chat import MessageReceived
@@ -20,6 +23,7 @@ from events_app.payloads.tools import ToolStarted
 
 # What others append for a session's loop to react to.
 WAKING = (SessionStarted, SessionResumed, ApprovalResolved, MessageReceived, SignalReceived, ChildFinished)
+_WAKING_TYPES = frozenset(payload.type_name for payload in WAKING)
 
 # Nothing else changes the status of a session that has ended.
 REOPENING = (SessionResumed,)
@@ -38,6 +42,10 @@ STATUS_AFTER: dict[type[Payload], str] = {
     SessionFailed: "failed",
     SessionCancelled: "cancelled",
 }
+
+
+def wakes(events: Sequence[Event]) -> bool:
+    return not _WAKING_TYPES.isdisjoint([event.type for event in events])
 
 
 def status_after(payload: Payload) -> str | None:

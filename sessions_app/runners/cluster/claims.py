@@ -4,12 +4,13 @@ Like `worker.py`, this knows Procrastinate's tables.
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from uuid import UUID
 
 from django.db import transaction
 
+from events_app.envelope import Event
 from events_app.store import sql
 
 ADVANCE = "correx.advance"
@@ -33,21 +34,22 @@ _FINISH = """
 class Claims:
     """One worker's running jobs, whether it fetched them or claimed them."""
 
-    def __init__(self, start: Callable[[UUID, int], None]) -> None:
+    def __init__(self, start: Callable[[Sequence[Event], int], None]) -> None:
         self.running: set[int | None] = set()
         # The worker sets these. It has no id while it takes no claims.
         self.worker_id: int | None = None
         self.fetch_now: Callable[[], object] = lambda: None
         self._start = start
 
-    def claim(self, session_id: UUID) -> bool:
+    def claim(self, waking: Sequence[Event]) -> bool:
         """Call this inside the transaction that wakes the session. It is started after the commit."""
         if (worker_id := self.worker_id) is None or len(self.running) >= MOST_SESSIONS:
             return False
+        session_id = waking[0].session_id
         arguments = json.dumps({"session_id": str(session_id)})
         claimed = sql.prepared(_CLAIM, [str(session_id), arguments, worker_id])
         for (job_id,) in claimed:
-            transaction.on_commit(partial(self._begin, session_id, job_id))
+            transaction.on_commit(partial(self._begin, waking, job_id))
         return bool(claimed)
 
     def finish(self, session_id: UUID, job_id: int) -> None:
@@ -59,6 +61,6 @@ class Claims:
         finally:
             self.running.discard(job_id)
 
-    def _begin(self, session_id: UUID, job_id: int) -> None:
+    def _begin(self, waking: Sequence[Event], job_id: int) -> None:
         self.running.add(job_id)
-        self._start(session_id, job_id)
+        self._start(waking, job_id)

@@ -12,7 +12,7 @@ from procrastinate.contrib.django.models import ProcrastinateJob, ProcrastinateW
 from procrastinate.exceptions import ConnectorException
 
 from events_app.envelope import Event
-from sessions_app.hosted.rules.status import WAKING
+from sessions_app.hosted.rules.status import wakes
 from sessions_app.runners.base import STALLED_AFTER, Statistics
 from sessions_app.runners.cluster.claims import ADVANCE, Claims
 from sessions_app.runners.job import due
@@ -33,10 +33,8 @@ def enqueue(session_id: UUID, *, after_seconds: float | None = None) -> None:
 
 def enqueue_woken(events: Sequence[Event]) -> None:
     """Runs inside the events' transaction, so a wake-up is committed with its cause or not at all."""
-    if any(isinstance(event.payload, WAKING) for event in events):
-        session_id = events[0].session_id
-        if not any(claims.claim(session_id) for claims in own_claims):
-            enqueue(session_id)
+    if wakes(events) and not any(claims.claim(events) for claims in own_claims):
+        enqueue(events[0].session_id)
 
 
 def enqueue_due() -> None:

@@ -3,13 +3,14 @@
 import asyncio
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from uuid import UUID
 
 from django.conf import settings
 
+from events_app.envelope import Event
 from sessions_app.hosted.writer import DATABASE_TROUBLE
 from sessions_app.runners import job
 from sessions_app.runners.cluster import jobs, worker
@@ -55,13 +56,16 @@ class ClusterRunner:
         self._scheduler.start(self._run(session_id, lambda: finished.set_result(None)))
         await asyncio.wrap_future(finished)
 
-    async def _run_claimed(self, session_id: UUID, job_id: int) -> None:
+    async def _run_claimed(self, waking: Sequence[Event], job_id: int) -> None:
+        session_id = waking[0].session_id
         with suppress(*DATABASE_TROUBLE):
-            await self._run(session_id, lambda: self._claims.finish(session_id, job_id))
+            await self._run(session_id, lambda: self._claims.finish(session_id, job_id), waking)
 
-    async def _run(self, session_id: UUID, finish: Callable[[], None]) -> None:
+    async def _run(
+        self, session_id: UUID, finish: Callable[[], None], woken_by: Sequence[Event] = ()
+    ) -> None:
         try:
-            if pause := await job.run(session_id, lambda: self._is_stopping):
+            if pause := await job.run(session_id, lambda: self._is_stopping, woken_by):
                 with suppress(*DATABASE_TROUBLE):
                     jobs.enqueue(session_id, after_seconds=pause)
         finally:

@@ -76,6 +76,7 @@ def test_one_writers_error_is_not_the_others(commits, work):
 
 
 def test_appends_made_together_share_their_statements(any_home):
+    append_all([as_data(0)])
     with CaptureQueriesContext(connection) as captured:
         append_all([as_data(0) for _ in range(8)])
 
