@@ -1,5 +1,7 @@
 """Any server that speaks OpenAI's chat-completions API."""
 
+import json
+
 import openai
 
 from sessions_app.inference import network
@@ -31,12 +33,17 @@ class OpenAIClient(openai.AsyncOpenAI):
         return dict(self._only_headers)
 
 
+_as_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
+# Each provider's client, with all that it was made from. Making one costs a tenth of a quick model's turn.
+_clients: dict[str, tuple[object, OpenAIClient]] = {}
+
+
 class OpenAIProvider(StreamingProvider):
     async def read(self, request: ModelRequest, attempt: Attempt) -> None:
-        # Not `chat.completions.create`, which walks the whole history against its types on every call.
-        stream = await OpenAIClient(self.config).post(
+        # Not `chat.completions.create`, nor a `body`. Both walk the whole history on every call.
+        stream = await self._client().post(
             "/chat/completions",
-            body=request_body(request, self.config),
+            content=_as_json(request_body(request, self.config)).encode(),
             cast_to=object,
             stream=True,
             stream_cls=openai.AsyncStream[object],
@@ -47,6 +54,12 @@ class OpenAIProvider(StreamingProvider):
                 return
             async for event in stream:
                 attempt.emit(event)
+
+    def _client(self) -> OpenAIClient:
+        makings = self.config, network.headers_for(self.config), network.client(self.config)
+        if self.name not in _clients or _clients[self.name][0] != makings:
+            _clients[self.name] = makings, OpenAIClient(self.config)
+        return _clients[self.name][1]
 
     def new_draft(self, request: ModelRequest) -> Draft:
         return OpenAIDraft(request)
