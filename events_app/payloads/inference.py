@@ -57,6 +57,8 @@ class InferenceStarted(Payload, name="inference.started"):
     purpose: Purpose
     attempt: int
     provider: str
+    # Whose service the provider is, as OpenTelemetry's conventions name it.
+    vendor: str = ""
     model: str
     max_output_tokens: int
     tools: tuple[JsonObject, ...] = ()

@@ -57,7 +57,7 @@ KEPT: dict[type[Value], tuple[str, ...]] = {
     stages.StageRetryScheduled: ("stage",),
     stages.OutputAccepted: ("stage",),
     stages.OutputRefused: ("stage",),
-    inference.InferenceStarted: ("provider", "model"),
+    inference.InferenceStarted: ("provider", "vendor", "model"),
     inference.InferenceCompleted: ("provider", "model", "calls"),
     inference.InferenceFailed: ("provider", "reason"),
     # A call that was never judged may name a tool that the model made up.

@@ -116,6 +116,7 @@ async def _commit_intent(
         purpose=packed.purpose,
         attempt=1 + sum(failure.purpose == packed.purpose for failure in failed_before),
         provider=provider.name,
+        vendor=provider.vendor,
         model=provider.model,
         max_output_tokens=request.max_output_tokens,
         tools=request.tools,

@@ -1,5 +1,6 @@
 """What a provider's `base_url` says about where its requests go, and in which API."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 from urllib.parse import parse_qsl, urlsplit
@@ -8,6 +9,19 @@ Api = Literal["chat", "responses", "messages"]
 
 _AZURE_HOSTS = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
 _ROUTES: dict[Api, str] = {"chat": "/chat/completions", "responses": "/responses", "messages": "/messages"}
+# The values of OpenTelemetry's `gen_ai.provider.name`, by a pattern for the end of the host.
+_VENDORS = {
+    r"\.anthropic\.com": "anthropic",
+    r"\.generativelanguage\.googleapis\.com": "gcp.gemini",
+    r"[.-]aiplatform\.googleapis\.com": "gcp.vertex_ai",
+    r"\.bedrock[\w-]*\.[\w-]+\.(amazonaws\.com|api\.aws)": "aws.bedrock",
+    r"\.cohere\.(ai|com)": "cohere",
+    r"\.deepseek\.com": "deepseek",
+    r"\.groq\.com": "groq",
+    r"\.mistral\.ai": "mistral_ai",
+    r"\.perplexity\.ai": "perplexity",
+    r"\.x\.ai": "x_ai",
+}
 
 
 @dataclass(frozen=True)
@@ -28,6 +42,14 @@ class Address:
         """Whether OpenAI or Azure OpenAI serves it. Azure's `/models` serves other makers' models."""
         is_theirs = self.host.endswith((".openai.com", *_AZURE_HOSTS))
         return is_theirs and not self.root.endswith("/models")
+
+    @property
+    def vendor(self) -> str:
+        """Whose service this is or, at an address that does not say, whose API it speaks."""
+        if self.host.endswith(_AZURE_HOSTS):
+            return "azure.ai.openai" if self.is_openai and self.api != "messages" else "azure.ai.inference"
+        known = (name for host, name in _VENDORS.items() if re.search(f"{host}$", f".{self.host}"))
+        return next(known, "anthropic" if self.api == "messages" else "openai")
 
 
 def address_of(base_url: str, api: Api | None) -> Address:

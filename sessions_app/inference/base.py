@@ -81,6 +81,7 @@ class ProviderError(Exception):
 
 class Provider(ABC):
     name: str
+    vendor: str = ""
     model: str
     context_tokens: int
     max_output_tokens: int

@@ -101,7 +101,9 @@ class ProviderConfig(NetworkSettings):
     max_duration: Duration = timedelta(minutes=30)
     """The longest whole reply."""
     prices: Prices | None = None
-    """By default they come from the list that genai-prices ships with."""
+    """By default they are those that genai-prices lists for this model at this address, if any."""
+    prices_of: Word | None = None
+    """For a gateway, the provider in that list whose prices apply, such as `anthropic`."""
     parameters: dict[str, JsonValue] = {}
     """More fields for each request's body, as its API spells them."""
     output_limit_field: Literal["max_tokens", "max_completion_tokens"] | None = None

@@ -47,7 +47,7 @@ def _try_two_turns(provider: Provider) -> tuple[bool, str]:
     if reply.usage is None:
         notes.append("It reports no usage, so tokens are estimated.")
     if provider.cost_of(Usage()) is None:
-        notes.append("It has no known price; set `prices` to use a cost budget.")
+        notes.append("It has no known price; set `prices` or `prices_of` to use a cost budget.")
     return True, " ".join(notes)
 
 

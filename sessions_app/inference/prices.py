@@ -29,8 +29,11 @@ def _listed(usage: Usage, config: ProviderConfig) -> float | None:
         cache_read_tokens=usage.cache_read_tokens,
         cache_write_tokens=usage.cache_write_tokens,
     )
-    # Behind a gateway the address says nothing, and the model's maker gives the likeliest price.
-    for address in (config.base_url, None):
-        with suppress(LookupError):
-            return float(genai_prices.calc_price(counts, config.model, provider_api_url=address).total_price)
+    # A model's name alone says nothing of its price: anyone can serve a model under any name.
+    seller = config.prices_of or ("openai" if config.address.host.endswith(".api.openai.com") else None)
+    with suppress(LookupError):
+        if seller:
+            return float(genai_prices.calc_price(counts, config.model, provider_id=seller).total_price)
+        listed = genai_prices.calc_price(counts, config.model, provider_api_url=config.base_url)
+        return float(listed.total_price)
     return None

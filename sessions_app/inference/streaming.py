@@ -54,7 +54,7 @@ class StreamingProvider(Provider):
     def __init__(self, name: str, config: ProviderConfig) -> None:
         self.name, self.config, self.model = name, config, config.model
         self.context_tokens, self.max_output_tokens = config.context_tokens, config.output_limit
-        self.concurrency = config.concurrency
+        self.concurrency, self.vendor = config.concurrency, config.address.vendor
 
     @abstractmethod
     async def read(self, request: ModelRequest, attempt: Attempt) -> None:

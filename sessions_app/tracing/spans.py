@@ -88,7 +88,8 @@ class SessionSpans:
             case inference.InferenceStarted():
                 about = {
                     "gen_ai.operation.name": "chat",
-                    "gen_ai.provider.name": payload.provider,
+                    "gen_ai.provider.name": payload.vendor or payload.provider,
+                    "correx.provider": payload.provider,
                     "gen_ai.request.model": payload.model,
                     "gen_ai.request.max_tokens": payload.max_output_tokens,
                     "correx.model_call.purpose": payload.purpose,

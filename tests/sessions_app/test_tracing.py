@@ -103,7 +103,9 @@ def test_a_family_is_one_trace_through_a_kill_and_a_receiver_that_was_down(home,
         ("invoke_workflow job", ("stage fan", ("invoke_workflow child", work)))
     ]
     assert {span.trace_id.hex() for span in receiver.spans} == {TRACE}
-    assert attributes(receiver.named("chat traced")[0])["gen_ai.usage.input_tokens"] == 10
+    chat = attributes(receiver.named("chat traced")[0])
+    assert (chat["gen_ai.usage.input_tokens"], chat["gen_ai.provider.name"]) == (10, "openai")
+    assert chat["correx.provider"] != "openai"
     assert attributes(receiver.named("wait for a person")[0])["correx.approval.status"] == "approved"
     assert attributes(receiver.batches[0].resource)["service.name"] == "correx"
     assert not any(b"PRIVATE" in body for body in receiver.bodies)

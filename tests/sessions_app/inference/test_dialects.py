@@ -145,7 +145,8 @@ def test_retry_after_is_bounded_and_nonsense_is_ignored(headers, seconds):
         ({"model": "claude-sonnet-4-5", "prices": {"input": 0, "output": 0}}, 0),
         # $3 for input, $15 for output, $0.30 for a cache read and $3.75 for a write.
         ({"model": "claude-sonnet-4-5", "base_url": "https://api.anthropic.com"}, 0.00201),
-        ({"model": "claude-sonnet-4-5"}, 0.00201),
+        ({"model": "claude-sonnet-4-5", "prices_of": "anthropic"}, 0.00201),
+        ({"model": "gpt-4o", "base_url": "https://eu.api.openai.com/v1"}, 0.002125),
     ],
 )
 def test_the_price_comes_from_the_config_or_else_from_the_list(keys, dollars):
@@ -154,3 +155,28 @@ def test_the_price_comes_from_the_config_or_else_from_the_list(keys, dollars):
 
 def test_an_unknown_model_has_no_price_rather_than_a_price_of_nothing():
     assert cost_of(CACHED, config()) is None
+
+
+@pytest.mark.parametrize("address", ["http://127.0.0.1:11434/v1", "https://llm.example.com/v1"])
+@pytest.mark.parametrize("name", ["deepseek-chat", "gpt-4o", "mistral-small-latest"])
+def test_a_model_of_ones_own_is_not_charged_the_price_of_a_hosted_namesake(address, name):
+    assert cost_of(CACHED, config(base_url=address, model=name)) is None
+
+
+@pytest.mark.parametrize(
+    ("kind", "address", "vendor"),
+    [
+        ("openai", "https://api.openai.com/v1", "openai"),
+        ("openai", "https://shop.openai.azure.com", "azure.ai.openai"),
+        ("openai", "https://shop.services.ai.azure.com/models", "azure.ai.inference"),
+        ("openai", "https://generativelanguage.googleapis.com/v1beta/openai", "gcp.gemini"),
+        ("openai", "https://europe-west4-aiplatform.googleapis.com/v1", "gcp.vertex_ai"),
+        ("openai", "https://bedrock-runtime.eu-west-1.amazonaws.com/openai/v1", "aws.bedrock"),
+        ("openai", "https://api.mistral.ai/v1", "mistral_ai"),
+        ("anthropic", "https://api.deepseek.com/anthropic", "deepseek"),
+        ("anthropic", "https://gateway.example.com", "anthropic"),
+        ("openai", "https://api.inbox.ai/v1", "openai"),
+    ],
+)
+def test_the_vendor_has_the_name_that_opentelemetry_gives_it(kind, address, vendor):
+    assert config(kind=kind, base_url=address).address.vendor == vendor
