@@ -34,6 +34,12 @@ def check_approvers() -> Iterator[Finding]:
     yield from (Finding("approvers", False, fault) for fault in faults)
     if wants and not faults:
         yield Finding("approvers", True, "there are enough people for every rule and stage")
+    announcing = targets.announcing()
+    for where, rule, _, teams in wants if announcing else ():
+        for groups in filter(None, (rule.approvers, rule.escalate.to if rule.escalate else ())):
+            if not any(set(groups) & set(each.groups) or not (each.groups or teams) for each in announcing):
+                advice = f"{where}: no notification target hears {' or '.join(groups)}."
+                yield Finding("approvers", True, advice, is_warning=True)
 
 
 def check_notifications() -> Iterator[Finding]:

@@ -66,6 +66,11 @@ def belongs(principal: Principal, audience: str | None) -> bool:
     return principal.is_in(teams_in(audience or EVERYONE))
 
 
+def reaches(groups: Collection[str], audience: str) -> bool:
+    """Whether a place that these groups read, such as a chat channel, may be told of a stream."""
+    return {*groups, APPROVERS}.issuperset(_names(audience))
+
+
 def require_member(principal: Principal, audience: str | None, subject: str) -> None:
     if not belongs(principal, audience):
         missing = " and ".join(sorted(set(teams_in(audience or EVERYONE)) - principal.groups))

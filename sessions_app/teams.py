@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from approvals_app.notifications import targets
 from events_app import audiences
 from events_app.common.actors import Principal
 from events_app.common.doctor import Finding
@@ -70,6 +71,9 @@ def check_teams() -> Iterator[Finding]:
         yield Finding(
             f"team {team}", count > 0, f"has {count or 'no'} member{'s' * (count != 1)}, for {subjects}"
         )
+        if (announcing := targets.announcing()) and not any(target.is_in(team) for target in announcing):
+            advice = f'no notification target hears of its requests. Give one `groups = ["{team}"]`.'
+            yield Finding(f"team {team}", True, advice, is_warning=True)
 
 
 def _of_call(tool: str, arguments: JsonObject) -> Iterator[Kept]:

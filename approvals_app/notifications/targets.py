@@ -76,8 +76,8 @@ class Addressed(Table):
         return not (self.groups and request.names_groups) and self.is_in(request.audience)
 
     def is_in(self, audience: str) -> bool:
-        """Whether a target may hear of what is kept to a team. One with no groups is in no team."""
-        return set(self.groups).issuperset(audiences.teams_in(audience))
+        """One with no groups is in no team, and none hears of what is one person's own."""
+        return audiences.reaches(self.groups, audience)
 
     def address(self) -> str:
         return self.url or variable(self.url_env or "")
@@ -119,3 +119,8 @@ def configured() -> dict[str, Target]:
         **{f"notifications.{name}": channel for name, channel in CHANNELS.current().items()},
         **{f"webhooks.{name}": webhook for name, webhook in WEBHOOKS.current().items()},
     }
+
+
+def announcing() -> list[Target]:
+    """The targets that are told of new requests."""
+    return [target for target in configured().values() if REQUESTED in target.events]

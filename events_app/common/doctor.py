@@ -14,6 +14,8 @@ class Finding:
     name: str
     ok: bool
     detail: str
+    # It works, but probably not as was meant.
+    is_warning: bool = False
 
 
 Check = Callable[[], Iterable[Finding]]

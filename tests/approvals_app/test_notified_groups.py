@@ -2,10 +2,12 @@
 
 import time_machine
 
-from approvals_app import services
+from approvals_app import doctor, services
+from sessions_app.teams import check_teams
 from tests.approvals_app.requests.test_approvers import ESCALATING, FINANCE, after, member
 from tests.approvals_app.sessions import send, shown, waiting_to_count
 from tests.approvals_app.test_notifications import ask, channel, deliver, pytestmark, receiver, webhook
+from tests.sessions_app.governed.asking import Agent
 from tests.support import sessions
 
 __all__ = ["pytestmark", "receiver"]
@@ -99,3 +101,38 @@ def test_a_target_with_no_groups_hears_of_a_named_request_that_is_no_teams(home,
     ask(approvers=["finance"])
     deliver()
     assert titles(receiver, "team") == ["Approval needed: an outside request"]
+
+
+def test_of_a_persons_own_session_targets_hear_only_the_requests(home, receiver):
+    wanted = 'events = ["approval.requested", "session.completed"]\n'
+    home.write("config.toml", channel(receiver.address) + wanted + webhook(receiver.address))
+    agent = Agent()
+    agent.bash("make deploy")
+    deliver()
+    agent.end()
+    deliver()
+
+    assert titles(receiver, "team") == ["Approval needed: shell in agent:claude-code"]
+    assert [sent["type"] for sent in receiver.taken("/hook")] == ["approval.requested", "approval.resolved"]
+
+
+def test_doctor_warns_of_a_team_or_a_group_that_no_target_hears(home, receiver):
+    def warnings():
+        found = (*check_teams(), *doctor.check_approvers())
+        return [f"{each.name}: {each.detail}" for each in found if each.is_warning]
+
+    sessions.save_workflow(home, '[stages.ask]\nkind = "approval"\nmessage = "Pay?"', top='team = "finance"')
+    home.write("policy.toml", '[[rules]]\ntool = "shell"\naction = "ask"\napprovers = ["leads"]')
+    member("controller", "finance", "leads")
+    assert warnings() == []
+
+    home.write("config.toml", channel(receiver.address))
+    [team] = warnings()
+    assert team.startswith("team finance: no notification target hears")
+
+    home.write("config.toml", for_group(receiver, "finance"))
+    [group] = warnings()
+    assert "no notification target hears leads" in group
+
+    home.write("config.toml", for_group(receiver, "finance") + for_group(receiver, "leads"))
+    assert warnings() == []

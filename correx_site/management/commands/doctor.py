@@ -20,7 +20,8 @@ class Command(CorrexCommand):
     def handle(self, *args: Any, **options: Any) -> None:
         failed = []
         for finding in self._findings():
-            self.stdout.write(f"{'ok' if finding.ok else 'FAILED':<7}{finding.name}: {finding.detail}")
+            verdict = "FAILED" if not finding.ok else "warn" if finding.is_warning else "ok"
+            self.stdout.write(f"{verdict:<7}{finding.name}: {finding.detail}")
             self.stdout.flush()
             if not finding.ok:
                 failed.append(finding.name)
