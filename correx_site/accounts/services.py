@@ -8,6 +8,7 @@ from axes.utils import reset as forget_failed_sign_ins
 from django.contrib.auth.hashers import make_password
 from django.contrib.auth.models import Group, User
 from django.contrib.auth.password_validation import validate_password
+from django.contrib.sessions.models import Session as BrowserSession
 from django.core.exceptions import ValidationError
 from django.utils import timezone
 
@@ -203,6 +204,19 @@ def revoke_token(principal: Principal, token_id: UUID) -> None:
             Token.objects.filter(id=token_id).update(revoked_at=timezone.now())
             name = token.user.username
             _record(principal, accounts.TokenRevoked(token_id=token_id, user_id=user_id(name), username=name))
+
+
+def end_all_credentials(principal: Principal) -> None:
+    """Revoke every token, clear every password and sign every browser out. The accounts stay."""
+    principal.require(Role.ADMIN)
+    with store.writing():
+        for token_id in list(Token.objects.filter(revoked_at=None).values_list("id", flat=True)):
+            revoke_token(principal, token_id)
+        for user in [user for user in User.objects.all() if user.has_usable_password()]:
+            User.objects.filter(pk=user.pk).update(password=_hashed(None))
+            name = user.username
+            _record(principal, accounts.UserPasswordChanged(user_id=user_id(name), username=name))
+        BrowserSession.objects.all().delete()
 
 
 def _hashed(password: str | None) -> str:

@@ -15,10 +15,12 @@ from django.db import IntegrityError, connection
 from filelock import FileLock
 
 from approvals_app.models import Approval, Grant
+from correx_site.accounts import services
 from correx_site.operations import backups, move_database
 from events_app import installation, store
 from events_app.audit import export, verify_database
 from events_app.audit.progress import unwatched
+from events_app.common.actors import Role, local_principal
 from events_app.common.errors import CorrexError
 from tests.events_app.audit.history import WRITE, append_unknown, make_history
 from tests.support import accounts
@@ -64,7 +66,7 @@ def test_a_running_correx_is_backed_up_and_goes_on_elsewhere(any_home, tmp_path,
             done.set()
         writer.result()
 
-    assert "OK: " in succeeds(other, "restore", backup, "--unfinished", "resume")
+    assert "OK: " in succeeds(other, "restore", backup, "--unfinished", "resume", "--keep-access")
 
     private = [backup, backup / "secret", other.data_dir / "secret", *backup.glob("correx.*")]
     assert not any(stat.S_IMODE(path.stat().st_mode) & 0o077 for path in private)
@@ -94,6 +96,25 @@ def test_a_restore_can_cancel_what_would_otherwise_run_again(home, tmp_path, req
         assert (other.config_dir / "workflows" / "job.toml").read_text() == "# Mine."
         assert approved.run().row.status == "cancelled"
         assert not approved.events("tool.started")
+
+
+def test_a_restore_revives_no_access_that_may_have_ended_after_the_backup(home, tmp_path, request):
+    save_workflow(home, WRITE)
+    start().run().decide(grant={"scope": "workflow", "duration": "1d"})
+    services.add_user(local_principal(), "leaver", [Role.ADMIN], "a long enough password")
+    token, browser = accounts.token("leaver"), accounts.signed_in("colleague", "approver")
+    backups.back_up(tmp_path / "backup", print)
+    services.set_enabled(local_principal(), "leaver", enabled=False)
+
+    with elsewhere(home, request).in_use():
+        call_command("restore", tmp_path / "backup", "--unfinished=resume")
+
+        assert bearer(token).get("/sessions").status_code == 401
+        assert browser.get("/sessions").status_code == 401
+        assert not User.objects.get(username="leaver").check_password("a long enough password")
+        assert Grant.objects.get().revoked_at
+        assert bearer(accounts.token("colleague")).get("/sessions").status_code == 200
+        assert verify_database.verify().passed
 
 
 def test_a_restore_that_stopped_serves_nothing_until_it_is_run_again(any_home, tmp_path, request):

@@ -23,6 +23,11 @@ class Command(CorrexCommand):
             required=True,
             help="for sessions that had not ended; `resume` repeats what they did after the backup",
         )
+        parser.add_argument(
+            "--keep-access",
+            action="store_true",
+            help="keep tokens, passwords, sign-ins and grants, even those that were ended after the backup",
+        )
 
     def needs_database(self, options: dict[str, Any]) -> bool:
         return False
@@ -34,7 +39,7 @@ class Command(CorrexCommand):
             report = verify_database.verify(progress=progress)
         self.stdout.write(str(report))
         # Even after a failure, as a damaged log may be all that is left.
-        unfinished = restoring.finish(cancel=cancel, say=self.say)
+        unfinished = restoring.finish(cancel=cancel, keep_access=options["keep_access"], say=self.say)
         fate = "cancelled" if cancel else "to go on when Correx starts"
         outcome = f"Restored, with {counted(unfinished, 'unfinished session')} {fate}."
         if not report.passed:
