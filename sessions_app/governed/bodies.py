@@ -48,7 +48,7 @@ class CallRequest(RunName):
     root: Annotated[PathText, AfterValidator(_absolute)] | None = Field(None, description="The project's.")
     cwd: PathText | None = Field(None, description="What relative paths start from. By default, `root`.")
     links: dict[PathText, Annotated[PathText, AfterValidator(_absolute)]] = Field(
-        {}, max_length=1000, description="The real path of each path here that passes a symbolic link."
+        {}, max_length=1000, description="The real path of `~`, and of each path here that passes a link."
     )
     reason: str | None = Field(None, max_length=20_000, description="Why the agent wants to.")
 

@@ -20,6 +20,7 @@ from sessions_app.tools.mcp_client import names
 
 _FILE_TOOLS = ("read_file", "list_dir", "search", "write_file", "edit_file", "copy_file")
 _WRITERS = ("write_file", "edit_file")
+_WHOLE_HOME = "It searches a whole home folder, with the keys and settings in it."
 _ADDRESS = re.compile(r"[a-z][a-z0-9+.-]{0,30}://\S+", re.IGNORECASE)
 _PLAIN_ADDRESS = re.compile(r"https?://[\w.-]+(:\d+)?([/?#]\S*)?", re.IGNORECASE | re.ASCII)
 _CLIMBING_GLOB = re.compile(r"(^|[{,(|])[/~]|(^|[/{,(|])\.\.")
@@ -100,7 +101,10 @@ def _command(call: CallReceived, given: dict[str, str], places: Places) -> JsonO
 
 
 def _leaves_root(command: str, cwd: str, places: Places) -> bool:
-    """Whether any word of a command could be a path outside the root."""
+    """Whether any word of a command could be a path outside the project."""
+    # A command that names no path, such as `grep -r KEY`, reads the folder that it runs in.
+    if places.holds_a_home(cwd) or places.is_private(cwd):
+        return True
     for part in parse(command):
         if any(word.kind == "unknown" for word in part.words):
             return True
@@ -108,7 +112,10 @@ def _leaves_root(command: str, cwd: str, places: Places) -> bool:
             # As in `--file=/etc/passwd` and `-f/etc/passwd`.
             paths = {text, text.partition("=")[2], re.sub(r"^-[A-Za-z]+", "", text)} - {"", "/dev/null"}
             from_root = (path if path[0] in "/~" else f"{places.root or '.'}/{cwd}/{path}" for path in paths)
-            if any(map(is_outside, places.of(from_root))) or re.search(r"(^|/)\.[*?\[]", text):
+            if re.search(r"(^|/)\.[*?\[]", text) or any(
+                is_outside(path) or places.is_private(path) or places.holds_a_home(path)
+                for path in places.of(from_root)
+            ):
                 return True
     return False
 
@@ -133,6 +140,8 @@ def _read(tool: str, given: dict[str, str], places: Places) -> JsonObject:
     after_choice = "".join(re.split(r"\*\*|[{(]", glob, maxsplit=1)[1:])
     if re.search(r"[{,(|][/~]|[{,(|]\.\.", glob) or "/.." in after_choice:
         fields["must_ask"] = "Its pattern may reach outside the project's root."
+    elif tool == "search" and any(map(places.holds_a_home, reads)):
+        fields["must_ask"] = _WHOLE_HOME
     return fields | _doubts([path], reads, places)
 
 
@@ -213,6 +222,9 @@ def _unknown(call: CallReceived, places: Places) -> JsonObject:
     }
     if tool in _FILE_TOOLS:
         fields["must_ask"] = _outside((*reads, *writes), "It touches") or declared.must_ask
+        fields["must_ask"] = fields["must_ask"] or _private((*reads, *writes), places)
+        if tool == "search" and any(map(places.holds_a_home, reads or (places.cwd,))):
+            fields["must_ask"] = fields["must_ask"] or _WHOLE_HOME
     if tool == "shell" and isinstance(command := call.arguments.get("command"), str):
         fields["must_ask"] = _outside([places.cwd], "It runs in") or declared.must_ask
         fields["translated"] = {"leaves_root": _leaves_root(command, places.cwd, places)}
@@ -229,6 +241,8 @@ def _mcp_name(call: CallReceived) -> str:
 def _doubts(given: list[str], found: tuple[str, ...], places: Places) -> JsonObject:
     if reason := _outside(found, "It touches"):
         return {"tier": Tier.T4, "must_ask": reason}
+    if reason := _private(found, places):
+        return {"must_ask": reason}
     if odd := next((path for path in given if len(places.spellings(path)) > 1), None):
         return {"must_ask": f"The agent may take {quoted(odd)} to mean another file."}
     return {}
@@ -237,6 +251,11 @@ def _doubts(given: list[str], found: tuple[str, ...], places: Places) -> JsonObj
 def _outside(paths: Iterable[str], does: str) -> str:
     path = next(filter(is_outside, paths), None)
     return f"{does} {quoted(path)}, which is outside the project's root." if path else ""
+
+
+def _private(paths: Iterable[str], places: Places) -> str:
+    path = next(filter(places.is_private, paths), None)
+    return f"It touches {quoted(path)}, where a person's keys or settings are kept." if path else ""
 
 
 def _brief(text: str) -> str:

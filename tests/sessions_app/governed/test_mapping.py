@@ -219,3 +219,45 @@ def test_a_deny_rule_with_the_projects_absolute_path_holds_inside_the_project(pa
 
     assert {action(policy, each) for each in (*guarded, bash("cat keys/a.pem", **place))} == {"deny"}
     assert action(policy, read("docs/keys/a.pem", **place)) == "allow"
+
+
+@pytest.mark.parametrize(
+    ("root", "more"),
+    [
+        ("/home/dev", {}),
+        ("/root", {}),
+        ("/Users/dev", {}),
+        ("C:\\Users\\dev", {}),
+        ("/srv/people/dev", {"links": {"~": "/srv/people/dev"}}),
+    ],
+)
+def test_a_home_folder_is_no_project_so_its_settings_are_not_read_unasked(root, more):
+    def search(**arguments):
+        return call(CLAUDE, "Grep", {"pattern": "KEY", **arguments}, root=root, **more)
+
+    private = [".ssh/id_ed25519", ".config/gh/hosts.yml", ".bash_history", ".correx/agent.json", "Library/x"]
+    asking = [read(path, root=root, **more) for path in private]
+    asking += [search(), search(path=".aws"), search(glob="*.json"), write(".zshrc", root=root, **more)]
+    edits = rule("allow", agent="*", tool="write_file", path="**")
+    assert [action(edits, proposed) for proposed in asking] == ["ask"] * len(asking)
+    assert action(rule("deny", path=".ssh/**"), asking[0]) == "deny"
+
+    listing = call(GEMINI, "list_directory", {}, root=root, **more)
+    for proposed in (read("shop/.gitignore", root=root, **more), search(path="shop"), listing):
+        assert action("", proposed) == "allow"
+    commands = ["cat .bash_history", "grep -r KEY", "cat shop/a"]
+    leaving = [bash(command, root=root, **more).governed.translated["leaves_root"] for command in commands]
+    assert leaving == [True, True, True]
+
+
+def test_keys_ask_wherever_the_root_is_and_a_project_under_a_hidden_folder_does_not():
+    for root, path in [
+        ("/", "home/dev/.config/x"),
+        ("/home/dev/.ssh", "config"),
+        ("/data", "me/.aws/config"),
+    ]:
+        assert action("", read(path, root=root)) == "ask"
+    assert action("", call(CLAUDE, "Grep", {"pattern": "x"}, root="/home")) == "ask"
+    assert action("", read("key", links={"key": f"{ROOT}/.ssh/id_rsa"})) == "ask"
+    assert action("", read("init.lua", root="/home/dev/.config/nvim")) == "allow"
+    assert action("", read(".gitignore")) == "allow"
