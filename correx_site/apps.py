@@ -16,9 +16,10 @@ class SiteConfig(AppConfig):
     verbose_name = "Access"
 
     def ready(self) -> None:
-        from correx_site.accounts import provider, sign_on
+        from correx_site.accounts import authentication, provider, sign_on
         from events_app.common.web import principals
 
         register_converter(IdConverter, "id")
         principals.register_access_check(sign_on.why_lapsed)
+        principals.use_authentication(authentication.afresh)
         doctor.register(provider.check_single_sign_on)

@@ -10,19 +10,27 @@ from functools import partial
 from typing import Any
 
 from pydantic import Field
-from rest_framework.request import Request
 from rest_framework.response import Response
 
-from events_app.common.actors import Principal
+from events_app.common.actors import Actor, Principal
 from events_app.common.web.access_log import audited
 from events_app.common.web.api import ApiView, off_loop
-from events_app.common.web.errors import Unauthenticated, error_response, explain
+from events_app.common.web.errors import error_response, explain
 from events_app.common.web.parsing import Body
-from events_app.common.web.principals import current_principal, principal_of, require_role
+from events_app.common.web.principals import reauthenticated
 from events_app.envelope import Event
+from events_app.payloads import accounts
 from events_app.store import tail
 
 LONGEST_WAIT = 60
+
+CHANGES_OF_ACCESS = {
+    accounts.TokenRevoked.type_name,
+    accounts.UserDisabled.type_name,
+    accounts.UserGroupsChanged.type_name,
+    accounts.UserPasswordChanged.type_name,
+    accounts.UserRolesChanged.type_name,
+}
 
 
 class Wait(Body):
@@ -62,7 +70,7 @@ class LongPoll(Response):
         request = self._view.request
         with audited("rest", f"{request.method} {request.path}", self._view.principal.actor) as call:
             try:
-                async with news(partial(self._is_news, self.data)) as wait:
+                async with news(self._view.principal.actor, partial(self._is_news, self.data)) as wait:
                     while self.data.status == "pending" and time.monotonic() < self._give_up_at:
                         await wait(self._seconds_to_next_read())
                         self.data = await off_loop(lambda: self._read(self._caller_now()))()
@@ -84,27 +92,25 @@ class LongPoll(Response):
 
     def _caller_now(self) -> Principal:
         """The caller may lose their token, their account, a role or a team while they wait."""
-        principal = principal_of(
-            Request(self._view.request._request, authenticators=self._view.get_authenticators())
-        )
-        # A cookie's user was looked up once for the whole request.
-        if current_principal(principal.actor) is None:
-            raise Unauthenticated
-        require_role(principal, agents=self._view.admits_agents)
-        return principal
+        return reauthenticated(self._view.request, agents=self._view.admits_agents)
 
 
 @asynccontextmanager
-async def news(is_news: Callable[[Event], bool]) -> AsyncIterator[Callable[[float], Awaitable[bool]]]:
+async def news(
+    caller: Actor, is_news: Callable[[Event], bool]
+) -> AsyncIterator[Callable[[float], Awaitable[bool]]]:
     """Yields a function that waits for such an event, for so many seconds at most, and says if one came.
 
-    Its first wait ends at once, as the event may have come just before.
+    A change of the caller's access counts too. The first wait ends at once, as one may have come just before.
     """
     loop, changed = asyncio.get_running_loop(), asyncio.Event()
     changed.set()
 
+    def changes_access(event: Event) -> bool:
+        return event.type in CHANGES_OF_ACCESS and event.data["user_id"] == caller.id
+
     def notice(events: Sequence[Event]) -> None:
-        if any(map(is_news, events)):
+        if any(is_news(event) or changes_access(event) for event in events):
             loop.call_soon_threadsafe(changed.set)
 
     async def wait(seconds: float) -> bool:

@@ -46,8 +46,13 @@ def by_session_key(key: str) -> Principal:
     return principal_for(user)
 
 
+def afresh(request: HttpRequest) -> Principal:
+    found = Bearer().authenticate(request)
+    return found[1] if found else by_session_key(request.session.session_key or "")
+
+
 class Bearer(BaseAuthentication):
-    def authenticate(self, request: Request) -> tuple[User, Principal] | None:
+    def authenticate(self, request: HttpRequest) -> tuple[User, Principal] | None:
         header = request.META.get("HTTP_AUTHORIZATION", "")
         # A proxy in front may use Basic authentication of its own, and the browser then has a cookie too.
         if not header or header.lower().startswith("basic "):

@@ -50,6 +50,8 @@ class _Server(Server):  # type: ignore[misc]
     def create_application(self, protocol: Any, scope: dict[str, Any]) -> Any:
         if scope["type"] == "websocket":
             scope["wire"] = _DaphneWire(partial(self.handle_reply, protocol), protocol)
+        else:
+            protocol.handle_exception = partial(_fail, protocol, protocol.handle_exception)
         return super().create_application(protocol, scope)
 
     async def handle_reply(self, protocol: Any, message: dict[str, Any]) -> None:
@@ -86,6 +88,14 @@ class _Server(Server):  # type: ignore[misc]
             if "application_instance" not in details:
                 details["application_instance"] = _finished()
         return super().kill_all_applications()
+
+
+def _fail(protocol: Any, answer_with_500: Callable[[Exception], None], error: Exception) -> None:
+    """A reply that has begun can only be broken off, which tells its reader that it is not whole."""
+    if not protocol.startedWriting:
+        answer_with_500(error)
+    elif protocol.transport:
+        protocol.transport.abortConnection()
 
 
 def _finished() -> Future[None]:

@@ -14,7 +14,9 @@ from django.utils.http import content_disposition_header
 
 from events_app.audit import export as log_export
 from events_app.audit.progress import as_lines
+from events_app.common.actors import Role
 from events_app.common.errors import Conflict, CorrexError
+from events_app.common.web.principals import reauthenticated
 from events_app.store import sql
 
 logger = logging.getLogger(__name__)
@@ -75,13 +77,15 @@ def _with_pulse(lines: queue.SimpleQueue[str | None]) -> Iterator[bytes]:
 
 def _stream(request: HttpRequest, pieces: Iterator[bytes], media_type: str) -> StreamingHttpResponse:
     # Given a plain iterator under ASGI, Django collects all of it in memory first.
-    content = _one_at_a_time(pieces) if isinstance(request, ASGIRequest) else pieces
+    content = _one_at_a_time(request, pieces) if isinstance(request, ASGIRequest) else pieces
     return StreamingHttpResponse(content, content_type=media_type, headers={"X-Accel-Buffering": "no"})
 
 
-async def _one_at_a_time(pieces: Iterator[bytes]) -> AsyncIterator[bytes]:
+async def _one_at_a_time(request: HttpRequest, pieces: Iterator[bytes]) -> AsyncIterator[bytes]:
     def take() -> bytes | None:
         try:
+            # A slow reader can keep a download open for longer than they are an auditor.
+            reauthenticated(request).require(Role.AUDITOR)
             return next(pieces, None)
         finally:
             # A slow reader must not keep one of the pool's connections.

@@ -12,7 +12,7 @@ from django.db import Error as DatabaseError
 from events_app import store
 from events_app.common.web.api import off_loop
 from events_app.envelope import Event
-from events_app.payloads import accounts
+from events_app.long_poll import CHANGES_OF_ACCESS
 from events_app.payloads.teams import SessionsRestricted
 from events_app.store import tail
 from sessions_app.live import deltas, wakeups
@@ -25,14 +25,7 @@ MAX_QUEUED_BYTES = 1024 * 1024
 MAX_EARLY_DELTAS = 1000
 REPLIES_REMEMBERED = 1000
 
-_CHANGES_ACCESS = {
-    SessionsRestricted.type_name,
-    accounts.TokenRevoked.type_name,
-    accounts.UserDisabled.type_name,
-    accounts.UserGroupsChanged.type_name,
-    accounts.UserPasswordChanged.type_name,
-    accounts.UserRolesChanged.type_name,
-}
+_CHANGES_ACCESS = {SessionsRestricted.type_name, *CHANGES_OF_ACCESS}
 
 
 class Mailbox:

@@ -18,6 +18,7 @@ _USERS = UUID("6f0e3c1a-52b7-4d0c-9a55-0c7f4a1de9b3")
 GROUP_PREFIX = "group:"
 
 _access_checks: list[Callable[[User], str | None]] = []
+_authenticate: Callable[[HttpRequest], Principal]
 
 # For each user, the calls that they may still make and when that was worked out.
 _allowances: dict[str, tuple[float, float]] = {}
@@ -95,6 +96,18 @@ def require_role(principal: Principal, *, agents: bool = False) -> None:
         raise Forbidden(f"{principal.actor.name} has no role. An admin can give one.")
     if not (agents or principal.may_read):
         raise Forbidden("The agent role can only make governed calls. /ui/connect shows how.")
+
+
+def use_authentication(authenticate: Callable[[HttpRequest], Principal]) -> None:
+    """`authenticate` checks a request's token or cookie afresh."""
+    global _authenticate
+    _authenticate = authenticate
+
+
+def reauthenticated(request: HttpRequest, *, agents: bool = False) -> Principal:
+    """The caller as of now, for a request that was held open. Their access may have ended meanwhile."""
+    require_role(principal := _authenticate(request), agents=agents)
+    return principal
 
 
 def admit(principal: Principal, *, agents: bool = False) -> None:

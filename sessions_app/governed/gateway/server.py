@@ -82,15 +82,14 @@ class _HeldCall:
     async def result(self) -> types.CallToolResult:
         call, result = await self._stepped()
         if call.outcome == "waiting":
-            async with news(partial(rules.is_news_for, call.session_id)) as wait:
+            async with news(self.run.starter, partial(rules.is_news_for, call.session_id)) as wait:
                 while call.outcome == "waiting" and call.request:
                     ask_again_at = time.monotonic() + ASKING_SECONDS
                     while time.monotonic() < ask_again_at:
                         await self._progress(f"Waiting for a person's approval: {link(call.request.id)}")
                         if await wait(PROGRESS_SECONDS):
                             break
-                    if await _off_loop(self._reauthenticate) is None:
-                        raise Unauthenticated("The token that made this call is no longer good.")
+                    await self._require_access()
                     call, result = await self._stepped()
         self._is_settled = True
         return _reply(call, result)
@@ -103,14 +102,21 @@ class _HeldCall:
 
     async def _stepped(self) -> tuple[Call, types.CallToolResult | None]:
         self._stepping = calls.on_thread(self._step)
-        stepping = asyncio.wrap_future(self._stepping)
+        stepping, took_long = asyncio.wrap_future(self._stepping), False
         try:
             while not (await asyncio.wait([stepping], timeout=PROGRESS_SECONDS))[0]:
+                took_long = True
                 await self._progress("Running.")
+            if took_long:
+                await self._require_access()
             return stepping.result()
         finally:
             # A step that has not begun never will.
             stepping.cancel()
+
+    async def _require_access(self) -> None:
+        if await _off_loop(self._reauthenticate) is None:
+            raise Unauthenticated("The token that made this call is no longer good.")
 
     async def _progress(self, message: str) -> None:
         await self._session.report_progress(next(self._ticks), message=message)
