@@ -16,7 +16,7 @@ from events_app.envelope import SYSTEM_STREAM
 from events_app.models import Cleanup
 from events_app.payloads.grants import GrantRevoked
 from events_app.store import erasing
-from sessions_app.erasure import cleanup, selection
+from sessions_app.erasure import cleanup, selection, unborn
 from sessions_app.erasure.plan import Plan, draw_up
 from sessions_app.erasure.replies import ErasureReply, describe
 
@@ -49,7 +49,8 @@ def erase(
     with installation.one_process_at_a_time("erasure"):
         plan = draw_up(selection.select(ids), progress)
         commit(plan, reason=request.reason, actor=principal.actor)
-        return describe(plan, erased=True, unfinished=cleanup.finish(Cleanup.objects.all()))
+        unfinished = [*unborn.remove_abandoned(), *cleanup.finish(Cleanup.objects.all())]
+        return describe(plan, erased=True, unfinished=unfinished)
 
 
 def commit(plan: Plan, *, reason: str, actor: Actor) -> None:

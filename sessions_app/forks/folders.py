@@ -7,6 +7,7 @@ from uuid import UUID
 
 from events_app.payloads.workspaces import Workspace
 from sessions_app import workspaces
+from sessions_app.erasure import unborn
 from sessions_app.tools.base import WorkspaceUnavailable
 from sessions_app.tools.sandbox import journal, processes
 
@@ -21,7 +22,7 @@ def prepare(source: Workspace, fork_id: UUID) -> Workspace:
     workspaces.require_usable(source)
     if is_own(source):
         copy = workspaces.session_folders() / str(fork_id)
-        _copy(Path(source.path), copy)
+        _copy(Path(source.path), copy, unborn.draft_of(fork_id))
         return source.model_copy(update={"path": str(copy)})
     name = source.name or ""
     if str(workspaces.locate(name)) != source.path or workspaces.WORKSPACES.current()[name].worktree:
@@ -32,10 +33,10 @@ def prepare(source: Workspace, fork_id: UUID) -> Workspace:
     return source
 
 
-def _copy(source: Path, copy: Path) -> None:
+def _copy(source: Path, copy: Path, drafts: Path) -> None:
     """Build it aside and rename it, so that neither a crash nor a racing retry leaves half a copy."""
     try:
-        with TemporaryDirectory(dir=copy.parent, prefix=".draft-") as scratch:
+        with TemporaryDirectory(dir=drafts) as scratch:
             draft = Path(scratch, "copy")
             # Unlike `copytree`, this keeps pipes, holes and hard links, and shares blocks where the disk can.
             command = [processes.system_program("cp") or "cp", "--archive", "--reflink=auto"]

@@ -8,9 +8,9 @@ from events_app import audiences, canonical, store
 from events_app.common.actors import Principal, Role
 from events_app.common.errors import Conflict
 from events_app.payloads.forks import SessionForked
-from sessions_app import selectors, services, workspaces
+from sessions_app import selectors, services
 from sessions_app.bodies import ForkRequest, StartRequest
-from sessions_app.erasure import cleanup
+from sessions_app.erasure import unborn
 from sessions_app.forks import folders, planning
 from sessions_app.hosted import state_cache
 from sessions_app.models import Session
@@ -29,6 +29,14 @@ def fork_session(
     fork_id, digest = request.session_id or uuid4(), canonical.digest(["fork", str(source_id), request.stage])
     if request.session_id and services.was_started(principal, fork_id, digest):
         return services.Started(fork_id, created=False)
+    with unborn.starting(fork_id):
+        return _fork(principal, row, request, fork_id, digest, traceparent)
+
+
+def _fork(
+    principal: Principal, row: Session, request: ForkRequest, fork_id: UUID, digest: str, traceparent: str
+) -> services.Started:
+    source_id = row.id
     if row.kind != "hosted":
         raise CannotFork(f"Session {source_id} is {row.kind}, and only a hosted session can be forked.")
     if row.parent_id:
@@ -85,13 +93,7 @@ def fork_session(
             raise services.WrongStatus(f"Session {source_id} was resumed while it was being forked.")
 
     start = start._replace(started=start.started.model_copy(update=inherited))
-    try:
-        return services.commit_start(principal, start, forked, also=require_unchanged)
-    except (services.WrongStatus, store.Erased):
-        # A copy that belongs to no session would outlast every erasure.
-        if not Session.objects.filter(id=fork_id).exists():
-            cleanup.remove(workspaces.session_folders() / str(fork_id))
-        raise
+    return services.commit_start(principal, start, forked, also=require_unchanged)
 
 
 def _that_asked_people(root_id: UUID) -> set[UUID]:

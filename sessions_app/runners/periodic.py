@@ -11,7 +11,7 @@ from approvals_app.services import expire_due
 from events_app import replay
 from events_app.store import sql
 from sessions_app import restricting
-from sessions_app.erasure import cleanup, retention
+from sessions_app.erasure import cleanup, retention, unborn
 from sessions_app.governed import upkeep
 from sessions_app.hosted import cancellation
 from sessions_app.hosted.writer import DATABASE_TROUBLE
@@ -32,6 +32,7 @@ SHARED: tuple[Chore, ...] = (
     (upkeep.close_abandoned_calls, 2),
     (upkeep.end_silent_sessions, 60),
     (cleanup.finish_due, 5),
+    (unborn.remove_abandoned, 60),
     (replay.drop_erased, 5),
     (retention.enforce, 1),
 )

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from uuid import UUID, uuid4
 
@@ -19,8 +21,10 @@ from sessions_app.forks.services import fork_session
 from sessions_app.services import WrongStatus
 from sessions_app.tools.sandbox import journal
 from tests.correx_site.cases.conftest import played as played
+from tests.sessions_app.erasure.marked import erase
 from tests.support import accounts
 from tests.support.model import call, say
+from tests.support.server import child_environment
 from tests.support.services import wait_until
 from tests.support.sessions import Hosted, operator, save_workflow, start
 
@@ -231,11 +235,41 @@ def test_a_fork_that_is_refused_after_copying_leaves_no_copy(home):
 
     with ThreadPoolExecutor() as pool, journal.exclusively(source.workspace):
         refused = pool.submit(forking)
-        wait_until(lambda: list(folders.glob(".draft-*")))
+        wait_until(lambda: list(folders.glob(".forking-*/*")))
         source.resume()
 
     assert isinstance(refused.exception(), WrongStatus)
     assert list(folders.iterdir()) == [source.workspace]
+
+
+KILLED = """
+import os, sys, django
+django.setup()
+from django.core.management import call_command
+
+def die(event, arguments):
+    if event == sys.argv[2] and "/workspaces/." in str(arguments[0]):
+        os.kill(os.getpid(), 9)
+
+sys.addaudithook(die)
+call_command("session", "fork", sys.argv[1], "--from", "mark")
+"""
+
+
+@pytest.mark.parametrize("moment", ["os.rename", "shutil.rmtree"])
+def test_the_copy_of_a_fork_that_was_killed_while_starting_goes_with_its_source(home, moment):
+    home.write("policy.toml", '[[rules]]\ntool = "write_file"\naction = "allow"')
+    save_workflow(home, chain(SEED, MARK))
+    source = start().run().decide("reject").run()
+    folders, started = source.workspace.parent, fork(source, "mark")
+    command = [sys.executable, "-c", KILLED, str(source.id), moment]
+    env = child_environment(home, {"DJANGO_SETTINGS_MODULE": "correx_site.settings"})
+    assert subprocess.run(command, env=env, check=False).returncode == -9
+    assert len(list(folders.rglob("log.txt"))) == 3
+
+    erase(source.id)
+
+    assert list(folders.iterdir()) == [started.workspace]
 
 
 def test_a_private_forks_result_is_not_told_to_its_public_sibling(home):
