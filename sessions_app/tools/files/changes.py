@@ -1,7 +1,7 @@
 """What changed in a workspace while a command ran there with no sandbox, for its receipt.
 
-Only a look at every file can tell. So that is all it takes: a folder is listed again, and a file is read
-again, only if `stat` says that it changed since the last command.
+A folder is listed again, and a file is read again, only if `stat` says that it changed since the last
+command. In a large workspace, even that is asked only in the folders in which the system saw a change.
 """
 
 import hashlib
@@ -11,17 +11,21 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from events_app.payloads.tools import ChangedPath
 from sessions_app.tools.files import disk, paths, walk
+from sessions_app.tools.files.folder_watch import FolderWatch, Mark
 
 # Of one workspace, and also of all those that are remembered between commands.
 MOST_FILES = 200_000
 MOST_REMEMBERED = 100
 MOST_BYTES = 512 * 2**20
 MOST_LISTED = 500
+# A user may have only so many watches, so they are kept for workspaces with this many files.
+WATCHED_FROM = 1000
 # A file this new could change again within one tick of the file system's clock, and look the same.
 UNSETTLED_NANOSECONDS = 2 * 10**9
 
@@ -45,6 +49,10 @@ class _Folder:
     hashes: list[bytes | None]
     # The files to read again whatever their stamp: they were too new, or there was no room to read them.
     doubtful: frozenset[str]
+    # The files with other names too. A change through one of those is not reported for this folder.
+    linked: frozenset[str]
+    above: walk.Rules = ()
+    mark: Mark | None = None
 
     def fingerprints(self) -> dict[str, Fingerprint]:
         files = zip(self.listing.files, self.stamps, self.hashes, strict=True)
@@ -54,18 +62,27 @@ class _Folder:
 # Each folder by its prefix.
 Tree = dict[str, _Folder]
 
-# The latest tree of each workspace and its size, the oldest first.
-_remembered: dict[Path, tuple[Tree, int]] = {}
+
+class _Memory(NamedTuple):
+    tree: Tree
+    size: int = 0
+    watch: FolderWatch | None = None
+
+
+# The latest tree of each workspace, the oldest first.
+_remembered: dict[Path, _Memory] = {}
 _remembering = threading.Lock()
 
 
 class Snapshot:
     def __init__(self, root: Path) -> None:
         self._root = root
-        self._before = _Scan(root).tree(_remembered.get(root, ({}, 0))[0])
+        memory = _remembered.get(root) or _Memory({})
+        scan = _Scan(root, memory.watch)
+        self._before, self._watch = scan.tree(memory.tree), scan.watch
 
     def changes(self) -> Changes:
-        scan = _Scan(self._root, is_after=True)
+        scan = _Scan(self._root, self._watch, is_after=True)
         if self._before is None or (after := scan.tree(self._before)) is None:
             return Changes(complete=False)
         differing = sorted(self._differences(self._before, after, scan), key=lambda change: change[0])
@@ -79,9 +96,8 @@ class Snapshot:
     def _differences(
         self, before: Tree, after: Tree, scan: "_Scan"
     ) -> Iterator[tuple[str, Fingerprint | None, Fingerprint | None]]:
-        for prefix in before.keys() | after.keys():
-            if before.get(prefix) is after.get(prefix):
-                continue
+        changed = {prefix for prefix, folder in after.items() if before.get(prefix) is not folder}
+        for prefix in changed | (before.keys() - after.keys()):
             olds, news = (tree[prefix].fingerprints() if prefix in tree else {} for tree in (before, after))
             for name in olds.keys() | news.keys():
                 # An earlier file is looked for again, or a new ignore rule would make it seem deleted.
@@ -91,29 +107,63 @@ class Snapshot:
 
 
 class _Scan:
-    def __init__(self, root: Path, *, is_after: bool = False) -> None:
+    def __init__(self, root: Path, watch: FolderWatch | None, *, is_after: bool = False) -> None:
+        self.watch = watch
         self._root, self._is_after, self._room = root, is_after, MOST_BYTES
         self._settled_before = time.time_ns() - UNSETTLED_NANOSECONDS
 
-    def tree(self, known: Tree) -> Tree | None:
+    def tree(self, known: Tree, *, trusts_watch: bool = True) -> Tree | None:
         """The workspace as it is now, or None if it has too many files."""
+        if watch := self.watch:
+            watch.catch_up()
         tree: Tree = {}
-        count, waiting = 0, [("", walk.top_rules(self._root))]
+        count, waiting = 0, [("", walk.top_rules(self._root), False)]
+        has_new_links = False
         while waiting:
-            prefix, above = waiting.pop()
-            try:
-                descriptor = os.open(f"{self._root}/{prefix}", os.O_RDONLY | os.O_DIRECTORY)
+            # Below a folder that was moved or replaced, the marks are those of other folders.
+            prefix, above, is_in_place = waiting.pop()
+            old = known.get(prefix)
+            if is_in_place and old and self._is_quiet(old, above):
+                folder = old
+            else:
                 try:
-                    folder = tree[prefix] = self._folder(prefix, above, known.get(prefix), descriptor)
-                finally:
-                    os.close(descriptor)
-            except OSError:
-                continue
+                    folder = self._visit(prefix, above, old, trusts_watch=trusts_watch)
+                except OSError:
+                    continue
+                is_in_place = trusts_watch and _is_same_folder(old, folder) and (is_in_place or not prefix)
+                has_new_links |= bool(folder.linked - old.linked if old else folder.linked)
+            tree[prefix] = folder
             if (count := count + len(folder.stamps)) > MOST_FILES:
                 return None
-            waiting += [(f"{prefix}{name}/", folder.listing.rules) for name in folder.listing.folders]
-        _remember(self._root, tree, max(count + len(tree), MOST_FILES // MOST_REMEMBERED))
+            for name in folder.listing.folders:
+                waiting.append((f"{prefix}{name}/", folder.listing.rules, is_in_place))
+        if watch and trusts_watch and has_new_links:
+            # The file's other name may be in a folder that was skipped.
+            return self.tree(tree, trusts_watch=False)
+        if not watch and count >= WATCHED_FROM:
+            self.watch = FolderWatch.start(self._root)
+        size = max(count + len(tree), MOST_FILES // MOST_REMEMBERED)
+        _remember(self._root, _Memory(tree, size, self.watch))
         return tree
+
+    def _is_quiet(self, folder: _Folder, above: walk.Rules) -> bool:
+        is_watched = self.watch is not None and self.watch.is_unchanged(folder.mark)
+        return is_watched and not (folder.doubtful or folder.linked) and folder.above == above
+
+    def _visit(self, prefix: str, above: walk.Rules, known: _Folder | None, *, trusts_watch: bool) -> _Folder:
+        descriptor = os.open(f"{self._root}/{prefix}", os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            mark = self.watch.mark(descriptor) if self.watch else None
+            if trusts_watch and known and known.mark == mark and self._is_quiet(known, above):
+                return known
+            folder = self._folder(prefix, above, known, descriptor)
+        finally:
+            os.close(descriptor)
+        return (
+            folder
+            if (folder.mark, folder.above) == (mark, above)
+            else replace(folder, mark=mark, above=above)
+        )
 
     def fingerprint(self, path: str) -> Fingerprint | None:
         status = _status(whole := f"{self._root}/{path}", None)
@@ -141,7 +191,10 @@ class _Scan:
                     doubtful.add(name)
             hashes.append(sha256)
         stamp = _stamp(own) if own.st_ctime_ns < self._settled_before else None
-        return _Folder(stamp, listing, stamps, hashes, frozenset(doubtful))
+        linked = (
+            name for name, each in zip(listing.files, statuses, strict=True) if each and each.st_nlink > 1
+        )
+        return _Folder(stamp, listing, stamps, hashes, frozenset(doubtful), frozenset(linked))
 
     def _has_same_rules(self, prefix: str, above: walk.Rules, known: _Folder) -> bool:
         rules = walk.with_own_rules(above, self._root, prefix) if known.listing.has_ignore_file else above
@@ -166,12 +219,16 @@ class _Scan:
         return self._room >= 0
 
 
-def _remember(root: Path, tree: Tree, size: int) -> None:
+def _is_same_folder(old: _Folder | None, new: _Folder) -> bool:
+    return bool(old and old.mark and new.mark and old.mark.folder == new.mark.folder)
+
+
+def _remember(root: Path, memory: _Memory) -> None:
     with _remembering:
         _remembered.pop(root, None)
-        while _remembered and size + sum(each for _, each in _remembered.values()) > MOST_FILES:
+        while _remembered and memory.size + sum(each.size for each in _remembered.values()) > MOST_FILES:
             del _remembered[next(iter(_remembered))]
-        _remembered[root] = tree, size
+        _remembered[root] = memory
 
 
 def _status(name: str, folder: int | None) -> os.stat_result | None:

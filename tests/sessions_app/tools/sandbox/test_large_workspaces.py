@@ -2,11 +2,14 @@
 
 import hashlib
 import os
+import subprocess
+import sys
 import time
 
 from events_app.payloads.tools import ChangedPath
 from sessions_app.tools.files import changes
-from tests.support.services import wait_until
+from sessions_app.tools.files.folder_watch import FolderWatch
+from tests.support.services import missing, wait_until
 
 
 def sha256(text):
@@ -56,3 +59,52 @@ def test_files_that_are_too_many_bytes_to_read_do_not_cost_the_receipt(bench):
     receipt = bench.outcome("shell", command="printf new > data/more/note").receipt
 
     assert ([each.path for each in receipt.changed], receipt.changes_complete) == (["data/more/note"], True)
+
+
+def test_only_the_folders_in_which_something_happened_are_looked_at(tmp_path):
+    def changed_by(script):
+        snapshot = changes.Snapshot(tmp_path)
+        subprocess.run(script, shell=True, cwd=tmp_path, check=True)
+        return [change.path for change in snapshot.changes().paths]
+
+    def opened_by(script):
+        opened = []
+
+        def note(frame, event, function):
+            if event == "c_call" and function in (os.lstat, os.open):
+                opened.append(function)
+
+        sys.setprofile(note)
+        try:
+            changed_by(script)
+        finally:
+            sys.setprofile(None)
+        return len(opened)
+
+    for name in (
+        "a/x/f",
+        "b/x/f",
+        "c/f",
+        "d/f",
+        "e/f",
+        "e/x/hidden",
+        *(f"many/{n // 9}/{n}" for n in range(1200)),
+    ):
+        (file := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(name)
+    wait_until(lambda: time.time_ns() - file.stat().st_ctime_ns > changes.UNSETTLED_NANOSECONDS)
+    if FolderWatch.start(tmp_path) is None:
+        missing("The system does not report changes in the temporary folder.")
+    assert changed_by("true") == []
+    assert opened_by("echo new > c/f") < 50
+
+    mapped = f"{sys.executable} -Sc \"import mmap; f = open('d/f', 'r+b'); mmap.mmap(f.fileno(), 0)[0] = 0\""
+    assert changed_by(mapped) == ["d/f"]
+    assert changed_by("mv a t; mv b a; mv t b") == ["a/x/f", "b/x/f"]
+    assert changed_by("ln e/f c/g; echo more >> c/g") == ["c/g", "e/f"]
+    assert changed_by("echo hidden > .gitignore") == [".gitignore"]
+    assert changed_by("echo new > e/x/hidden") == []
+    # More events than the kernel queues.
+    assert changed_by("for i in $(seq 5000); do echo > c/t; echo > d/t; done; echo > many/0/0") == [
+        *("c/t", "d/t", "many/0/0")
+    ]
