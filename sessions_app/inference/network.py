@@ -11,6 +11,7 @@ import httpx2
 from events_app.common.network import NetworkMisconfigured, Route, async_client
 from sessions_app.inference.base import ProviderError
 from sessions_app.inference.config import ProviderConfig
+from sessions_app.inference.pacing import paced
 
 # A reply of 128,000 tokens, sent one token to an event, is about 40 MB.
 MAX_RESPONSE_BYTES = 64 * 2**20
@@ -77,7 +78,7 @@ class _Limited(httpx2.AsyncByteStream):
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         size = 0
-        async for piece in self._stream:
+        async for piece in paced(self._stream):
             size += len(piece)
             if size > MAX_RESPONSE_BYTES:
                 raise ProviderError("reply_invalid", f"The reply is over {MAX_RESPONSE_BYTES >> 20} MiB.")
