@@ -1,6 +1,7 @@
 """Connecting to a host for a session: to an address that was judged, or through the company's proxy."""
 
 import asyncio
+import codecs
 import socket
 import ssl
 from collections.abc import AsyncIterator, Sequence
@@ -186,7 +187,8 @@ def authorities() -> bytes | None:
     # This names the cause if the file is missing, or holds no certificate.
     config.route()
     system = Path(ssl.get_default_verify_paths().cafile or certifi.where())
-    return system.read_bytes() + b"\n" + config.ca_file.read_bytes()
+    # OpenSSL takes a byte order mark at the start of a file, but skips a certificate that has one elsewhere.
+    return system.read_bytes() + b"\n" + config.ca_file.read_bytes().removeprefix(codecs.BOM_UTF8)
 
 
 def _is_https(url: object) -> bool:

@@ -73,13 +73,15 @@ def test_more_connections_than_the_proxy_serves_at_once_wait_their_turn(sandboxe
     assert result["stdout"].split() == ["hello"] * (proxy.MOST_CONNECTIONS + 20)
 
 
-def test_pip_npm_and_git_work_through_it(sandboxed, site, secure, remote, authority):
+def test_pip_npm_and_git_work_through_it(sandboxed, site, secure, remote, authority, tmp_path):
     sandboxed.within(allowed_hosts=frozenset({site.host, secure.host}))
     npm = shutil.which("npm") or missing("npm is not installed")
     git(sandboxed.root, "push", "-q", "origin", "main")
     secure.answer = forge(remote.parent, lambda seen: True)
     site.answer = package_index({"1.0.0": "VERSION = 1"})
-    sandboxed.configure(f'[tools]\nca_file = "{authority}"\nread_only = ["{npm.removesuffix("/bin/npm")}"]')
+    # As Windows saves it.
+    (saved := tmp_path / "company.crt").write_text(authority.read_text(), "utf-8-sig", newline="\r\n")
+    sandboxed.configure(f'[tools]\nca_file = "{saved}"\nread_only = ["{npm.removesuffix("/bin/npm")}"]')
     script = f"""set -e
         python3 -m venv /tmp/env
         /tmp/env/bin/pip install -q --disable-pip-version-check --index-url {site.url}/simple greeter
