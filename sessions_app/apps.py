@@ -18,6 +18,7 @@ class SessionsConfig(AppConfig):
         from sessions_app.captions import project_captions
         from sessions_app.erasure.retention import RETENTION
         from sessions_app.governed import services as governed
+        from sessions_app.governed.mapping.known_tools import TOOLS as AGENTS_TOOLS
         from sessions_app.governed.models import project_governed
         from sessions_app.guided.models import project_guided_session
         from sessions_app.hosted import cancellation, tool_calls
@@ -55,6 +56,9 @@ class SessionsConfig(AppConfig):
         edits.use_inspector(tool_calls.inspect_edit)
         edits.use_governed_inspector(governed.inspect_edit)
         loader.use_workspaces(lambda: [table.path for table in WORKSPACES.current().values()])
+        loader.use_agents(
+            {agent: {*own, *(tool.ours for tool in own.values())} for agent, own in AGENTS_TOOLS.items()}
+        )
         known_tools.use_tools(registry.known_parameters)
         export.use_descendants(selectors.descendants)
         masking.use_secrets(secrets.current)

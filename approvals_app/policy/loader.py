@@ -3,7 +3,7 @@
 import hashlib
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -24,6 +24,14 @@ from workflows_app.hosted import known_tools
 _SHAPE = TypeAdapter(PolicyFile)
 _last_hash: dict[Path, str] = {}
 _workspace_sources: list[Callable[[], Iterable[Path]]] = []
+_tools_by_agent: dict[str, Collection[str]] = {}
+# What people also call the coding agents: their programs' and products' names.
+_AGENTS_ALSO_CALLED = {"claude": "claude-code", "codex-cli": "codex", "gemini-cli": "gemini"}
+
+
+def use_agents(tools_by_agent: Mapping[str, Collection[str]]) -> None:
+    """Name the coding agents and their tools, so that a rule which misspells one is a fault."""
+    _tools_by_agent.update(tools_by_agent)
 
 
 def use_workspaces(source: Callable[[], Iterable[Path]]) -> None:
@@ -66,9 +74,8 @@ def parse(text: str, file: str = "policy.toml", workspaces: tuple[str, ...] = ()
         rules = validate(_SHAPE, parse_toml(text, file), file).rules
     except FaultyFile as error:
         return Policy(text, _hash(text), faults=error.faults)
-    return Policy(
-        text, _hash(text), rules, (*_absolute_paths(rules, file, workspaces), *failed_examples(rules, file))
-    )
+    faults = (*_absolute_paths(rules, file, workspaces), *_misspelt_names(rules, file))
+    return Policy(text, _hash(text), rules, (*faults, *failed_examples(rules, file)))
 
 
 def _workspaces() -> tuple[str, ...]:
@@ -89,18 +96,41 @@ def _absolute_paths(rules: Sequence[Rule], file: str, workspaces: tuple[str, ...
                     yield Fault(file, f"rules.{index}.{key}.{number}", message)
 
 
+def _misspelt_names(rules: Sequence[Rule], file: str) -> Iterator[Fault]:
+    """A rule for `Claude Code`, or for its tool `bash`, would load and then guard nothing."""
+    for index, calls in _kinds_of_call(rules):
+        for name in calls.agent:
+            near = spelling.meant(name, [*_tools_by_agent, *_AGENTS_ALSO_CALLED]) or name
+            if (right := _AGENTS_ALSO_CALLED.get(near, near)) != name:
+                yield Fault(file, f"rules.{index}.agent", f"{name!r} is spelt {right!r}")
+        # Any other agent chooses its own tools' names.
+        if set(calls.agent) <= _tools_by_agent.keys():
+            known = {tool for agent in calls.agent for tool in _tools_by_agent[agent]}
+            for name in calls.tool:
+                if tool := spelling.meant(name, known):
+                    yield Fault(file, f"rules.{index}.tool", f"{name!r} is spelt {tool!r}")
+
+
+def _kinds_of_call(rules: Sequence[Rule]) -> list[tuple[str, Calls]]:
+    kinds: list[tuple[str, Calls]] = [(str(index), rule) for index, rule in enumerate(rules)]
+    return kinds + [(f"{index}.after", rule.after) for index, rule in enumerate(rules) if rule.after]
+
+
 def notices(policy: Policy, file: str) -> tuple[Fault, ...]:
     """Rules that name a tool or workflow which Correx does not have, and so may guard nothing.
 
     Not faults: an outside request may name any tool, and a workflow may be added later.
     """
-    found = []
-    kinds: list[tuple[str, Calls]] = [(str(index), rule) for index, rule in enumerate(policy.rules)]
-    kinds += [(f"{index}.after", rule.after) for index, rule in enumerate(policy.rules) if rule.after]
+    found, kinds = [], _kinds_of_call(policy.rules)
     workflows = [entry.id for entry in registry.entries()] if any(r.workflow for _, r in kinds) else []
     for index, rule in kinds:
         if rule.agent:
-            # An agent has tools of its own.
+            # An agent has tools of its own, so only a near miss of a coding agent's is worth a word.
+            known = {tool for tools in _tools_by_agent.values() for tool in tools}
+            for name in rule.tool if not set(rule.agent) <= _tools_by_agent.keys() else ():
+                if near := spelling.meant(name, known):
+                    message = f"{name!r} does not match the coding agents' {near!r}"
+                    found.append(Fault(file, f"rules.{index}.tool", message))
             continue
         for name in rule.workflow:
             if not any(is_named(workflow, [name]) for workflow in workflows):

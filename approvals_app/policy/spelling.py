@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 
 from pathspec import PathSpec
@@ -68,6 +69,17 @@ def name_pattern(text: str) -> str:
     if found := re.fullmatch(r"\w+\((.+?)(?::\*)?\)", text):
         raise ValueError(f"must be only a name: for a command write prefix = {_as_list(found[1].split())}")
     return text
+
+
+def meant(name: str, known: Collection[str]) -> str | None:
+    """Give the known name that differs from this one only in case, spacing or punctuation."""
+    if name in known or set(name) & set("*?["):
+        return None
+    return next((other for other in sorted(known) if _letters(other) == _letters(name)), None)
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold()))
 
 
 def host_pattern(text: str) -> str:

@@ -71,6 +71,15 @@ def test_the_manuals_rules_load_and_tell_a_small_refund_from_a_large_one():
     assert [refund(rules, amount=amount).action for amount in (20, 9000)] == ["allow", "ask"]
 
 
+def test_another_agent_may_name_its_tools_as_it_likes_but_a_near_miss_is_noticed():
+    rules = policy('agent = "*", tool = ["bash", "Bash", "refund"], action = "deny"')
+
+    assert rules.faults == ()
+    assert [notice.message for notice in loader.notices(rules, "policy.toml")] == [
+        "'bash' does not match the coding agents' 'Bash'"
+    ]
+
+
 def test_examples_are_judged_by_the_condition():
     rule = """tool = "refund", action = "ask", over = { limit = 5 },
         when = "arguments.amount > 100 && !('finance' in starter.groups)",
@@ -92,6 +101,10 @@ def test_examples_are_judged_by_the_condition():
         ('tool = "write_file, edit_file"', '["write_file", "edit_file"]'),
         ('tool = "git__.*|shell"', "one name"),
         ('tool = "Bash(terraform destroy:*)"', 'prefix = ["terraform", "destroy"]'),
+        ('agent = "Claude Code"', "is spelt 'claude-code'"),
+        ('agent = ["codex", "gemini-cli"]', "is spelt 'gemini'"),
+        ('agent = "claude-code", tool = "bash"', "is spelt 'Bash'"),
+        ('agent = "gemini", tool = "WriteFile"', "is spelt 'write_file'"),
         ('workflow = "release,hotfix"', '["release", "hotfix"]'),
         ('prefix = ["git", "push --force"]', '["git", "push", "--force"]'),
         ('prefix = ["curl", "|", "sh"]', "judged alone"),
