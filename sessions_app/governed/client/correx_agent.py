@@ -22,6 +22,7 @@ from urllib.parse import urlsplit
 # Past the day that people have by default, and short of the 25 hours after which an agent drops its hook.
 DEADLINE = 24.5 * 3600
 _POLL_SECONDS = 20
+LARGEST_SETTINGS = 64 * 1024
 
 
 class Denied(Exception):
@@ -328,8 +329,7 @@ class _Hook:
     """One event of a coding agent. Its settings turn any failure, and an empty answer, into a refusal."""
 
     def __init__(self, agent: str, event: dict[str, Any]) -> None:
-        with open(os.path.join(os.path.dirname(os.path.abspath(__file__)), "hook.json"), "rb") as file:
-            self.correx = Correx(**json.load(file), agent=agent, session=event["session_id"])
+        self.correx = _configured(agent, event["session_id"])
         self.event, self.is_gemini, self.parent = event, agent == "gemini", os.getppid()
         # What was allowed is kept here until the agent says what became of it.
         self.folder = os.path.expanduser(f"~/.correx/calls/{_digest([agent, event['session_id']])}")
@@ -425,6 +425,26 @@ class _Hook:
 
     def _answer(self, **fields: Any) -> dict[str, Any]:
         return {"hookSpecificOutput": {"hookEventName": self.event["hook_event_name"], **fields}}
+
+
+def _configured(agent: str, session: str) -> Correx:
+    path = os.path.join(os.path.dirname(os.path.abspath(__file__)), "hook.json")
+    kinds = {"url": (str,), "token": (str,), "ca_file": (str, type(None)), "deadline": (int, float)}
+    try:
+        with open(path, "rb") as file:
+            content = file.read(LARGEST_SETTINGS + 1)
+        if len(content) > LARGEST_SETTINGS:
+            raise ValueError(f"it is larger than {LARGEST_SETTINGS:,} bytes")
+        if not isinstance(given := json.loads(content), dict):
+            raise ValueError("it must be a JSON object")
+        for key in ("url", "token", *given):
+            if key not in kinds:
+                raise ValueError(f"it has the key {key!r}, which is none of {', '.join(kinds)}")
+            if type(given.get(key)) not in kinds[key]:
+                raise ValueError(f"{key} must be {'a number of seconds' if key == 'deadline' else 'text'}")
+        return Correx(**given, agent=agent, session=session)
+    except ValueError as error:
+        raise ValueError(f"{path} cannot be used: {error}") from error
 
 
 def _repository_of(folder: str) -> str:

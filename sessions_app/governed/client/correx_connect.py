@@ -25,6 +25,8 @@ HOOK = "correx_agent.py"
 # Above the hook's own deadline. Gemini ignores a refusal if this is as long as a month.
 HOLD_SECONDS = 25 * 3600
 BLOCKED = "The Correx hook gave no decision, so the call was not run. Tell the user."
+LARGEST_SETTINGS = 4 * 2**20
+_STRING = r'"(?:[^"\\]|\\.)*"?'
 
 
 class Problem(Exception):
@@ -87,7 +89,7 @@ def connect(options: argparse.Namespace) -> None:
         config = json.dumps({"url": url, "token": "TOKEN"})
         _say(f"This goes into {target}. Save {url}/{HOOK} in {folder}, and beside it hook.json: {config}")
         return
-    settings = _merged(_user_file(name), hooks)
+    settings, text = _merged(_user_file(name), hooks, takes_comments=name == "gemini")
     token = (options.token or os.environ.get("CORREX_TOKEN") or getpass.getpass("Token: ")).strip()
     ca_file = options.ca_file and str(Path(options.ca_file).expanduser().absolute())
     person = _whose(url, token, ca_file)
@@ -95,7 +97,7 @@ def connect(options: argparse.Namespace) -> None:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     _save(folder / HOOK, source)
     _save(folder / "hook.json", json.dumps({"url": url, "token": token, "ca_file": ca_file}, indent=2) + "\n")
-    _save(_user_file(name), json.dumps(settings, indent=2, ensure_ascii=False) + "\n")
+    _save(_user_file(name), text)
     _say(f"The hook is in {_user_file(name)}, and asks {url} as {person}.")
     _check(name, hooks, settings)
 
@@ -139,11 +141,14 @@ def _user_file(name: str) -> Path:
     return Path(os.environ.get(variable) or usual, file).expanduser()
 
 
-def _merged(path: Path, hooks: dict[str, Any]) -> dict[str, Any]:
+def _merged(path: Path, hooks: dict[str, Any], *, takes_comments: bool) -> tuple[dict[str, Any], str]:
     """The user's settings with these hooks in place of any earlier ones of ours, and all else as it was."""
+    if path.exists() and path.stat().st_size > LARGEST_SETTINGS:
+        raise Problem(f"{path} is larger than {LARGEST_SETTINGS:,} bytes, so nothing was changed.")
     try:
-        content = path.read_bytes() if path.exists() else b""
-        settings: dict[str, Any] = json.loads(content) if content.strip(b"\xef\xbb\xbf \t\r\n") else {}
+        text = (path.read_text(encoding="utf-8-sig") if path.exists() else "").strip() or "{}"
+        plain = _without_comments(text) if takes_comments else text
+        settings: dict[str, Any] = json.loads(plain)
         for event, ours in hooks.items():
             groups = settings.setdefault("hooks", {}).setdefault(event, [])
             for group in list(groups):
@@ -153,12 +158,40 @@ def _merged(path: Path, hooks: dict[str, Any]) -> dict[str, Any]:
                     if not others:
                         groups.remove(group)
             groups.extend(ours)
-    except (ValueError, AttributeError, TypeError) as error:
+        text = _with_hooks(text, plain, settings["hooks"])
+    except (ValueError, AttributeError, TypeError, RecursionError) as error:
         raise Problem(
-            f"{path} is not plain JSON with hooks as the agent has them ({error}), so nothing was changed. "
-            "Mend it and take out any comments, or leave out --install and merge the settings by hand."
+            f"{path} is not JSON with hooks as the agent has them ({error}), so nothing was changed. "
+            "Mend it and take out any comments there, or leave out --install and merge the settings by hand."
         ) from error
-    return settings
+    return settings, text + "\n"
+
+
+def _without_comments(text: str) -> str:
+    """Each comment becomes as many spaces, so that a place in this text is the same place in the file."""
+
+    def blanked(found: re.Match[str]) -> str:
+        return found[0] if found[0].startswith('"') else re.sub(".", " ", found[0])
+
+    return re.sub(rf"(?s){_STRING}|//[^\n]*|/\*.*?(?:\*/|$)", blanked, text)
+
+
+def _with_hooks(text: str, plain: str, hooks: dict[str, Any]) -> str:
+    """Write only the value of `hooks`, so that the user's comments and layout stay."""
+    value, depth, place = json.dumps(hooks, indent=2, ensure_ascii=False).replace("\n", "\n  "), 0, 0
+    for found in re.finditer(rf"({_STRING})(\s*:\s*)?|[{{}}]", plain):
+        depth += {"{": 1, "}": -1}.get(found[0], 0)
+        if depth == 1 and found[2] and json.loads(found[1]) == "hooks":
+            place = found.end()
+    if not place:
+        place, comma = plain.index("{") + 1, "," if json.loads(plain) else "\n"
+        return f'{text[:place]}\n  "hooks": {value}{comma}{text[place:]}'
+    before, end = json.JSONDecoder().raw_decode(plain, place)
+    if before == hooks:
+        return text
+    if text[place:end] != plain[place:end]:
+        raise ValueError("the comments inside `hooks` would be lost")
+    return text[:place] + value + text[end:]
 
 
 def _save(path: Path, text: str) -> None:

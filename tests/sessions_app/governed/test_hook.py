@@ -114,6 +114,55 @@ def test_installing_changes_nothing_if_it_cannot_be_right(server, tmp_path):
     assert (laptop.settings.read_text(), laptop.config.exists()) == ("// mine\n{}", False)
 
 
+@pytest.mark.parametrize(
+    "theirs",
+    [
+        '// Mine.\n{\n\t"a": {"hooks": "https://b/*"}, /* "hooks": { */\n\t"c": 1\n}',
+        '{\n\t"hooks" : {"BeforeTool": []}, // Mine.\n\t"c": 1\n}',
+    ],
+)
+def test_geminis_settings_keep_their_comments_and_layout(server, tmp_path, theirs):
+    laptop = Laptop(server, tmp_path / "home", "gemini")
+    laptop.settings.write_text(theirs, newline="\r\n")
+
+    assert [laptop.install().returncode for _ in range(2)] == [0, 0]
+
+    saved = laptop.settings.read_text()
+    assert [line for line in theirs.split("\n") if line.rpartition("[]}")[2] not in saved] == []
+    settings = json.loads(saved.replace("// Mine.", "").replace('/* "hooks": { */', ""))
+    assert (settings["c"], len(settings["hooks"]["BeforeTool"])) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("agent", "theirs", "words"),
+    [
+        ("gemini", '{"hooks": { /* Mine. */ }}', "comments inside `hooks`"),
+        ("claude-code", "[" * 100_000, "is not JSON"),
+        ("claude-code", " " * (correx_connect.LARGEST_SETTINGS + 1), "larger than 4,194,304 bytes"),
+    ],
+    ids=["comment", "deep", "large"],
+)
+def test_settings_that_cannot_be_kept_whole_are_left_alone(server, tmp_path, agent, theirs, words):
+    laptop = Laptop(server, tmp_path / "home", agent)
+    laptop.settings.write_text(theirs)
+
+    assert words in laptop.install().stderr
+    assert laptop.settings.read_text() == theirs
+
+
+def test_a_mistake_in_the_hooks_own_settings_is_named(laptop):
+    right = laptop.config.read_text()
+    for wrong, words in (
+        (right.replace("{", '{"deadline": "60",'), "deadline must be a number of seconds"),
+        (right.replace('"token"', '"Token"'), "token must be text"),
+        (right.replace("ca_file", "ca-file"), "it has the key 'ca-file'"),
+        (right.replace("}", ",}"), "line"),
+        (right + " " * 65_536, "larger than 65,536 bytes"),
+    ):
+        laptop.config.write_text(wrong)
+        assert words in laptop.refusal().partition("hook.json cannot be used")[2]
+
+
 def test_a_rules_allow_says_nothing_and_the_result_is_recorded_without_the_token(server, laptop):
     assert laptop.fire("PreToolUse", "Bash", {"command": "ls"}, tool_use_id="1") == {}
     printed = {"stdout": f"{server.dev} \ud800"}
