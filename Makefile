@@ -37,6 +37,6 @@ dev: $(UV)
 
 $(UV):
 	@test -w . || { echo "Cannot write to $(CURDIR), where the environment goes." >&2; exit 1; }
-	@"$(PYTHON)" -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Correx needs Python 3.11: make PYTHON=/path/to/it")'
+	@"$(PYTHON)" -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Correx needs Python 3.11 or newer: make PYTHON=/path/to/it")'
 	"$(PYTHON)" -m venv .tools
 	.tools/bin/python -m pip install --quiet --disable-pip-version-check 'uv>=0.13,<0.14'
