@@ -102,6 +102,7 @@ if _public.scheme == "https":
     SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
 CSRF_FAILURE_VIEW = "correx_site.server.error_views.csrf_failed"
 DATA_UPLOAD_MAX_MEMORY_SIZE = parsing.MAX_BYTES
+DATA_UPLOAD_MAX_NUMBER_FIELDS = parsing.MAX_FORM_FIELDS
 
 # Who may sign in.
 AUTHENTICATION_BACKENDS = [

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from approvals_app.policy import conditions
 from approvals_app.policy.declared_call import described_call
-from approvals_app.policy.matching import concerns, matches
+from approvals_app.policy.matching import concerns, matched_parts
 from approvals_app.policy.rules import Example, Rule
 from approvals_app.shell.parsing import parts_of
 from events_app.common.config.faults import Fault
@@ -40,8 +40,8 @@ def _matches(rule: Rule, given: str | Example) -> bool:
         holds = conditions.holds(rule.when, conditions.scope_of(call, workflow_id, starter))
         if holds is False or (holds is None and rule.action == "allow"):
             return False
-    hits = [matches(rule, call, part) for part in parts_of(call) or (None,)]
-    return all(hits) if rule.action == "allow" else any(hits)
+    met = matched_parts(rule, call, parts := parts_of(call) or (None,))
+    return len(met) == len(parts) if rule.action == "allow" else bool(met)
 
 
 def _spelled_out(rule: Rule, text: str) -> Example:

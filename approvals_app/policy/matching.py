@@ -34,14 +34,20 @@ def names_hosts(call: ProposedCall) -> bool:
     return call.tool == "shell" and not call.declared and bool(call.intent.hosts)
 
 
-def matches(rule: Rule, call: ProposedCall, part: Part | None) -> bool:
-    """The other keys, for a rule that `concerns` the call."""
+def matched_parts(rule: Rule, call: ProposedCall, parts: Sequence[Part | None]) -> list[Part | None]:
+    """The parts that meet the other keys of a rule that `concerns` the call."""
     if rule.action == "allow":
-        return _allows(rule, call, part)
-    if rule.prefix and not (part and _may_start_with(part, rule)):
-        return False
-    paths = (*call.intent.reads, *call.intent.writes, *(_paths_named(part, call) if part else ()))
-    return not rule.path or any(_may_be_under(rule, call, path) for path in (*paths, *call.carries))
+        return [part for part in parts if _allows(rule, call, part)]
+    met = [part for part in parts if not rule.prefix or (part and _may_start_with(part, rule))]
+    # Once for the call, and not for each part: there may be thousands of both.
+    paths = (*call.intent.reads, *call.intent.writes, *call.carries)
+    if not (met and rule.path) or any(_may_be_under(rule, call, path) for path in paths):
+        return met
+    return [
+        part
+        for part in met
+        if part and any(_may_be_under(rule, call, path) for path in _paths_named(part, call))
+    ]
 
 
 def is_named(name: str, patterns: Iterable[str]) -> bool:

@@ -9,7 +9,7 @@ from fractions import Fraction
 from approvals_app.policy import conditions
 from approvals_app.policy.conditions import Starter
 from approvals_app.policy.declared_call import parts_in
-from approvals_app.policy.matching import concerns, matches
+from approvals_app.policy.matching import concerns, matched_parts
 from approvals_app.policy.rules import Measure, Rule
 from events_app.common.durations import format_duration
 from events_app.common.values import JsonObject
@@ -71,9 +71,7 @@ class Tally:
 def counted(measure: Measure, call: ProposedCall, workflow_id: str, starter: Starter) -> Fraction:
     """What a call that has started adds to a measure."""
     rule, scope = measure.calls, conditions.scope_of(call, workflow_id, starter)
-    is_match = concerns(rule, call, workflow_id) and any(
-        matches(rule, call, part) for part in parts_in(call) or (None,)
-    )
+    is_match = concerns(rule, call, workflow_id) and matched_parts(rule, call, parts_in(call) or (None,))
     if not (is_match or (measure.key == "after" and _may_have_read(rule, call, workflow_id))):
         return Fraction(0)
     if rule.when and conditions.holds(rule.when, scope) is False:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from approvals_app.policy import conditions, totals
 from approvals_app.policy.declared_call import parts_in
-from approvals_app.policy.matching import concerns, is_named, matches, names_hosts
+from approvals_app.policy.matching import concerns, is_named, matched_parts, names_hosts
 from approvals_app.policy.rules import Policy, Rule
 from approvals_app.policy.totals import UNKNOWN, Scene
 from approvals_app.requests import quorums
@@ -45,9 +45,7 @@ def judged(policy: Policy, call: ProposedCall, workflow_id: str, scene: Scene) -
     parts: tuple[Part | None, ...] = parts_in(call) or (None,)
     hits, measured = list[Hit](), list[Total]()
     for number, rule in enumerate(policy.rules, 1):
-        met = (
-            [part for part in parts if matches(rule, call, part)] if concerns(rule, call, workflow_id) else []
-        )
+        met = matched_parts(rule, call, parts) if concerns(rule, call, workflow_id) else []
         if met and (grounds := _grounds(number, rule, call, workflow_id, scene, measured)) is not None:
             hits += [Hit(number, rule, part, grounds) for part in met]
     verdict = _strictest(policy, call, parts, hits)

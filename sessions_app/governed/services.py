@@ -6,7 +6,7 @@ from uuid import UUID
 from approvals_app.errors import InvalidDecision
 from events_app import store
 from events_app.common.actors import Principal, Role
-from events_app.common.errors import Conflict, NotFound
+from events_app.common.errors import BadInput, Conflict, NotFound
 from events_app.common.masking import clean
 from events_app.common.values import JsonObject
 from events_app.payloads.calls import ProposedCall
@@ -20,6 +20,9 @@ from sessions_app.governed.rules import Call
 from sessions_app.governed.runs import Run
 from sessions_app.models import ACTIVE
 
+# Every rule is tried on each of them.
+MOST_NAMED = 5000
+
 
 class NotAllowed(Conflict):
     code = "call_not_allowed"
@@ -30,7 +33,7 @@ def ask(principal: Principal, body: CallRequest) -> CallReply:
     given = CallReceived(
         call_id=str(body.id), **body.model_dump(exclude={"id", "session"}, exclude_none=True)
     )
-    call = gating.submit(Run(principal.actor, body.agent, body.session), given, describing.describe)
+    call = gating.submit(Run(principal.actor, body.agent, body.session), given, _described)
     if call.outcome == "waiting":
         loading.attend(body.id)
     status, reason = _standing(call)
@@ -86,7 +89,15 @@ def inspect_edit(call_id: str, arguments: JsonObject) -> ProposedCall:
         return gateway.describe(loaded.state.starter, edited)
     if problem := describing.problem_with(edited):
         raise InvalidDecision(problem)
-    return describing.describe(edited)
+    return _described(edited)
+
+
+def _described(call: CallReceived) -> ProposedCall:
+    proposed = describing.describe(call)
+    intent = proposed.intent
+    if len({*intent.reads, *intent.writes, *intent.hosts, *proposed.carries}) > MOST_NAMED:
+        raise BadInput(f"A call may name at most {MOST_NAMED:,} paths and hosts. Split it into several.")
+    return proposed
 
 
 def _standing(call: Call) -> tuple[str, str]:

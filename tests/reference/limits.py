@@ -19,6 +19,8 @@ _LIMITS = {
         "Approvals that one rule asks for": "{approvals_app.policy.rules.MAX_QUORUM}",
         "Groups in `approvers`": "{workflows_app.hosted.approvers.MAX_GROUPS}",
         "Stages in a workflow": "{workflows_app.hosted.checks.MAX_STAGES}",
+        "Triggers in a workflow": "{workflows_app.hosted.checks.MAX_TRIGGERS}",
+        "`fields` in an approval stage": "{workflows_app.hosted.checks.MAX_FIELDS}",
         "An expression": "{workflows_app.expressions.cel.MAX_LENGTH} characters",
         "Work in one expression or template": (
             "{workflows_app.expressions.work_limit.ALLOWANCE} units: a character costs 1, "
@@ -32,6 +34,9 @@ _LIMITS = {
             "{events_app.common.web.parsing.MAX_VALUES} values, "
             "nested {events_app.common.web.parsing.MAX_DEPTH} levels deep"
         ),
+        "Fields in a form or a query": "{events_app.common.web.parsing.MAX_FORM_FIELDS}",
+        "A request's address and headers together": "{events_app.common.web.parsing.MAX_HEAD_BYTES:bytes}",
+        "Each key of a body": "What the [API's schema](../../openapi.json) gives for it",
         "A page of a list": "{events_app.common.web.api.LARGEST_PAGE} items",
         "Requests and sockets of one user": "Set in the [environment](environment.md)",
         "Waiting for a decision with `wait`": "{events_app.long_poll.LONGEST_WAIT} seconds at a time",
@@ -116,9 +121,16 @@ _LIMITS = {
         ),
     },
     "Governed sessions": {
-        "Paths and commands in one call": (
+        "Paths and hosts that one call names": "{sessions_app.governed.services.MOST_NAMED}",
+        "Paths and commands in a call of a tool that Correx does not know": (
             "{approvals_app.policy.declared_call.MOST_PATHS} paths and "
             "{approvals_app.policy.declared_call.MOST_COMMANDS} commands; beyond that, no rule can allow it"
+        ),
+        "The text that a call writes or replaces": "{sessions_app.tools.files.diffs.MOST_LINES} lines",
+        "A tool's name at the gateway": "{sessions_app.governed.gateway.calls.LONGEST_TOOL_NAME} characters",
+        "`hook.json`": "{sessions_app.governed.client.correx_agent.LARGEST_SETTINGS:bytes}",
+        "An agent's settings file that `correx connect` changes": (
+            "{sessions_app.governed.client.correx_connect.LARGEST_SETTINGS:bytes}"
         ),
         "Waiting for a verdict with `wait`": "{events_app.long_poll.LONGEST_WAIT} seconds at a time",
     },

@@ -27,6 +27,8 @@ from workflows_app.hosted.definition import (
 )
 
 MAX_STAGES = 500
+MAX_TRIGGERS = 100
+MAX_FIELDS = 100
 SESSION_KEYS = ("id", "branch", "base", "worktree", "changes")
 
 # A fault without its file: field, message and suggestion.
@@ -38,6 +40,22 @@ _SIGNAL_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
 _STAGE_ID = re.compile(r"(?!(?:in|true|false|null)$)[A-Za-z_][A-Za-z0-9_]{0,99}")
 # `{{.Name}}` is left alone: it is how docker, kubectl and gh are told what to print.
 _PLACEHOLDER = re.compile(r"\{\{(?![-\s]*+(?:json |range )?\.)|\{%[-+\s]*+(?:if|for|set|raw)\b")
+
+
+def too_many(data: JsonObject, file: str) -> list[Fault]:
+    """Count in the bare file, since checking thousands of stages or schedules would take minutes."""
+    counted = [
+        ("stages", data.get("stages"), MAX_STAGES, "move some into a child workflow"),
+        ("triggers", data.get("triggers"), MAX_TRIGGERS, "move some into another workflow"),
+    ]
+    for name, stage in stages.items() if isinstance(stages := data.get("stages"), dict) else ():
+        if isinstance(stage, dict):
+            counted.append((f"stages.{name}.fields", stage.get("fields"), MAX_FIELDS, "ask in two stages"))
+    return [
+        Fault(file, field, f"there are more than {most}", advice)
+        for field, table, most, advice in counted
+        if isinstance(table, dict) and len(table) > most
+    ]
 
 
 def faults_of(workflow: Workflow, file: str) -> list[Fault]:
@@ -54,9 +72,6 @@ def leaves(data: Any, field: str) -> Iterator[tuple[str, Any]]:
 
 
 def _problems(workflow: Workflow) -> Iterator[Problem]:
-    if len(workflow.stages) > MAX_STAGES:
-        yield "stages", f"there are more than {MAX_STAGES}", "move some into a child workflow"
-        return
     if not WORKFLOW_ID.fullmatch(workflow.id):
         yield "id", "is not a usable id", "use up to 100 letters, digits, '-', '_' and '.'"
     for at, host in enumerate(workflow.hosts):

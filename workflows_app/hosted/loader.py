@@ -30,7 +30,10 @@ def parse(text: str, file: str) -> Workflow:
 
 
 def load(text: str, file: str) -> Version:
-    workflow = parse(text, file)
+    data = parse_toml(text, file)
+    if faults := checks.too_many(data, file):
+        raise FaultyFile(faults[:MAX_FAULTS])
+    workflow = validate(_shape(), data, file)
     faults = checks.faults_of(workflow, file)
     faults += [Fault(file, *problem) for problem in trigger_checks.problems(workflow)]
     if faults:

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from events_app.common.errors import BadInput, CorrexError, Forbidden, NotFound
 from events_app.common.masking import clean
-from events_app.common.web.parsing import TooLarge
+from events_app.common.web.parsing import MAX_FORM_FIELDS, TooLarge
 
 logger = logging.getLogger(__name__)
 
@@ -66,6 +66,8 @@ def explain(error: BaseException) -> CorrexError | None:
             return Forbidden("You are not allowed to do this.")
         case django_errors.RequestDataTooBig():
             return TooLarge()
+        case django_errors.TooManyFieldsSent():
+            return BadInput(f"A form or a query may have at most {MAX_FORM_FIELDS:,} fields.")
         case django_errors.SuspiciousOperation() | django_errors.BadRequest() | MultiPartParserError():
             return BadInput(str(error))
         case OperationalError() | InterfaceError():

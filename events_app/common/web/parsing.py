@@ -16,6 +16,8 @@ MAX_BYTES = 2 * 1024 * 1024
 MAX_DEPTH = 64
 # What is accepted gets stored, and then costs every reader by the value, far more than by the byte.
 MAX_VALUES = 50_000
+MAX_FORM_FIELDS = 1000
+MAX_HEAD_BYTES = 16 * 1024
 _PROBLEMS_SHOWN = 5
 _SURROGATE = re.compile("[\ud800-\udfff]")
 

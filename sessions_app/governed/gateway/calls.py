@@ -13,7 +13,7 @@ from django.db import connection
 from approvals_app import gate
 from events_app import audiences, encoding, store
 from events_app.common.actors import SYSTEM, Actor, Principal, Role
-from events_app.common.errors import CorrexError
+from events_app.common.errors import BadInput, CorrexError
 from events_app.common.masking import clean
 from events_app.common.values import JsonObject
 from events_app.common.web.principals import current_principal
@@ -44,6 +44,7 @@ Result = TypeVar("Result")
 
 THREADS = 64
 PULSE_SECONDS = 2
+LONGEST_TOOL_NAME = 200
 
 _threads = ThreadPoolExecutor(THREADS, thread_name_prefix="gateway")
 # The calls that this process is making now.
@@ -76,6 +77,8 @@ def offered_by(name: str, server: McpServer) -> list[McpTool]:
 
 def step(run: Run, call_id: UUID, tool: str, arguments: JsonObject) -> "tuple[Call, CallToolResult | None]":
     """Take a call as far as it can go now. One that starts is made at once, whether or not anyone waits."""
+    if len(tool) > LONGEST_TOOL_NAME:
+        raise BadInput(f"A tool's name may have at most {LONGEST_TOOL_NAME} characters.")
     given = CallReceived(call_id=str(call_id), agent=GATEWAY, tool=tool, arguments=arguments)
     # From before its intent is committed, or a twin sent at the same moment would take it for a crash.
     running.add(call_id)

@@ -147,8 +147,11 @@ def test_braces_that_belong_to_the_command_are_no_placeholder(command):
         ("a" + ".a" * 400_000 + " = 1", "nested more than"),
         ("a = " + "9" * 10_000, "not valid TOML"),
         (GOOD + "".join(f'[stages.s{n}]\nkind = "set"\n' for n in range(500)), "more than 500"),
+        # Their faults do not show, since they are counted before any is checked.
+        (GOOD + "".join(f'[triggers.t{n}]\ncron = "?"\n' for n in range(101)), "more than 100"),
+        (GOOD + "".join(f"[stages.test.fields.f{n}]\n" for n in range(101)), "more than 100"),
     ],
-    ids=["unclosed", "lists", "key", "number", "stages"],
+    ids=["unclosed", "lists", "key", "number", "stages", "triggers", "fields"],
 )
 def test_a_file_past_a_limit_is_refused(text, says):
     [fault] = faults(text)
