@@ -4,6 +4,7 @@ Importing this installs Twisted's reactor.
 """
 
 import asyncio
+import json
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
@@ -14,7 +15,7 @@ from daphne.server import Server
 
 from correx_site.server.socket_auth import Application
 from events_app.common.errors import CorrexError
-from events_app.common.web.parsing import MAX_BYTES
+from events_app.common.web.parsing import MAX_BYTES, MAX_HEAD_BYTES
 from sessions_app.streams.frames import Frame
 from sessions_app.streams.transport import Wire
 
@@ -46,6 +47,10 @@ def serve(application: Application, host: str, port: int, when_listening: Callab
 
 class _Server(Server):  # type: ignore[misc]
     problem: str | None = None
+
+    def listen_success(self, port: Any) -> None:
+        super().listen_success(port)
+        self.http_factory.protocol = partial(_with_a_head_limit, self.http_factory.protocol)
 
     def create_application(self, protocol: Any, scope: dict[str, Any]) -> Any:
         if scope["type"] == "websocket":
@@ -96,6 +101,27 @@ def _fail(protocol: Any, answer_with_500: Callable[[Exception], None], error: Ex
         answer_with_500(error)
     elif protocol.transport:
         protocol.transport.abortConnection()
+
+
+def _with_a_head_limit(make_protocol: Callable[[], Any]) -> Any:
+    """Twisted answers a long address or long headers with a bare 400, or just hangs up."""
+    protocol = make_protocol()
+    channel, refuse_as_malformed = protocol._channel, protocol._channel._respondToBadRequestAndDisconnect
+    channel.totalHeadersSize = channel.MAX_LENGTH = MAX_HEAD_BYTES
+
+    def refuse(_line: bytes = b"") -> None:
+        message = f"A request's address and headers may hold at most {MAX_HEAD_BYTES:,} bytes."
+        body = json.dumps({"code": "too_large", "message": message})
+        head = f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\nConnection: close"
+        reply = f"HTTP/1.1 431 Request Header Fields Too Large\r\n{head}\r\n\r\n{body}"
+        channel.transport.write(reply.encode())
+        channel.loseConnection()
+
+    channel.lineLengthExceeded = refuse
+    channel._respondToBadRequestAndDisconnect = lambda: (
+        refuse() if channel._receivedHeaderSize > MAX_HEAD_BYTES else refuse_as_malformed()
+    )
+    return protocol
 
 
 def _finished() -> Future[None]:

@@ -9,7 +9,7 @@ import json
 import pytest
 from django.urls import resolve
 
-from events_app.common.web.parsing import MAX_BYTES, MAX_DEPTH, MAX_FORM_FIELDS, MAX_VALUES
+from events_app.common.web.parsing import MAX_BYTES, MAX_DEPTH, MAX_FORM_FIELDS, MAX_HEAD_BYTES, MAX_VALUES
 from sessions_app.governed.services import MOST_NAMED
 from tests.correx_site.access.scene import Nowhere, filled
 from tests.correx_site.access.table import API, FRAMES, PAGES
@@ -139,6 +139,13 @@ def test_a_large_body_is_refused_even_if_it_states_no_length(server, address):
     value, status, words = TOO_MUCH["large"]
     reply = server.root.post(filled(address, Nowhere()), content=iter([b" ", value.encode()]))
     assert (reply.status_code, words in reply.text) == (status, True)
+
+
+@pytest.mark.parametrize("sizes", [[MAX_HEAD_BYTES], [MAX_HEAD_BYTES // 2] * 2], ids=["one", "together"])
+def test_long_headers_get_an_answer(server, sizes):
+    reply = server.root.get("/health", headers={f"X-{at}": "a" * size for at, size in enumerate(sizes)})
+    assert (reply.status_code, f"at most {MAX_HEAD_BYTES:,} bytes" in reply.text) == (431, True)
+    assert server.root.get("/health", headers={"X": "a" * (MAX_HEAD_BYTES - 1000)}).status_code == 200
 
 
 def test_a_query_has_a_most_fields(server):
