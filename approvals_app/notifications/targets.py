@@ -51,9 +51,10 @@ class Addressed(Table):
     url: Annotated[str, StringConstraints(strip_whitespace=True)] | None = None
     """The address. Give this or `url_env`."""
     url_env: Variable | None = None
-    """The environment variable that holds the address."""
+    """The environment variable that holds the address. Prefer it for an address that contains a token."""
     groups: Groups = ()
-    """Send only what concerns these groups. Without them, nothing that is kept to a team is sent."""
+    """Send only the requests that these groups can decide, which includes those that name no group. What is
+    kept to a team is sent only if the team is among them."""
     events: tuple[str, ...]
 
     @model_validator(mode="after")
@@ -89,14 +90,16 @@ class Channel(Addressed):
     events: tuple[ChannelTopic, ...] = CALLS_TO_DECIDE
     """What to send."""
     remind_before: Duration = timedelta(minutes=15)
-    """How long before its deadline a pending request is announced again."""
+    """How long before its deadline a pending request is announced again, though never before half of its time
+    has passed."""
 
 
 class Webhook(Addressed):
     """A service of your own, which gets signed calls."""
 
     secret_env: Variable
-    """The environment variable that holds the signing key."""
+    """The environment variable that holds the signing key: `whsec_` and then, for example, the output of
+    `openssl rand -base64 32`."""
     events: tuple[WebhookTopic, ...] = get_args(UsualTopic)
     """What to send."""
 

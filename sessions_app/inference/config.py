@@ -81,17 +81,20 @@ class ProviderConfig(NetworkSettings):
     kind: Literal["openai", "anthropic"]
     """Whose API it speaks."""
     base_url: Url
-    """The API's address, which usually ends in `/v1`."""
+    """The API's address, which usually ends in `/v1`. An Azure address may keep its route and its
+    `?api-version=`."""
     model: Word
     """The model's name at that provider."""
     api: Literal["responses", "chat"] | None = None
-    """Which of OpenAI's APIs to use. By default it follows from the address."""
+    """Which of OpenAI's APIs to use. By default it is `responses` at OpenAI and Azure OpenAI, and `chat`
+    elsewhere, including Azure's `/deployments/` and `/models` paths."""
     api_key_env: Annotated[Word, AfterValidator(_variable_name)] | None = None
     """The environment variable that holds the key."""
     context_tokens: Tokens = 32_000
     """The model's context, input and output together."""
     max_output_tokens: Tokens | None = None
-    """The longest reply. By default it is a quarter of the context, and at most 8192."""
+    """The longest reply, which must hold the model's reasoning and any file that it writes. By default it is
+    a quarter of the context, and at most 8192."""
     fallback: Word | None = None
     """The provider to try when this one fails."""
     concurrency: Annotated[int, Field(ge=1, le=100_000, strict=True)] | None = None
@@ -107,7 +110,8 @@ class ProviderConfig(NetworkSettings):
     parameters: dict[str, JsonValue] = {}
     """More fields for each request's body, as its API spells them."""
     output_limit_field: Literal["max_tokens", "max_completion_tokens"] | None = None
-    """The field that limits a chat completion. By default it follows from the address."""
+    """The field that limits a chat completion. By default it is `max_completion_tokens` at OpenAI and Azure
+    OpenAI, and `max_tokens` elsewhere, so set it behind a gateway."""
 
     @field_validator("parameters")
     @classmethod

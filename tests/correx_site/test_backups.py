@@ -1,4 +1,4 @@
-"""The commands of docs/backup.md, on real servers."""
+"""Backing up, restoring and moving to PostgreSQL, on real servers."""
 
 import os
 import signal
