@@ -5,6 +5,7 @@ Each step is a row until it is done, so one that a crash or a full disk stopped 
 
 import logging
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -75,6 +76,7 @@ def remove(path: Path) -> str:
     """Remove a file or a folder without following links. Gives why that failed, if it did."""
     # What a crashed command left in its private view belongs to the folder too.
     journal.recover(path)
+    shutil.rmtree(journal.kept_for(path), ignore_errors=True)
     # Unlike `shutil.rmtree`, these manage folders that are locked, or nested too deeply for a path.
     commands = [["chmod", "-R", "u+rwX"]] * (not path.is_symlink()) + [["rm", "-rf"]]
     for command in commands:

@@ -8,13 +8,13 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from events_app.payloads.workspaces import Workspace
 from sessions_app.tools.base import ToolError
-from sessions_app.tools.files import disk
+from sessions_app.tools.files import disk, paths
 from sessions_app.tools.output import capped
 from sessions_app.tools.sandbox import processes
 from sessions_app.tools.sandbox.processes import Deadline, Launch
@@ -29,6 +29,7 @@ _ISOLATED = {
 _ALWAYS = {"GIT_TERMINAL_PROMPT": "0", "GIT_NO_REPLACE_OBJECTS": "1", "LC_ALL": "C"}
 # A commit graph is a cache that the agent can write, and git would believe it over the commits.
 _STAND_IN_CONFIG = "[core]\nbare = true\ncommitGraph = false\nmultiPackIndex = false\n"
+_SHA256 = "repositoryFormatVersion = 1\n[extensions]\nobjectFormat = sha256\n"
 _LACKING = re.compile(r"unable to read|promisor remote|bad (tree )?object|missing (blob|tree)")
 
 
@@ -41,6 +42,7 @@ class Git:
     folder: Path
     deadline: Deadline
     env: Mapping[str, str] = field(default_factory=lambda: _ISOLATED)
+    largest_output: int = LARGEST_OUTPUT
 
     def __call__(self, *arguments: str, given: str = "") -> str:
         code, output, errors = self._run(arguments, given)
@@ -82,8 +84,10 @@ class Git:
             with processes.started(self._launch(arguments), stdin=stdin.fileno()) as process:
                 for stream, chunk in processes.chunks(process, self.deadline, "git"):
                     (output if stream is process.stdout else errors).extend(chunk)
-                    if len(output) + len(errors) > LARGEST_OUTPUT:
-                        raise GitFailed(f"git {arguments[0]} printed more than {LARGEST_OUTPUT:,} bytes.")
+                    if len(output) + len(errors) > self.largest_output:
+                        raise GitFailed(
+                            f"git {arguments[0]} printed more than {self.largest_output:,} bytes."
+                        )
         return process.returncode, os.fsdecode(bytes(output)), errors.decode(errors="replace")
 
 
@@ -110,12 +114,18 @@ def stand_in(common: Path, head: bytes, deadline: Deadline) -> Iterator[Git]:
     """Git, on the objects and refs in the git folder `common`."""
     with tempfile.TemporaryDirectory(prefix="correx-git-") as name:
         folder = Path(name)
-        (folder / "config").write_text(_STAND_IN_CONFIG)
+        (folder / "config").write_text(_STAND_IN_CONFIG + _SHA256 * _uses_sha256(common))
         (folder / "HEAD").write_bytes(head)
         for shared in ("objects", "refs", "packed-refs", "shallow"):
             if (common / shared).exists():
                 (folder / shared).symlink_to(common / shared)
         yield Git(folder, deadline, _ISOLATED | {"GIT_DIR": name})
+
+
+def _uses_sha256(common: Path) -> bool:
+    with suppress(OSError), paths.open_file(common, "config") as config:
+        return b"objectformat = sha256" in config.read(100_000).lower()
+    return False
 
 
 def source_of(workspace: Workspace) -> Path:

@@ -172,6 +172,7 @@ class Running:
         view = views.open_view(
             context.root,
             gate.hidden_paths(context.workflow_id, context.session_id),
+            borrowed=context.workspace.borrowed_objects,
             as_copy=command.needs_copy,
         )
         held.callback(view.close)

@@ -1,12 +1,14 @@
-"""Keeping git, inside a view, from committing a hidden file as deleted or showing what it once held."""
+"""Keeping git, inside a view, from committing a hidden file as deleted."""
 
 import json
 import os
+import re
 import shutil
+import stat
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -62,11 +64,46 @@ def attributes(patterns: Iterable[str]) -> str:
     return "".join(f"{json.dumps(pattern, ensure_ascii=False)} -diff\n" for pattern in (*whole, *inside))
 
 
-def _index_of(root: Path, top: Path) -> str | None:
+@dataclass(frozen=True)
+class Staged:
+    """The blobs of an index: those at a hidden path, and the others with a path for each."""
+
+    hidden: frozenset[str] = frozenset()
+    others: Mapping[str, str] = field(default_factory=dict)
+
+
+def staged(own: Path, hides: Callable[[str], bool]) -> Staged:
+    """`own` is the repository's git folder."""
+    with suppress(FileNotFoundError):
+        if stat.S_ISREG((status := (own / "index").lstat()).st_mode):
+            return _staged(own, hides, (status.st_ino, status.st_ctime_ns))
+    return Staged()
+
+
+@lru_cache(maxsize=16)
+def _staged(own: Path, hides: Callable[[str], bool], identity: object) -> Staged:
+    with _git_on(own / "index", own, write_back=False) as git:
+        entries = re.findall(r"1[02]\d+ (\w+) \d\t([^\0]*)\0", git("ls-files", "--stage", "-z"))
+    hidden = {path for _, path in entries if hides(path)}
+    return Staged(
+        frozenset(blob for blob, path in entries if path in hidden),
+        {blob: path for blob, path in entries if path not in hidden},
+    )
+
+
+def folder_of(root: Path, top: Path) -> Path | None:
+    """The git folder of the repository at `top`, if it lies in the workspace."""
     folder = root / top / ".git"
     # In a submodule it is a file that names the folder.
     with suppress(OSError), paths.open_file(root, str(top / ".git")) as pointer:
         folder = root / top / os.fsdecode(pointer.read(4096)).removeprefix("gitdir:").strip()
+    folder = Path(os.path.realpath(folder))
+    return folder if folder.is_relative_to(root) else None
+
+
+def _index_of(root: Path, top: Path) -> str | None:
+    if (folder := folder_of(root, top)) is None:
+        return None
     index = Path(os.path.realpath(folder / "index"))
     return str(index.relative_to(root)) if index.is_relative_to(root) and index.is_file() else None
 

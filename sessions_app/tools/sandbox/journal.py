@@ -51,6 +51,11 @@ def home() -> Path:
     return Path(settings.CORREX_DATA_DIR).resolve() / "views"
 
 
+def kept_for(folder: Path) -> Path:
+    """Where views keep what they derive from a folder. It mirrors the path, so one removal takes a tree's."""
+    return home() / "kept" / folder.relative_to("/")
+
+
 def lock_file(root: Path, purpose: str) -> BinaryIO:
     """Workspaces share a fixed number of these, so that none has to be removed."""
     (folder := home() / "locks").mkdir(parents=True, exist_ok=True)

@@ -40,9 +40,12 @@ def require_nothing_exposed(view: View) -> None:
 def settle(view: View, guarded: Sequence[str]) -> Settled:
     """`guarded` has the patterns of the paths that must stay as they are."""
     try:
-        if not (edits := list(view.edits())):
+        edits = [e for e in view.edits() if not view.history.must_stay(e.path, is_removal=e.status is None)]
+        if not edits:
             return Settled(Changes())
         files = {edit.path for edit in edits if edit.status and stat.S_ISREG(edit.status.st_mode)}
+        for path in files:
+            view.history.require_true_pack(view.written, path)
         for index in view.indexes:
             if index.path in files:
                 hidden_in_git.unmark(view.written / index.path, index, view.root)

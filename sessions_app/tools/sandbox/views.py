@@ -16,7 +16,7 @@ from pathlib import Path
 from events_app.common import storage
 from sessions_app.tools.base import ToolError, ToolUnavailable
 from sessions_app.tools.files import git_settings, paths
-from sessions_app.tools.sandbox import bubblewrap, hidden_in_git, journal, protected_paths
+from sessions_app.tools.sandbox import bubblewrap, git_history, hidden_in_git, journal, protected_paths
 from sessions_app.tools.sandbox.hidden_in_git import MarkedIndex
 
 MOST_COPIED_FILES = 200_000
@@ -40,7 +40,7 @@ class Edit:
 class View(ABC):
     is_copy = False
 
-    def __init__(self, root: Path, hiding: Sequence[str]) -> None:
+    def __init__(self, root: Path, hiding: Sequence[str], borrowed: str | None = None) -> None:
         self.root, self.hiding = root, tuple(hiding)
         self.began = time.time_ns()
         self.scratch = journal.Scratch.create(root)
@@ -50,8 +50,9 @@ class View(ABC):
             self.written.mkdir()
             found = protected_paths.hidden_in(root, hiding)
             self.indexes = hidden_in_git.marked_indexes(root, found)
+            self.history = git_history.withhold(root, self.hiding, borrowed, self.scratch.folder)
             # A path that a rule spells out is hidden ahead, in case it is made while the command runs.
-            self.hidden = {*found, *protected_paths.named_by(hiding)}
+            self.hidden = {*found, *protected_paths.named_by(hiding), *self.history.absent}
             self._build()
             self._for_git = self._write_git_files()
             _wait_for_tick(self.began)
@@ -63,7 +64,7 @@ class View(ABC):
 
     def options(self) -> list[str]:
         """What tells bubblewrap to put the view in the workspace's place."""
-        options = [*self._mount(), "--setenv", "GIT_CONFIG_SYSTEM", "/etc/gitconfig"]
+        options = [*self._mount(), *self.history.mounts, "--setenv", "GIT_CONFIG_SYSTEM", "/etc/gitconfig"]
         for name in self._for_git:
             options += ["--ro-bind", str(self.scratch.folder / name), f"/etc/{name}"]
         return options
@@ -101,6 +102,8 @@ class View(ABC):
         settings = git_settings.read(self.root / ".git")
         values = git_settings.for_sandbox(settings, has_lfs=bubblewrap.shows("git-lfs"))
         values["core.excludesFile"] = "/etc/gitignore"
+        if self.history.withheld:
+            values["maintenance.auto"], values["gc.auto"] = "false", "0"
         files = {
             "gitconfig": os.fsencode(git_settings.as_config(values)),
             "gitignore": settings.ignore,
@@ -138,6 +141,11 @@ class Overlay(View):
             if self.hidden.isdisjoint(map(str, (place, *place.parents))):
                 self._mirror(place.parent, folders)
                 _write_index(self._mask, index)
+        for name, content in self.history.replaced.items():
+            place = Path(name)
+            if self.hidden.isdisjoint(map(str, place.parents)) and self._mirror(place.parent.parent, folders):
+                (self._mask / place.parent).mkdir(exist_ok=True)
+                (self._mask / place).write_bytes(content)
         for path, status in sorted(folders.items(), reverse=True):
             os.utime(self._mask / path, ns=(status.st_atime_ns, status.st_mtime_ns))
             (self._mask / path).chmod(stat.S_IMODE(status.st_mode))
@@ -203,6 +211,10 @@ class Copy(View):
         for index in self.indexes:
             if index.path in self._inodes:
                 _write_index(self.written, index)
+        for path, content in self.history.replaced.items():
+            if str((place := Path(path)).parent.parent) in self._inodes:
+                (self.written / place.parent).mkdir(exist_ok=True)
+                (self.written / place).write_bytes(content)
         for path, status in reversed(folders):
             os.utime(self.written / path, ns=(status.st_atime_ns, status.st_mtime_ns))
             (self.written / path).chmod(stat.S_IMODE(status.st_mode))
@@ -257,10 +269,12 @@ class Copy(View):
         yield from (Edit(path, None) for path in left if path.rpartition("/")[0] in folders)
 
 
-def open_view(root: Path, hiding: Sequence[str], *, as_copy: bool = False) -> View:
-    """`hiding` has the patterns of the paths that must be absent."""
+def open_view(
+    root: Path, hiding: Sequence[str], *, borrowed: str | None = None, as_copy: bool = False
+) -> View:
+    """`hiding` has the patterns of the paths that must be absent, and `borrowed` a worktree's objects."""
     journal.recover(root)
-    return (Copy if as_copy or why_no_overlay(root) else Overlay)(root, hiding)
+    return (Copy if as_copy or why_no_overlay(root) else Overlay)(root, hiding, borrowed)
 
 
 _overlaid: set[tuple[str, Path, Path]] = set()

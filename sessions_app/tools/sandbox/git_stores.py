@@ -1,0 +1,135 @@
+"""Finding, in a repository's folder of objects, every version of the files that may not be read."""
+
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import cache, lru_cache
+from pathlib import Path
+
+from sessions_app.tools.files import git as gits
+from sessions_app.tools.files.git import Git
+from sessions_app.tools.sandbox import journal
+from sessions_app.tools.sandbox.processes import Deadline
+from sessions_app.tools.sandbox.protected_paths import Patterns
+
+SECONDS = 600
+LARGEST_LISTING = 2**30
+LARGEST_LFS_POINTER = 1024
+
+_LOOSE = re.compile(r"[0-9a-f]{40}([0-9a-f]{24})?")
+# In a raw diff: the new mode of a file or a link, its new id, and its path.
+_CHANGE = re.compile(r":+(?:\d+ )+1[02]\d+ (?:\w+ )+(\w{40,}) \w+\0([^\0]*)\0")
+
+
+class Store:
+    """What is known of one `objects` folder. Each pack and each loose object is looked at once."""
+
+    def __init__(self, folder: Path, prefix: str, hiding: tuple[str, ...]) -> None:
+        self.folder, self._prefix, self._patterns = folder, prefix, Patterns(hiding)
+        self.loose, self.packs = frozenset[str](), frozenset[str]()
+        # The blobs that some commit has at a hidden path.
+        self.hidden = frozenset[str]()
+        self._lock = threading.Lock()
+
+    def catch_up(self) -> None:
+        """Unreachable commits count too, as an amended or a dropped one can still be read."""
+        with self._lock:
+            folders = [name for name in _names(self.folder, folders=True) if len(name) == 2]
+            names = (first + rest for first in folders for rest in _names(self.folder / first))
+            loose = frozenset(filter(_LOOSE.fullmatch, names))
+            files = _names(self.folder / "pack") if "pack" in _names(self.folder, folders=True) else set()
+            packs = frozenset(
+                name[:-4] for name in files if name.endswith(".idx") and f"{name[:-4]}.pack" in files
+            )
+            if loose - self.loose or packs - self.packs:
+                with self.git() as git:
+                    listed = [git("cat-file", "--batch-check", given=_lines(loose - self.loose))]
+                    listed += map(self._listing, packs - self.packs)
+                    commits = {key for text in listed for key in re.findall(r"^(\w+) commit ", text, re.M)}
+                    options = ("--stdin", "--root", "--no-commit-id", "-r", "-c", "--raw", "-z")
+                    changes = git("diff-tree", *options, given=_lines(commits))
+                hides = cache(self.hides)
+                self.hidden |= {found[1] for found in _CHANGE.finditer(changes) if hides(found[2])}
+            self.loose, self.packs = loose, packs
+
+    def hides(self, path: str) -> bool:
+        return self._patterns.match(self._prefix + path)
+
+    @lru_cache(maxsize=64)  # noqa: B019 (it keeps a bounded number of stores alive)
+    def held(self, pack: str, blobs: frozenset[str]) -> frozenset[str]:
+        return blobs.intersection(re.findall(r"^\w+", self._listing(pack), re.M))
+
+    @lru_cache(maxsize=64)  # noqa: B019
+    def large_files(self, blobs: frozenset[str]) -> list[str]:
+        """Where in the git folder the content lies of those blobs that are pointers of Git LFS."""
+        with self.git() as git:
+            sizes = re.findall(
+                r"^(\w+) blob (\d+)", git("cat-file", "--batch-check", given=_lines(blobs)), re.M
+            )
+            small = {key for key, size in sizes if int(size) <= LARGEST_LFS_POINTER}
+            keys = re.findall(
+                r"^oid sha256:([0-9a-f]{64})$", git("cat-file", "--batch", given=_lines(small)), re.M
+            )
+        return [f"lfs/objects/{key[:2]}/{key[2:4]}/{key}" for key in keys]
+
+    def without(self, pack: str, blobs: frozenset[str]) -> list[Path]:
+        """The files of a pack that has all of this one but those blobs. It is made once, and kept."""
+        kept = journal.kept_for(self.folder)
+        folder = kept / f"{pack}.{hashlib.sha256(_lines(blobs).encode()).hexdigest()[:32]}"
+        with self._lock:
+            if not folder.exists():
+                kept.mkdir(0o700, parents=True, exist_ok=True)
+                for old in kept.glob("[!.]*"):
+                    if old.stem not in self.packs:
+                        shutil.rmtree(old, ignore_errors=True)
+                wanted = set(re.findall(r"^\w+", self._listing(pack), re.M)) - blobs
+                with self._git_on(pack) as git, tempfile.TemporaryDirectory(dir=kept, prefix=".") as scratch:
+                    (draft := Path(scratch, "pack")).mkdir()
+                    git("pack-objects", "--quiet", "--window=0", f"{draft}/pack", given=_lines(wanted))
+                    # Another process may have made it meanwhile.
+                    with suppress(OSError):
+                        draft.rename(folder)
+        return list(folder.iterdir())
+
+    @contextmanager
+    def git(self) -> Iterator[Git]:
+        with gits.stand_in(self.folder.parent, b"ref: refs/heads/none\n", Deadline(SECONDS)) as git:
+            yield replace(git, largest_output=LARGEST_LISTING)
+
+    def _listing(self, pack: str) -> str:
+        with self._git_on(pack) as git:
+            return git("cat-file", "--batch-check", "--batch-all-objects", "--unordered")
+
+    @contextmanager
+    def _git_on(self, pack: str) -> Iterator[Git]:
+        """Git, with this one pack and no other object."""
+        journal.home().mkdir(exist_ok=True)
+        with self.git() as git, tempfile.TemporaryDirectory(dir=journal.home(), prefix=".") as objects:
+            Path(objects, "pack").mkdir()
+            for name in (f"pack/{pack}.pack", f"pack/{pack}.idx"):
+                Path(objects, name).symlink_to(self.folder / name)
+            yield replace(git, env={**git.env, "GIT_OBJECT_DIRECTORY": objects})
+
+
+store_at = lru_cache(maxsize=128)(Store)
+
+
+def _names(folder: Path, *, folders: bool = False) -> set[str]:
+    """Links are left out: an agent can make them, and they would lead the server to other repositories."""
+    with suppress(FileNotFoundError), os.scandir(folder) as entries:
+        return {
+            entry.name
+            for entry in entries
+            if (entry.is_dir if folders else entry.is_file)(follow_symlinks=False)
+        }
+    return set()
+
+
+def _lines(keys: frozenset[str] | set[str]) -> str:
+    return "".join(f"{key}\n" for key in sorted(keys))
