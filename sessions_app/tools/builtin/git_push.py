@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pydantic import Field
 
+from approvals_app import gate
 from events_app.common import masking
 from events_app.common.values import JsonObject
 from events_app.payloads.calls import Capability, Intent, ProposedCall, Tier
@@ -28,7 +29,7 @@ from sessions_app.tools.files import git as gits
 from sessions_app.tools.files import lfs, paths, remote_access, remotes
 from sessions_app.tools.files.git import Git, GitFailed
 from sessions_app.tools.files.remotes import Remote
-from sessions_app.tools.sandbox import processes
+from sessions_app.tools.sandbox import hidden_in_git, processes
 from sessions_app.tools.typed import Arguments, TypedTool
 
 LONGEST_PREVIEW = 2**20
@@ -97,7 +98,8 @@ class GitPush(TypedTool[PushArguments]):
             push = _plan(given, git, context)
             span = f"{push.base}..{push.head}" if push.base else push.head
             commits = git.excerpt("log", "--format=  %H %s", span, limit=20_000)
-            diff = git.excerpt(
+            _withhold_hidden_files(git, context)
+            diff = git.with_config({"core.ignoreCase": "true"}).excerpt(
                 "diff", "--stat", "--patch", push.base or EMPTY_TREE, push.head, limit=LONGEST_PREVIEW
             )
             carried = _paths_carried(push, git)
@@ -142,6 +144,13 @@ class GitPush(TypedTool[PushArguments]):
             remote=given.remote, url=push.remote.shown, branch=push.branch, base=push.base, head=push.head
         )
         return ToolResult(pushed.model_dump(), exit_status=0, events=(pushed,))
+
+
+def _withhold_hidden_files(git: Git, context: ToolContext) -> None:
+    """The preview goes into the log, so of a file that may not be read it says only that it changes."""
+    hidden = gate.hidden_paths(context.workflow_id, context.session_id)
+    (git.folder / "info").mkdir()
+    (git.folder / "info/attributes").write_text(hidden_in_git.attributes(hidden))
 
 
 def _upload(push: Push, stores: tuple[Path, ...], git: Git) -> None:
