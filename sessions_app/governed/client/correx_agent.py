@@ -402,6 +402,7 @@ class _Hook:
             path: os.path.join(cwd, path) for path in (root, cwd, *named) if path and isinstance(path, str)
         }
         links = {path: real for path, whole in paths.items() if (real := os.path.realpath(whole)) != whole}
+        links["~"] = os.path.realpath(os.path.expanduser("~"))
         if (
             tool == "replace"
             and arguments.get("old_string")
