@@ -39,7 +39,7 @@ class History:
             if (inside := path.removeprefix(f"{objects}/")) != path:
                 describes = inside.startswith(("info/", "pack/multi-pack-index"))
                 return is_removal or describes or inside.replace("/", "") in blobs
-        return any(file.startswith(f"{path}/") for file in self.absent if is_removal and "/lfs/" in path)
+        return is_removal and "/lfs/" in path and any(file.startswith(f"{path}/") for file in self.absent)
 
     def require_true_pack(self, written: Path, path: str) -> None:
         """A pack with a notice in it would take the real version's place in the workspace."""
@@ -67,8 +67,12 @@ def withhold(root: Path, hiding: tuple[str, ...], borrowed: str | None, scratch:
             if blobs := _to_withhold(root, prefix, stores):
                 _withhold(history, root, stores, blobs, scratch / f"git-objects-{number}")
         except GitFailed as error:
+            if prefix:
+                # A damaged repository further in must not stop every command, or none could remove it.
+                history.absent.add(str((own / "objects").relative_to(root)))
+                continue
             raise ToolUnavailable(
-                f"No command can run here. The history of {paths.shown(prefix) or './'} cannot be searched "
+                f"No command can run here. The repository's history cannot be searched "
                 f"for the files that the policy forbids reading. {error}"
             ) from error
     return history

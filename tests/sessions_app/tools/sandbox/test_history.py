@@ -97,3 +97,25 @@ def test_a_push_does_not_show_it(sandboxed, tmp_path):
 
     preview = sandboxed.inspect("git_push").preview
     assert ("secret" in preview, ".env" in preview, "+old" in preview) == (False, True, True)
+
+
+def test_a_damaged_repository_further_in_shows_no_objects_and_stops_no_command(sandboxed):
+    sandboxed.write(f"old/.git/objects/ab/{'c' * 38}", "secret")
+    guard(sandboxed, ".env", NO_READING)
+
+    assert printed(sandboxed, "grep -r secret old; true") == ""
+
+
+def test_the_content_that_git_lfs_keeps_for_it_is_absent_too(sandboxed):
+    key = "ab" * 32
+    git(sandboxed.root, "init", "-q")
+    commit(
+        sandboxed,
+        "First",
+        {"a.pem": f"version https://git-lfs.github.com/spec/v1\noid sha256:{key}\nsize 6\n"},
+    )
+    kept = sandboxed.write(f".git/lfs/objects/ab/ab/{key}", "secret")
+    guard(sandboxed, "*.pem", NO_READING)
+
+    assert printed(sandboxed, "grep -r secret .git/lfs; rm -r .git/lfs/objects") == ""
+    assert kept.exists()
