@@ -6,6 +6,7 @@ import signal
 import threading
 import time
 from contextlib import contextmanager, suppress
+from functools import wraps
 from queue import Empty, SimpleQueue
 
 import httpx2
@@ -95,10 +96,8 @@ class Cluster:
             self.check()
             return condition()
 
-        try:
-            return wait_until(is_met, PATIENCE)
-        except TimeoutError:
-            raise TimeoutError(f"{condition.__qualname__} was not true within {PATIENCE} s") from None
+        # A timeout then names the condition.
+        return wait_until(wraps(condition)(is_met), PATIENCE)
 
     def check(self):
         if self._errors:

@@ -15,6 +15,9 @@ from sessions_app.runners.base import STALLED_AFTER
 from tests.chaos.cluster import PATIENCE
 
 PAYERS_A_ROUND = 2
+# The faults stop while any work is older than this. Otherwise they would keep a slow machine from ever
+# finishing anything, and a later kill could free a session that an earlier fault had left stuck.
+OLDEST_WORK_SECONDS = 45
 # How often each fault comes in a round. Most of a run's CPU time goes into starting processes again.
 ON_BOTH = {
     "kill_during_command": 2,
@@ -50,6 +53,7 @@ class Faults:
         self._order.shuffle(names)
         spending = self._order.sample(range(len(names)), PAYERS_A_ROUND)
         for position, name in enumerate(names):
+            self.people.catch_up(but_for_seconds=OLDEST_WORK_SECONDS)
             # Work is paced by the faults, so that a slow machine gets no more of it than a fast one.
             self.cluster.wait(lambda: any(server.is_up for server in self.cluster.servers))
             self.people.begin(self.people.spending if position in spending else next(self._work))

@@ -7,6 +7,7 @@ import itertools
 import json
 import os
 import random
+import time
 from collections import Counter, defaultdict
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -137,7 +138,9 @@ class People:
         self.admin, self.operator = token("boss", "admin"), token("operator", "operator")
         self.approver = token("approver", "approver")
         self._payers = [token(f"payer-{number}", "operator") for number in range(payers)]
-        self._numbers, self._under_way = itertools.count(), []
+        self._numbers = itertools.count()
+        # When each thread of work, and each hosted session, was begun.
+        self._threads_begun, self._sessions_begun = {}, {}
         # Each is a function that is called once a reply has been cut for it.
         self.model_cuts = SimpleQueue()
         model.respond_with(self._reply)
@@ -157,10 +160,30 @@ class People:
         cluster.spawn(self._decide_requests)
 
     def begin(self, work, *arguments):
-        self._under_way.append(self.cluster.spawn(work, *arguments))
+        self._threads_begun[self.cluster.spawn(work, *arguments)] = time.monotonic()
 
-    def under_way(self):
-        return sum(thread.is_alive() for thread in self._under_way)
+    def catch_up(self, *, but_for_seconds=0):
+        """Wait until all the work has ended, except what was begun in the last so many seconds."""
+        before = time.monotonic() - but_for_seconds
+
+        def unfinished():
+            threads = [
+                each for each, at in self._threads_begun.copy().items() if at < before and each.is_alive()
+            ]
+            sessions = [each for each, at in self._sessions_begun.copy().items() if at < before]
+            return threads + [each for each in sessions if each not in self._ended]
+
+        try:
+            self.cluster.wait(lambda: not unfinished())
+        except TimeoutError as error:
+            last = {event["session_id"]: event for event in self.streams[0]}
+            error.add_note(
+                f"Unfinished, with last events: {[(each, last.get(each)) for each in unfinished()]}"
+            )
+            raise
+
+    def are_at_work(self):
+        return any(thread.is_alive() for thread in self._threads_begun.copy())
 
     def job(self):
         """An agent, a call that asks, and two waits. A repeated signal must not release the second."""
@@ -229,6 +252,7 @@ class People:
     def _start(self, token, workflow_id, **inputs):
         body = {"workflow_id": workflow_id, "session_id": str(uuid4()), "inputs": inputs}
         self.sessions.add(self.cluster.post(token, "/sessions", body)["id"])
+        self._sessions_begun[body["session_id"]] = time.monotonic()
         return body["session_id"]
 
     def _deliver(self, key, note):
@@ -238,6 +262,7 @@ class People:
         reply = self.cluster.post(HOOK_SECRET, "/triggers/noted/hook", body, headers={"Idempotency-Key": key})
         self.deliveries[key].append(reply)
         self.sessions.add(reply["id"])
+        self._sessions_begun.setdefault(reply["id"], time.monotonic())
         return reply["id"]
 
     def _erase(self, session_id):

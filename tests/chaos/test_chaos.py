@@ -42,7 +42,8 @@ def let_the_work_end(people):
         return all(each["finished_at"] for each in people.cluster.get_all(people.admin, "/sessions"))
 
     people.cluster.post(people.admin, "/triggers/scheduled/clock/pause", {})
-    people.cluster.wait(lambda: not people.under_way())
+    people.catch_up()
+    people.cluster.wait(lambda: not people.are_at_work())
     people.cluster.wait(no_session_is_live)
     people.cluster.wait_until_all_are_up()
 
