@@ -40,7 +40,9 @@ class Faults:
         self.cluster, self.random = people.cluster, random.Random(seed)
         # The order has a generator of its own, since how often the other is used depends on timing.
         self._order = random.Random(seed)
-        self._work = itertools.cycle([people.job, people.governed, people.webhook, people.governed])
+        self._work = itertools.cycle(
+            [people.job, people.governed, people.webhook, people.governed] * 2 + [people.erasure]
+        )
         self._hits = []
 
     @property

@@ -196,9 +196,10 @@ class People:
         self.jobs.append(session_id)
 
     def webhook(self):
-        """A sender that delivers twice at once."""
+        """A sender that delivers twice at once, and again when it has had an answer."""
         key = self._key("hook")
         self.begin(self._deliver, key, KEPT)
+        self._deliver(key, KEPT)
         self._deliver(key, KEPT)
 
     def erasure(self):
