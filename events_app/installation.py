@@ -5,12 +5,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from django.conf import settings
-from django.core.management import call_command
 from django.db import DatabaseError, connection
-from django.db.migrations.executor import MigrationExecutor
 from filelock import FileLock
 
-from events_app import keys
+from events_app import keys, upgrading
 from events_app.common.errors import CorrexError
 from events_app.models import KeyFingerprint
 from events_app.store import moved_marker, restore_marker
@@ -38,7 +36,7 @@ def prepare(say: Callable[[str], None], *, create: bool = True, restoring: bool 
             moved_marker.refuse_if_retired()
             if not restoring:
                 restore_marker.refuse_if_present()
-            _migrate(say)
+            upgrading.migrate(say)
             if not KeyFingerprint.objects.exists():
                 if keys.create_key():
                     say(f"Made the key {keys.key_path()}. Back it up with the database.")
@@ -105,10 +103,3 @@ def _make_folder(folder: Path, say: Callable[[str], None]) -> None:
     if not folder.is_dir():
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         say(f"Made the folder {folder}.")
-
-
-def _migrate(say: Callable[[str], None]) -> None:
-    executor = MigrationExecutor(connection)
-    if executor.migration_plan(executor.loader.graph.leaf_nodes()):
-        say("Setting up the database schema.")
-        call_command("migrate", interactive=False, verbosity=0, skip_checks=True)
