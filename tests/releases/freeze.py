@@ -1,115 +1,132 @@
-"""Keep a small database, with its export and attestation, for every later release to be tested on."""
+"""Keep what a release leaves behind, on SQLite and on PostgreSQL, for every later release to be tested on.
 
+    python -m tests.releases.freeze [--checkout FOLDER] [--replace]
+
+Each archive holds the installation's folders as a crash left them, and the release's own backup, attestation
+and export of it. Its key and its tokens are for tests only.
+`manual.json.xz` holds what users may have copied.
+"""
+
+import argparse
+import json
+import lzma
 import os
-import shutil
+import subprocess
 import sys
+import tarfile
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import django
+from markdown_it import MarkdownIt
 
-from correx_site import VERSION
-from tests.support.model import ScriptedModel, call, fail, say
-
-TEST_ONLY_KEY = "7e57" * 16
-# Workspace paths are sealed into the events, so they should say nothing of the machine.
-SCRATCH = Path("/tmp/correx-sample")
-# What waits must not have expired when a later release opens it.
-PATIENCE = "3650d"
-
-NOTE = f"""
-[stages.draft]
-kind = "agent"
-prompt = "Write a note, café and all."
-tools = ["write_file"]
-next = "review"
-
-[stages.review]
-kind = "approval"
-message = "Announce it?"
-timeout = "{PATIENCE}"
-next = "announce"
-
-[stages.announce]
-kind = "agent"
-prompt = "Announce this: {{{{ stages.draft.text }}}}"
-"""
-NOTES = """
-[stages.delegate]
-kind = "workflow"
-workflow = "note"
-"""
+HERE = Path(__file__).parent
+ROLES = {
+    "admin": "admin",
+    "operator": "operator",
+    "approver-1": "approver",
+    "approver-2": "approver",
+    "auditor": "auditor",
+    "leaver": "operator",
+}
 
 
-def install_key(home):
-    home.data_dir.mkdir(mode=0o700, parents=True)
-    (home.data_dir / "secret").write_text(TEST_ONLY_KEY)
-    (home.data_dir / "secret").chmod(0o600)
+def set_up(home, model, scenes):
+    from tests.releases.specimen import install_key
+
+    install_key(home)
+    for scene in scenes:
+        if hasattr(scene, "prepare"):
+            scene.prepare(home.root)
+    home.write("config.toml", "\n\n".join([model.config(), *(one.config for one in scenes if one.config)]))
+    home.write("policy.toml", "\n\n".join(one.policy for one in scenes if one.policy))
+    tokens = {}
+    for name, role in ROLES.items():
+        home.run("user", "add", name, "--role", role)
+        approving = ["--can-approve"] if role in ("admin", "approver") else []
+        tokens[name] = home.run("token", "create", name, *approving).strip()
+    (home.root / "tokens.json").write_text(json.dumps(tokens))
 
 
-def hold_hosted_sessions(home, model):
-    """One completed, one failed, and a parent whose child waits for a person."""
-    from tests.support.sessions import save_workflow, start
+def freeze(home, release, archive):
+    from tests.releases.scenes import reply_before, scenes_of
+    from tests.releases.specimen import Site
+    from tests.support.model import ScriptedModel
+    from tests.support.server import Server
 
-    home.write("policy.toml", f'[[rules]]\ntool = "write_file"\naction = "ask"\ntimeout = "{PATIENCE}"')
-    save_workflow(home, NOTE, id="note")
-    save_workflow(home, NOTES, id="notes")
-    model.script(
-        call("write_file", path="note.md", content="A line of the note.\n" * 100),
-        say("The note is written."),
-        say("There is a new note."),
-        fail(401),
-        say("Nothing needed writing."),
-    )
-    start("note").run().decide(grant={"scope": "session", "duration": "1h"}).run().decide().run()
-    start("note").run()
-    start("notes").run()
-
-
-def hold_guided_session(home):
-    from tests.sessions_app.guided.conftest import save_job
-    from tests.support import accounts
-    from tests.support.guided import in_process
-
-    save_job(home)
-    job = in_process(accounts.principal("operator", "operator", can_approve=False)).start("job")
-    job.go("plan")
-    job.yield_checkpoint(checkpoint_id="confirm")
+    with ScriptedModel() as model:
+        model.respond_with(reply_before)
+        set_up(home, model, scenes_of(release))
+        with Server(home) as server:
+            site = Site(home, server.url)
+            for scene in scenes_of(release):
+                scene(site).leave()
+            server.kill()
+    server.log_path.unlink()
+    home.run("backup", "backup")
+    (home.root / "attestation.json").write_text(home.run("attest"))
+    (home.root / "export.jsonl").write_text(home.run("export"))
+    with tarfile.open(archive, "w:xz") as packed:
+        packed.add(home.root, ".", filter=anonymous)
 
 
-def keep(home, folder):
-    from django.db import connection
+def anonymous(entry):
+    # Git's logs of its refs name the machine.
+    if "/.git/logs" in entry.name:
+        return None
+    return entry.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
-    from tests.support.server import run_correx
 
-    for command, name in (("attest", "attestation.json"), ("export", "export.jsonl")):
-        ran = run_correx(home, command)
-        ran.check_returncode()
-        (folder / name).write_text(ran.stdout)
-    with connection.cursor() as cursor:
-        cursor.execute("VACUUM INTO %s", [str(folder / "correx.sqlite3")])
+def manual_of(checkout):
+    pages = [checkout / "README.md", *sorted(checkout.glob("docs/**/*.md"))]
+    bundled = checkout / "workflows_app/examples"
+    return {
+        "examples": [
+            {"page": page.name, "language": token.info, "text": token.content}
+            for page in pages
+            for token in MarkdownIt().parse(page.read_text())
+            if token.type == "fence"
+        ],
+        "workflows": {
+            str(path.relative_to(bundled)): path.read_text() for path in sorted(bundled.rglob("*.*"))
+        },
+        "openapi": json.loads((checkout / "docs/openapi.json").read_text()),
+    }
 
 
 def main():
-    folder = Path(__file__).with_name(VERSION)
-    if folder.exists():
-        sys.exit(f"{folder} exists, and a release's data is never made again.")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--checkout", type=Path, default=HERE.parents[1], help="a release's, with its .venv")
+    parser.add_argument("--replace", action="store_true", help="only for a version that is not yet released")
+    options = parser.parse_args()
+    correx = options.checkout.absolute() / ".venv/bin/correx"
+    release = subprocess.check_output([correx, "--version"], text=True).split()[-1]
+    folder = HERE / release
+    if any(folder.glob("*.tar.xz")) and not options.replace:
+        sys.exit(f"{release} is frozen already, and a release's data is never made again.")
+
     os.environ.update(DJANGO_SETTINGS_MODULE="correx_site.settings", DATABASE_URL="", REDIS_URL="")
     django.setup()
-    from events_app import installation
-    from tests.support.homes import Home
+    from tests.releases.specimen import Specimen
+    from tests.support.postgres import Postgres
 
-    SCRATCH.mkdir()
+    folder.mkdir(exist_ok=True)
+    manual = json.dumps(manual_of(options.checkout)).encode()
+    (folder / "manual.json.xz").write_bytes(lzma.compress(manual))
+    postgres = Postgres()
+
+    def freeze_on(database, url):
+        with tempfile.TemporaryDirectory() as root:
+            freeze(Specimen(Path(root), url, correx), release, archive := folder / f"{database}.tar.xz")
+        print(f"Wrote {archive}.", flush=True)
+
     try:
-        with Home(SCRATCH).in_use() as home, ScriptedModel() as model:
-            install_key(home)
-            installation.prepare(print)
-            home.write("config.toml", f'{model.config()}\n[guided]\ncheckpoint_timeout = "{PATIENCE}"')
-            hold_hosted_sessions(home, model)
-            hold_guided_session(home)
-            folder.mkdir()
-            keep(home, folder)
+        with ThreadPoolExecutor() as threads:
+            urls = (None, postgres.url(postgres.create_database()))
+            list(threads.map(freeze_on, ("sqlite", "postgresql"), urls))
     finally:
-        shutil.rmtree(SCRATCH)
+        postgres.remove()
 
 
 if __name__ == "__main__":

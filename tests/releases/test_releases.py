@@ -12,7 +12,7 @@ from events_app.models import StoredEvent
 from events_app.payloads import PAYLOAD_TYPES
 from sessions_app.hosted.context.rebuild import request_of
 from sessions_app.models import Session
-from tests.releases.freeze import install_key
+from tests.releases.specimen import install_key
 from tests.support import accounts
 from tests.support.guided import in_process
 from tests.support.homes import Home

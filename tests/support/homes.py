@@ -19,6 +19,7 @@ from django.test import override_settings
 
 from events_app import installation
 from events_app.store.triggers import TABLES, install_triggers
+from tests.support.server import CORREX
 
 
 @dataclass
@@ -33,6 +34,11 @@ class Home:
     @property
     def data_dir(self):
         return self.root / "data"
+
+    @property
+    def program(self):
+        """The command that runs `correx`."""
+        return CORREX
 
     @property
     def variables(self):

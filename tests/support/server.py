@@ -30,7 +30,7 @@ def child_environment(home, env=None):
 
 def run_correx(home, *args, input="", env=None, cwd=None, timeout=120):
     return subprocess.run(
-        [*CORREX, *map(str, args)],
+        [*home.program, *map(str, args)],
         input=input,
         env=child_environment(home, env),
         cwd=cwd or home.root,
@@ -66,7 +66,7 @@ class Server:
         with self.log_path.open("ab") as log:
             seen = log.tell()
             self.process = subprocess.Popen(
-                [*CORREX, "serve", "--port", str(self.port), *self.arguments],
+                [*self.home.program, "serve", "--port", str(self.port), *self.arguments],
                 env=child_environment(self.home, self.env),
                 cwd=self.home.root,
                 stdin=subprocess.DEVNULL,

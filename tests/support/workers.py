@@ -4,7 +4,7 @@ import itertools
 import signal
 import subprocess
 
-from tests.support.server import CORREX, child_environment
+from tests.support.server import child_environment
 from tests.support.services import wait_until
 
 _numbers = itertools.count(1)
@@ -31,7 +31,7 @@ class Worker:
     def launch(self):
         with self.log_path.open("ab") as log:
             self._seen = log.tell()
-            command = [*CORREX, "worker", *self.arguments]
+            command = [*self.home.program, "worker", *self.arguments]
             environment = child_environment(self.home, self.env)
             self.process = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
         return self

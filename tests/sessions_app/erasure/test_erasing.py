@@ -26,7 +26,7 @@ from sessions_app.actions.models import Action
 from sessions_app.erasure import cleanup, finding, selection, services
 from sessions_app.erasure.plan import draw_up
 from sessions_app.models import Session
-from tests.releases.freeze import install_key
+from tests.releases.specimen import install_key
 from tests.sessions_app.erasure.marked import (
     MARK,
     SHARED,
