@@ -1,15 +1,15 @@
 """The data steps give the rows of 0.1.0 the values that `correx rebuild` would now give them."""
 
 import json
+from typing import Any
 
 import django.db.models.deletion
-from django.apps.registry import Apps
 from django.db import migrations, models
 
 RAN_WITHOUT = "What was approved changed first, and the call then ran under a rule or a grant."
 
 
-def copy_self_approval(apps: Apps, schema_editor: object) -> None:
+def copy_self_approval(apps: Any, schema_editor: object) -> None:
     approvals = apps.get_model("approvals_app", "Approval").objects
     events = apps.get_model("events_app", "StoredEvent").objects.filter(
         type__in=["approval.requested", "approval.edited"], payload__contains='"self_approval":false'
@@ -20,11 +20,11 @@ def copy_self_approval(apps: Apps, schema_editor: object) -> None:
             approvals.filter(id=payload["approval_id"], terms_event_id=event_id).update(self_approval=False)
 
 
-def mark_unrated(apps: Apps, schema_editor: object) -> None:
+def mark_unrated(apps: Any, schema_editor: object) -> None:
     apps.get_model("approvals_app", "Approval").objects.filter(tool=None).update(risk_level="unrated")
 
 
-def end_grants_with_sessions(apps: Apps, schema_editor: object) -> None:
+def end_grants_with_sessions(apps: Any, schema_editor: object) -> None:
     grants = apps.get_model("approvals_app", "Grant").objects.filter(scope="session")
     endings = apps.get_model("events_app", "StoredEvent").objects.filter(
         type__in=["session.completed", "session.failed", "session.cancelled"]
@@ -36,7 +36,7 @@ def end_grants_with_sessions(apps: Apps, schema_editor: object) -> None:
             grants.filter(id=grant.id).update(expires_at=end["at"], ended_with_session=True)
 
 
-def mark_unused_approvals(apps: Apps, schema_editor: object) -> None:
+def mark_unused_approvals(apps: Any, schema_editor: object) -> None:
     """0.1.0 gave an approval that went unused the outcome of the call that ran without it."""
     events = apps.get_model("events_app", "StoredEvent").objects
     approvals = apps.get_model("approvals_app", "Approval").objects

@@ -2,7 +2,6 @@ import tomllib
 from typing import Any
 
 import django.db.models.deletion
-from django.apps.registry import Apps
 from django.db import migrations, models
 
 from events_app import encoding
@@ -11,7 +10,7 @@ from sessions_app.captions import columns_of
 BATCH = 500
 
 
-def caption_stored_sessions(apps: Apps, schema_editor: object) -> None:
+def caption_stored_sessions(apps: Any, schema_editor: object) -> None:
     """Give the sessions of 0.1.0 the captions that `correx rebuild` would give them."""
     sessions = apps.get_model("sessions_app", "Session").objects
     events = apps.get_model("events_app", "StoredEvent").objects
