@@ -26,7 +26,7 @@ from sessions_app.tools.base import ToolContext, ToolError, ToolTimedOut, ToolUn
 from sessions_app.tools.files import paths
 from sessions_app.tools.files.changes import Changes, Snapshot
 from sessions_app.tools.output import Capture, masked, pageable
-from sessions_app.tools.sandbox import bubblewrap, journal, limits, processes, settle, views
+from sessions_app.tools.sandbox import bubblewrap, journal, limits, pidfds, processes, settle, views
 from sessions_app.tools.sandbox.gateway import Gateway
 from sessions_app.tools.sandbox.processes import POLL_SECONDS, Deadline
 from sessions_app.tools.sandbox.protected_paths import Tripwire
@@ -98,8 +98,8 @@ class Running:
                 assert stream
                 self._selector.register(stream, selectors.EVENT_READ, capture)
             # Linux alone can wake the wait when the process exits. Elsewhere the next poll sees it.
-            with suppress(AttributeError, OSError):
-                held.callback(os.close, exit_signal := os.pidfd_open(self._process.pid))
+            with suppress(OSError):
+                held.callback(os.close, exit_signal := pidfds.open_for(self._process.pid))
                 self._selector.register(exit_signal, selectors.EVENT_READ)
             self._held = held.pop_all()
 
@@ -197,7 +197,7 @@ class Running:
             # If bubblewrap has failed, its own message and exit status say so.
             with suppress(ValueError, ProcessLookupError):
                 pid = json.load(told)["child-pid"]
-                self._init = os.pidfd_open(pid)
+                self._init = pidfds.open_for(pid)
                 self._watch.attach(pid, is_sandboxed=True)
             self._processes = held.enter_context(starting.pop_all())
 
@@ -206,7 +206,7 @@ class Running:
         if self._init is None:
             return
         with suppress(ProcessLookupError):
-            signal.pidfd_send_signal(self._init, signal.SIGKILL)
+            pidfds.send_signal(self._init, signal.SIGKILL)
         with selectors.DefaultSelector() as ended:
             ended.register(self._init, selectors.EVENT_READ)
             ended.select()
