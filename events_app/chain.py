@@ -3,6 +3,7 @@
 import hashlib
 import re
 from datetime import datetime
+from functools import lru_cache
 from typing import NamedTuple
 from uuid import UUID
 
@@ -14,6 +15,8 @@ SALT_BYTES = 16
 
 # What an erased event has for a payload. It has no salt.
 _BLANK = re.compile(r'\{"digest":"([0-9a-f]{64})","erased_by":([0-9]{1,18})\}')
+# Events come in runs of one stream.
+_spelled = lru_cache(maxsize=256)(str)
 
 
 class Row(NamedTuple):
@@ -60,13 +63,13 @@ def hash_of(row: Row, previous: bytes | None) -> bytes:
         HASH_VERSION,
         previous.hex() if previous else None,
         row.id,
-        str(row.session_id),
+        _spelled(row.session_id),
         row.sequence,
         row.type,
         canonical.timestamp(row.at),
         [row.actor_kind, row.actor_id, row.actor_name],
         row.causation_id,
-        str(row.correlation_id),
+        _spelled(row.correlation_id),
         row.payload_digest,
     ]
     return hashlib.sha256(canonical.dumps(covered).encode()).digest()
