@@ -16,8 +16,6 @@ from events_app.store.transactions import APPEND_LOCK
 from events_app.store.triggers import install_triggers
 
 LOCKS = {"setup": APPEND_LOCK + 1, "traces": APPEND_LOCK + 2, "erasure": APPEND_LOCK + 3}
-# The `user_version` of a SQLite file in which nothing was ever freed without `secure_delete`.
-ZEROES_FREED_SPACE = 1
 
 
 class SetupFailed(CorrexError):
@@ -41,8 +39,6 @@ def prepare(say: Callable[[str], None], *, create: bool = True, restoring: bool 
                 if keys.create_key():
                     say(f"Made the key {keys.key_path()}. Back it up with the database.")
                 install_triggers(using=connection.alias)
-                if connection.vendor == "sqlite":
-                    connection.cursor().execute(f"PRAGMA user_version = {ZEROES_FREED_SPACE}")
                 KeyFingerprint.objects.create(fingerprint=keys.fingerprint())
         check_key()
 

@@ -7,7 +7,6 @@ import logging
 import os
 import shutil
 import subprocess
-import sys
 import time
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
@@ -20,7 +19,6 @@ from events_app import installation, store
 from events_app.audit import shadow_tables
 from events_app.models import Cleanup
 from events_app.store import triggers
-from sessions_app.erasure import scrubbing
 from sessions_app.tools.sandbox import journal
 from sessions_app.tools.sandbox.processes import system_path
 
@@ -28,9 +26,14 @@ logger = logging.getLogger(__name__)
 
 Step = Cleanup.Step
 
+SECONDS_FOR_READERS = 10
+# Longer than a waiting writer sleeps between two tries, so that each gets its turn.
+PAUSE_SECONDS = 0.11
+
+# A rewrite holds up every writer, so one that failed is not tried again at once.
 RETRY_AFTER = {
     Step.REMOVE: timedelta(minutes=10),
-    Step.VACUUM: timedelta(minutes=10),
+    Step.VACUUM: timedelta(hours=1),
     Step.CHECKPOINT: timedelta(minutes=1),
 }
 
@@ -97,28 +100,18 @@ def _settle(rows: QuerySet[Cleanup], step: Step, *, has_failed: bool) -> None:
 
 
 def _vacuum() -> str:
-    if connection.vendor == "sqlite":
-        return _scrub()
-    models: list[type[Model]] = [*shadow_tables.tables(), Cleanup]
-    tables = map(connection.ops.quote_name, (*triggers.TABLES, *(each._meta.db_table for each in models)))
     with connection.cursor() as cursor:
-        # The planner's statistics hold samples of the columns, so they are taken again too.
-        cursor.execute(f"VACUUM (ANALYZE, INDEX_CLEANUP ON) {', '.join(tables)}")
-    return ""
-
-
-def _scrub() -> str:
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT * FROM pragma_user_version, pragma_page_count, pragma_auto_vacuum")
-        version, pages, has_page_maps = cursor.fetchone()
-        # Release 0.1.0 freed space without zeroing it, so its database is rewritten once.
-        if version != installation.ZEROES_FREED_SPACE or pages > scrubbing.MOST_PAGES or has_page_maps:
+        if connection.vendor == "sqlite":
+            # `secure_delete` misses pages that were freed without it, and what moving rows leaves in a page.
             cursor.execute("VACUUM")
-            cursor.execute(f"PRAGMA user_version = {installation.ZEROES_FREED_SPACE}")
-            return ""
-    command = [sys.executable, "-I", "-S", scrubbing.__file__, connection.settings_dict["NAME"]]
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-    return (done.stderr.strip() or "clearing them was stopped") if done.returncode else ""
+        else:
+            models: list[type[Model]] = [*shadow_tables.tables(), Cleanup]
+            tables = map(
+                connection.ops.quote_name, (*triggers.TABLES, *(each._meta.db_table for each in models))
+            )
+            # The planner's statistics hold samples of the columns, so they are taken again too.
+            cursor.execute(f"VACUUM (ANALYZE, INDEX_CLEANUP ON) {', '.join(tables)}")
+    return ""
 
 
 def _checkpoint() -> str:
@@ -129,11 +122,11 @@ def _checkpoint() -> str:
         # It holds up the writers while it waits for the readers, so it waits briefly and often.
         cursor.execute("PRAGMA busy_timeout = 200")
         try:
-            give_up_at = time.monotonic() + scrubbing.SECONDS_FOR_READERS
+            give_up_at = time.monotonic() + SECONDS_FOR_READERS
             while cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
                 if time.monotonic() > give_up_at:
                     return "a reader, such as a backup, still needs the write-ahead log"
-                time.sleep(scrubbing.PAUSE_SECONDS)
+                time.sleep(PAUSE_SECONDS)
         finally:
             cursor.execute(f"PRAGMA busy_timeout = {usual}")
     return ""

@@ -55,7 +55,7 @@ _last_run: dict[str, float] = {}
 
 
 def enforce() -> None:
-    """Erasing reads the whole log, so each age is looked at only every tenth of it, or else daily."""
+    """Erasing rewrites the database, so each age is looked at only every tenth of it, or else daily."""
     # A file with a fault may be one in which someone is taking the age back.
     if sections.faults():
         return
