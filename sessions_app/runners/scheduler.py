@@ -23,6 +23,8 @@ from sessions_app.pauses import Limited, Overdue
 logger = logging.getLogger(__name__)
 
 IDLE_SECONDS = 5
+# The last thread keeps the floor's connection, with its prepared statements, through a short lull.
+LAST_IDLE_SECONDS = 60
 # A thread that spends between one and two of these on a step loses the floor.
 PATIENCE_SECONDS = 0.02
 # Slow steps, unlike blocking calls, get only so many threads: when the database is away, every step is slow.
@@ -148,7 +150,8 @@ class Scheduler:
                 if call := self._take_turns():
                     self._call_a_thread()
                     self._unlocked(call)
-            self._close_database()
+            if not self._idle_threads:
+                self._close_database()
         connections.close_all()
 
     def _wait_for_the_floor(self) -> bool:
@@ -158,7 +161,7 @@ class Scheduler:
             if not was_called:
                 return False
             self._idle_threads += 1
-            was_called = self._has_turns.wait(IDLE_SECONDS)
+            was_called = self._has_turns.wait(LAST_IDLE_SECONDS if self._idle_threads == 1 else IDLE_SECONDS)
             self._idle_threads -= 1
             self._is_thread_called = False
         return True
