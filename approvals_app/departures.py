@@ -1,7 +1,6 @@
 """Ending the pending votes and the grants of someone who has lost their account, their role or a group."""
 
 import logging
-from datetime import UTC, datetime
 
 from approvals_app import grants
 from approvals_app.models import Approval, Grant, Status, Vote
@@ -26,7 +25,7 @@ def record(person: Actor) -> None:
         except store.TamperedLog as error:
             # A damaged request cannot be approved, and must not keep anyone from being shut out.
             logger.error("A vote on request %s cannot be ended: %s", approval_id, error)
-    active = Grant.objects.filter(granter_name=person.name, revoked_at=None, expires_at__gt=datetime.now(UTC))
+    active = Grant.objects.filter(Grant.is_active(), granter_name=person.name)
     for event in store.read_ids(list(active.values_list("created_event_id", flat=True))):
         if isinstance(grant := event.payload, GrantCreated) and (why := grants.why_ended(event.actor, grant)):
             revoked = GrantRevoked(grant_id=grant.grant_id, reason=why)

@@ -16,16 +16,14 @@ from events_app.common.web.principals import current_principal
 from events_app.envelope import Event
 from events_app.payloads.calls import ProposedCall, Verdict
 from events_app.payloads.grants import GrantCreated, GrantRevoked
-from events_app.payloads.sessions import SessionStarted
 
 
 def covering(call: ProposedCall, verdict: Verdict, *, workflow_id: str, session_id: UUID) -> UUID | None:
     key = call_key(call)
     candidates = Grant.objects.filter(
         Q(scope="session", session_id=session_id) | Q(scope="workflow", workflow_id=workflow_id),
+        Grant.is_active(),
         call_key=key,
-        expires_at__gt=datetime.now(UTC),
-        revoked_at=None,
     )
     for event_id in candidates.order_by("created_event_id").values_list("created_event_id", flat=True):
         if not (found := _in_force(event_id)):
@@ -99,8 +97,5 @@ def _groups_kept(giver: Actor, grant: GrantCreated) -> tuple[str, ...]:
 
 
 def _started(person: Actor, session_id: UUID) -> bool:
-    first = [event.payload for event in store.load(session_id, until=1)]
-    starts = (start for start in first if isinstance(start, SessionStarted))
-    return any(
-        person.is_same_person(one) for start in starts for one in (start.starter, *start.earlier_starters)
-    )
+    start = callers.start_of(session_id)
+    return any(map(person.is_same_person, (start.starter, *start.earlier_starters)))

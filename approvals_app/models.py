@@ -200,6 +200,11 @@ class Grant(models.Model):
     def __str__(self) -> str:
         return f"{self.tool} {self.id}"
 
+    @staticmethod
+    def is_active() -> models.Q:
+        """The filter for the grants whose `status` is `active`."""
+        return models.Q(revoked_at=None, expires_at__gt=datetime.now(UTC))
+
     @property
     def status(self) -> str:
         if self.revoked_at:

@@ -93,7 +93,7 @@ def pending(principal: Principal) -> QuerySet[Approval]:
 
 
 def grants(principal: Principal, status: str | None = None) -> QuerySet[Grant]:
-    active, revoked = Q(revoked_at=None, expires_at__gt=datetime.now(UTC)), Q(revoked_at__isnull=False)
+    active, revoked = Grant.is_active(), Q(revoked_at__isnull=False)
     wanted = {
         None: Q(),
         "active": active,
@@ -184,7 +184,7 @@ def describe_grants(principal: Principal, rows: Sequence[Grant]) -> list[GrantRe
     payloads = _payloads(row.created_event_id for row in rows)
     places = cache(place_of)
     keys = {row.call_key for row in rows}
-    active = Grant.objects.filter(call_key__in=keys, revoked_at=None, expires_at__gt=datetime.now(UTC))
+    active = Grant.objects.filter(Grant.is_active(), call_key__in=keys)
     alike = _payloads(active.values_list("created_event_id", flat=True)[:PAGE]).values()
     latest = Prefetch("uses", uses(principal).order_by("-event_id")[:USES_SHOWN], to_attr="latest_uses")
     counted = Grant.objects.filter(id__in=[row.id for row in rows]).annotate(use_count=Count("uses"))

@@ -1,5 +1,6 @@
 """The events that a principal may read. Their seals are not checked here: use `store.load` to act on them."""
 
+from datetime import datetime
 from typing import Any, TypeVar
 from uuid import UUID
 
@@ -10,6 +11,7 @@ from events_app.common.actors import Principal, Role
 from events_app.common.errors import NotFound
 from events_app.envelope import SYSTEM_STREAM, Event
 from events_app.models import StoredEvent
+from events_app.store import sql
 from events_app.store.reading import ends_stream
 
 Row = TypeVar("Row", bound=Model)
@@ -70,6 +72,16 @@ def erasure(principal: Principal, stream_id: UUID) -> Event | None:
         if ends_stream(type_name, stream_id):
             return store.read_ids([event_id])[0]
     return None
+
+
+def last_id_before(moment: datetime) -> int:
+    """The id of the last event before a moment, or 0. Times have no index, but they rise with ids."""
+    low, high = 0, store.last_id()
+    while low < high:
+        middle = (low + high + 1) // 2
+        [(at,)] = sql.fetch("SELECT at FROM events WHERE id >= %s ORDER BY id LIMIT 1", [middle])
+        low, high = (middle, high) if sql.as_datetime(at) < moment else (low, middle - 1)
+    return low
 
 
 def sequences(principal: Principal, event_ids: list[int]) -> dict[int, int]:

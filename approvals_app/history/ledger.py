@@ -24,6 +24,7 @@ from approvals_app.policy.totals import Scene, Tally
 from events_app import store
 from events_app.envelope import Event
 from events_app.payloads.tools import ToolAssessed
+from events_app.selectors import last_id_before
 from events_app.store import sql
 
 _FAMILY_TOTALS_KEPT = 4096
@@ -106,7 +107,7 @@ def amounts(
 
 def beginning(measure: Measure, now: datetime) -> int:
     """The id of the last event that is too old to count."""
-    return recorded.last_id_before(now - measure.within) if measure.within else 0
+    return last_id_before(now - measure.within) if measure.within else 0
 
 
 def _last_committed() -> int:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from datetime import datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -78,16 +77,6 @@ def outside_call_of(terms: Terms) -> ProposedCall:
         return terms.call
     tool, arguments = (terms.call.tool, terms.call.arguments) if terms.call else ("", {})
     return outside_call(tool, arguments, summary=terms.message)
-
-
-def last_id_before(moment: datetime) -> int:
-    """The id of the last event at or before a moment. Times have no index, but they rise with ids."""
-    low, high = 0, store.last_id()
-    while low < high:
-        middle = (low + high + 1) // 2
-        [(at,)] = sql.fetch("SELECT at FROM events WHERE id >= %s ORDER BY id LIMIT 1", [middle])
-        low, high = (middle, high) if sql.as_datetime(at) <= moment else (low, middle - 1)
-    return low
 
 
 def _read(ids: Sequence[int], caller_of: Callable[[UUID], Caller]) -> Iterator[Started]:

@@ -23,6 +23,7 @@ from events_app.envelope import Event
 from events_app.payloads.approvals import ApprovalEdited, ApprovalRequested, ApprovalResolved
 from events_app.payloads.calls import Action, Assessment, ProposedCall, Tier, Verdict
 from events_app.payloads.tools import ToolAssessed, ToolRefused, ToolStarted
+from events_app.selectors import last_id_before
 
 _READ = (ToolAssessed, ToolStarted, ToolRefused, ApprovalRequested, ApprovalEdited, ApprovalResolved)
 # A session that is forgotten is read from the log again if it makes another call.
@@ -33,7 +34,7 @@ def replay(
     draft: Policy, *, since: datetime | None = None, workflow_id: str = "", progress: Progress = unwatched
 ) -> Findings:
     """Calls of other workflows, and those before `since`, are not reported but still count in totals."""
-    first, last = recorded.last_id_before(since) if since else 0, store.last_id()
+    first, last = last_id_before(since) if since else 0, store.last_id()
     run = _Replay(draft, first, workflow_id)
     for event in recorded.events_of([payload.type_name for payload in _READ], first, last):
         run.take(event)

@@ -9,10 +9,10 @@ from django.db import connection
 from django.db.models import Model, Q
 from django.http import HttpRequest
 
-from events_app import store
 from events_app.admin.keyset import Narrowing
 from events_app.common.errors import BadInput
 from events_app.common.visible_text import reveal
+from events_app.selectors import last_id_before
 from events_app.store import sql
 
 MOST_CHOICES = 100
@@ -145,13 +145,4 @@ def _date(name: str, text: str) -> date | None:
 
 
 def _first_id_after(day: date, time_of_day: time) -> int:
-    """Find the id by bisection, which spares every append an index on `at`."""
-    moment = datetime.combine(day, time_of_day, UTC)
-    low, high = 1, store.last_id() + 1
-    while low < high:
-        middle = (low + high) // 2
-        [(is_late,)] = sql.fetch(
-            "SELECT at >= %s FROM events WHERE id >= %s ORDER BY id LIMIT 1", [moment, middle]
-        )
-        low, high = (low, middle) if is_late else (middle + 1, high)
-    return low
+    return last_id_before(datetime.combine(day, time_of_day, UTC)) + 1

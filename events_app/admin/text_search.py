@@ -16,7 +16,7 @@ from events_app.payloads.inference import InferenceStarted
 AROUND = 30
 
 # A short number turns up inside some hash or id of any large log.
-_MADE_UP = re.compile(r"[0-9a-f]{64}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_HASH_OR_ID = re.compile(r"[0-9a-f]{64}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 # Both compare bytes with ASCII letters in lower case, since an artifact may hold NUL.
 _IN_ARTIFACTS = {
@@ -68,7 +68,7 @@ def passages(event_ids: Collection[int], paths: Collection[str], term: str) -> d
     for event in store.read_ids(event_ids):
         for value in _values([field(_searched(event), path) for path in paths]):
             hit = wanted.search(value)
-            if hit and (not _MADE_UP.fullmatch(value) or (hit.start() == 0 and len(term) >= 8)):
+            if hit and (not _HASH_OR_ID.fullmatch(value) or (hit.start() == 0 and len(term) >= 8)):
                 start, end = max(hit.start() - AROUND, 0), hit.end() + AROUND
                 found[event.id] = (
                     "…" * (start > 0) + " ".join(value[start:end].split()) + "…" * (end < len(value))

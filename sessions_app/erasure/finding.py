@@ -21,7 +21,7 @@ from sessions_app.models import Session
 LONGEST_TEXT = 10_000
 
 # A short number turns up in some hash of any large log.
-_MADE_UP = re.compile(r"[0-9a-f]{64}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_HASH_OR_ID = re.compile(r"[0-9a-f]{64}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 @dataclass
@@ -67,7 +67,7 @@ def _holds(entry: ScannedEvent, spellings: set[str]) -> bool:
     words = list(_words(list(data.values())))
     whole = _folded("\0".join(words))
     return any(spelling in whole for spelling in spellings) and any(
-        spelling == word if _MADE_UP.fullmatch(word) else spelling in word
+        spelling == word if _HASH_OR_ID.fullmatch(word) else spelling in word
         for word in map(_folded, words)
         for spelling in spellings
     )
