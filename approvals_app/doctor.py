@@ -8,6 +8,7 @@ from approvals_app.notifications import targets, transports
 from approvals_app.policy import loader
 from approvals_app.requests import quorums, reach
 from events_app.common.doctor import Finding
+from events_app.common.visible_text import counted
 from workflows_app import registry
 from workflows_app.hosted.approvers import NamesApprovers
 from workflows_app.hosted.definition import ApprovalStage
@@ -18,7 +19,7 @@ def check_policy() -> Iterator[Finding]:
     if policy.faults:
         yield Finding("policy", False, f"every call is denied: {'; '.join(map(str, policy.faults))}")
     else:
-        yield Finding("policy", True, f"{len(policy.rules)} rule{'s' * (len(policy.rules) != 1)}")
+        yield Finding("policy", True, counted(len(policy.rules), "rule"))
 
 
 def check_approvers() -> Iterator[Finding]:

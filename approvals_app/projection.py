@@ -25,6 +25,7 @@ from approvals_app.requests import quorums
 from events_app import audiences, canonical
 from events_app.common.actors import Actor
 from events_app.common.masking import column_text
+from events_app.common.visible_text import clipped
 from events_app.envelope import Event
 from events_app.payloads.approvals import (
     ApprovalEdited,
@@ -357,4 +358,4 @@ def _person(prefix: str, actor: Actor) -> dict[str, str]:
 
 
 def _short(text: str) -> str:
-    return column_text(text if len(text) <= SUMMARY_LENGTH else text[: SUMMARY_LENGTH - 1] + "…")
+    return column_text(clipped(text, SUMMARY_LENGTH))

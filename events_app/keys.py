@@ -11,6 +11,7 @@ from typing import Literal
 
 from django.conf import settings
 
+from events_app.common import storage
 from events_app.common.errors import CorrexError
 
 KEY_BYTES = 32
@@ -41,11 +42,7 @@ def create_key() -> bool:
             os.link(draft.name, path)
         except FileExistsError:
             return False
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    storage.flush(path.parent)
     return True
 
 

@@ -59,7 +59,7 @@ def require_reach(tool: str, arguments: JsonObject, context: ToolContext) -> Non
 
 
 def check_teams() -> Iterator[Finding]:
-    """Only auditors and admins see what is kept to a misspelt team."""
+    """Report teams with no members: only auditors and admins see what is kept to a misspelt one."""
     named: list[Kept] = [(f"the workflow {name}", team) for name, team in registry.teams().items()]
     named += [
         (f"the workspace {name}", table.team) for name, table in workspaces.WORKSPACES.current().items()

@@ -14,14 +14,13 @@ from events_app import audiences
 from events_app.common.actors import GroupName, Principal
 from events_app.common.config.faults import suggest
 from events_app.common.config.sections import ConfigSection
-from events_app.common.config.toml import Table
+from events_app.common.config.toml import AbsolutePath, Table
 from events_app.common.errors import CorrexError
 from events_app.payloads.calls import Tier
 from events_app.payloads.workspaces import Workspace
 from events_app.store import sql
 from sessions_app import stand_ins
 from sessions_app.tools.base import ToolError, WorkspaceUnavailable
-from sessions_app.tools.config import AbsolutePath
 from sessions_app.tools.files import worktrees
 from sessions_app.tools.network.credentials import CredentialName
 

@@ -11,7 +11,7 @@ from approvals_app.policy.declared_call import parts_in
 from approvals_app.policy.rules import Policy
 from events_app import canonical
 from events_app.common.values import JsonObject
-from events_app.common.visible_text import quoted
+from events_app.common.visible_text import counted, quoted
 from events_app.envelope import Event
 from events_app.payloads.calls import ProposedCall, Verdict
 
@@ -96,7 +96,7 @@ class Findings:
 
     def lines(self) -> Iterator[str]:
         found = self.as_json()
-        yield f"{self.changed:,} of {self.calls:,} verdict{'s' * (self.calls != 1)} would change."
+        yield f"{self.changed:,} of {counted(self.calls, 'verdict')} would change."
         if self.skipped:
             yield f"Left out, as the log does not hold what they were: {self.skipped:,}."
         for change in found["changes"]:

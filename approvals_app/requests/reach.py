@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from approvals_app.requests import quorums
 from events_app.common.actors import Actor, Principal, Role
+from events_app.common.visible_text import counted
 from events_app.common.web.principals import holders_of
 from events_app.payloads.quorums import Quorum
 
@@ -32,7 +33,7 @@ def shortfall(
     possible = quorums.progress(needed, required, able)
     if possible >= required:
         return ""
-    needs = f"{required} approval{'s' * (required != 1)}"
+    needs = counted(required, "approval")
     if whose := quorums.in_words(needed) or " and ".join(f"the team {team}" for team in teams):
         needs += f" ({whose})"
     names = " and ".join(dict.fromkeys(one.name for one in barred))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from events_app.audit.rules import Checker
+from events_app.common.visible_text import counted
 
 ERASERS_LISTED = 25
 
@@ -14,10 +15,6 @@ class Report:
 
     def __str__(self) -> str:
         return "\n".join(self.lines)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def report(checker: Checker, *, checked: str, has_key: bool, is_key_pinned: bool) -> Report:

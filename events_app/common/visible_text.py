@@ -41,6 +41,10 @@ def quoted(text: str) -> str:
     return f"`{line[:QUOTED_LENGTH]}…`" if is_cut else f"`{line}`"
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def clipped(text: str, limit: int) -> str:
     """Keep the head of a text, `limit` characters at most. An ellipsis is the last, if it was cut."""
     return text if len(text) <= limit else f"{text[: limit - 1]}…"

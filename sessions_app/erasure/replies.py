@@ -9,8 +9,8 @@ from django.db import connection
 from pydantic import Field
 
 from approvals_app.models import Approval
-from events_app.audit.reports import counted
 from events_app.common.values import Value
+from events_app.common.visible_text import counted
 from events_app.envelope import SYSTEM_STREAM
 from sessions_app.erasure.plan import Plan
 from sessions_app.erasure.selection import Target

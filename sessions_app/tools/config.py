@@ -10,8 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, HttpUrl, 
 
 from events_app.common.actors import GroupName
 from events_app.common.config.sections import ConfigSection
-from events_app.common.config.toml import AbsolutePath as AbsolutePath
-from events_app.common.config.toml import Table
+from events_app.common.config.toml import AbsolutePath, Table
 from events_app.common.durations import Duration
 from events_app.common.network import NetworkSettings
 from events_app.payloads.calls import Tier

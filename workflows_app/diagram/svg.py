@@ -7,7 +7,7 @@ from functools import lru_cache
 from html import escape
 from itertools import pairwise
 
-from events_app.common.visible_text import clipped, reveal
+from events_app.common.visible_text import clipped, counted, reveal
 from workflows_app.diagram.graph import Edge, Graph, Move, Node
 from workflows_app.diagram.layout import Course, Slot, arrange
 
@@ -208,7 +208,7 @@ def _sentence(edge: Edge) -> str:
 
 
 def _summary(graph: Graph, current: str | None) -> str:
-    count = f"{len(graph.nodes)} stage{'' if len(graph.nodes) == 1 else 's'}"
+    count = counted(len(graph.nodes), "stage")
     return f"Workflow graph of {count}, starting at {graph.start}" + (
         f", now at {current}" if current else ""
     )

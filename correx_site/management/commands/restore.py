@@ -7,7 +7,7 @@ from django.core.management.base import CommandError
 from correx_site.operations import backups, restoring
 from events_app.audit import verify_database
 from events_app.audit.progress import on_standard_error
-from events_app.audit.reports import counted
+from events_app.common.visible_text import counted
 from events_app.management.base import CorrexCommand
 
 

@@ -6,6 +6,7 @@ from django.conf import settings
 from django.core.management.base import CommandError
 
 from correx_site.operations import validate
+from events_app.common.visible_text import counted
 from events_app.management.base import CorrexCommand
 
 
@@ -34,4 +35,4 @@ class Command(CorrexCommand):
             lines = [f"FAULT  {fault}" for fault in report.faults] or [f"ok     {report.file}"]
             self.stdout.write("\n".join([*lines, *(f"note   {notice}" for notice in report.notices)]))
         if faults := {fault for report in reports for fault in report.faults}:
-            raise CommandError(f"Found {len(faults)} fault{'s' * (len(faults) > 1)}.")
+            raise CommandError(f"Found {counted(len(faults), 'fault')}.")

@@ -2,7 +2,7 @@ from typing import Any
 
 from events_app.audit import verify_database
 from events_app.audit.progress import on_standard_error
-from events_app.audit.reports import counted
+from events_app.common.visible_text import counted
 from events_app.management.base import CorrexCommand
 
 
