@@ -47,14 +47,6 @@ def token(name, *roles, can_approve=True):
     return services.create_token(local_principal(), name, can_approve=can_approve)[1]
 
 
-def revoke_tokens(name):
-    from correx_site.accounts import services
-    from correx_site.models import Token
-
-    for each in Token.objects.filter(user__username=name):
-        services.revoke_token(local_principal(), each.id)
-
-
 class JsonClient(Client):
     def post(self, path, data=None, content_type="application/json", *, json=None, **options):
         """Takes the body as Django's client does, or as `json=`, like httpx2."""

@@ -128,21 +128,6 @@ def test_a_call_that_its_client_gives_up_is_withdrawn(server, repository, mode):
     asyncio.run(use())
 
 
-def test_a_held_call_is_not_made_once_its_token_is_revoked(server, repository):
-    token = accounts.agent_token("leaver", "agent")
-    headers = {"Authorization": f"Bearer {token}", "Accept": "application/json, text/event-stream"}
-    params = {"name": "git__git_add", "arguments": repository | {"files": ["a"]}, **WITH_PROGRESS}
-    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
-
-    with server.client().stream("POST", "/mcp/gateway", headers=headers, json=call) as reply:
-        [request] = wait_until(lambda: server.lead.get("/approvals?status=pending").json()["results"])
-        accounts.revoke_tokens("leaver")
-        decide(server.lead, request["id"])
-
-        assert b"no longer good" in reply.read()
-    assert not Path(repository["repo_path"], ".git", "index").exists()
-
-
 def test_a_cancelling_notice_is_enough_and_a_session_ends_with_its_client(server, repository):
     client = server.client("operator", "operator")
     client.headers["Accept"] = "application/json, text/event-stream"

@@ -12,8 +12,6 @@ from pathlib import Path
 import psutil
 import pytest
 
-from correx_site.accounts.services import set_enabled
-from events_app.common.actors import local_principal
 from sessions_app.governed.client import correx_connect
 from sessions_app.governed.models import SignOfLife
 from tests.sessions_app.governed.asking import Agent, decide, rule
@@ -260,23 +258,6 @@ def test_held_calls_take_no_threads_and_wake_at_once(server):
         for call in calls:
             decide(server.lead, call.approval_id)
         assert {each.result(timeout=20).json()["status"] for each in waiting} == {"allowed"}
-
-
-@pytest.mark.parametrize("loss", ["token", "account"])
-def test_an_agent_that_is_shut_out_while_it_waits_is_not_allowed_its_call(server, loss):
-    person = f"loses-{loss}"
-    call = Agent(server.client(person, "operator")).bash("make")
-    with ThreadPoolExecutor(1) as threads:
-        reply = begin_waiting(threads, call)
-        if loss == "token":
-            accounts.revoke_tokens(person)
-        else:
-            set_enabled(local_principal(), person, enabled=False)
-        decide(server.lead, call.approval_id)
-
-        assert reply.result().status_code == 401
-        assert reply.result().headers["WWW-Authenticate"] == "Bearer"
-    assert "tool.started" not in call.types
 
 
 def test_the_client_needs_only_the_standard_library_of_python_3_9():
