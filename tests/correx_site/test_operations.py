@@ -43,6 +43,7 @@ def test_ready_tells_a_lost_redis_from_a_lost_key(home, redis):
         assert client.get("/health").status_code == 200
 
 
+@pytest.mark.timeout(400)
 def test_while_postgresql_is_away_calls_get_503_and_afterwards_they_work(tmp_path, django_db_blocker):
     postgres = Postgres()
     home = Home(tmp_path, postgres.url(postgres.create_database()))

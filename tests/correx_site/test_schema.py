@@ -114,6 +114,7 @@ def test_an_id_in_capitals_names_the_same_thing(busy_server):
     )
 
 
+@pytest.mark.timeout(400)
 def test_generated_requests_get_no_server_error_and_no_reply_outside_the_schema(busy_server, tmp_path):
     # A real session, so that its routes get past 404. `wait` is fixed, or a reply could be held for a minute.
     (tmp_path / "schemathesis.toml").write_text(

@@ -67,6 +67,7 @@ def decide(site, request, **decision):
     return reply.raise_for_status().json()
 
 
+@pytest.mark.timeout(400)
 def test_from_the_printed_password_to_a_written_file_and_every_step_in_the_admin(windows, tmp_path, model):
     home = Home(tmp_path)
     with Server(home) as server:

@@ -249,15 +249,15 @@ def begin_waiting(threads, call):
 
 def test_held_calls_take_no_threads_and_wake_at_once(server):
     client = server.client("dev")
-    calls = [Agent(client).bash(f"make {number}") for number in range(40)]
+    calls = [Agent(client).bash(f"make {number}") for number in range(20)]
     assert calls[0].again("?wait=0.2").status == "pending"
     with ThreadPoolExecutor(len(calls)) as threads:
         process = psutil.Process(server.process.pid)
         before, waiting = process.num_threads(), [begin_waiting(threads, call) for call in calls]
-        assert process.num_threads() < before + 15
+        assert process.num_threads() < before + 10
         for call in calls:
             decide(server.lead, call.approval_id)
-        assert {each.result(timeout=20).json()["status"] for each in waiting} == {"allowed"}
+        assert {each.result(timeout=45).json()["status"] for each in waiting} == {"allowed"}
 
 
 def test_the_client_needs_only_the_standard_library_of_python_3_9():

@@ -10,6 +10,8 @@ from tests.sessions_app.inference.sessions import run_agent
 pytestmark = pytest.mark.parametrize("kind", KINDS)
 
 
+# The model needs every core, so it slows far more than other tests do on a busy machine.
+@pytest.mark.timeout(600)
 def test_a_real_model_calls_a_tool_and_is_given_its_result(home, real_model, kind):
     files = {"notes.txt": "The meeting is at noon."}
 

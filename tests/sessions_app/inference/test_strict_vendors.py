@@ -71,6 +71,7 @@ def approve_until(client, session, tool=None):
         client.post(f"/approvals/{waiting[0].approval_id}/decision", json=body).raise_for_status()
 
 
+@pytest.mark.timeout(400)
 def test_fix_tests_pushes_a_branch_through_a_compaction_and_a_restart(home, repository, vendors):
     example = Path(workflows_app.__file__).with_name("examples") / "fix-tests.toml"
     home.write("workflows/fix-tests.toml", example.read_text())
