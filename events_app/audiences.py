@@ -102,13 +102,13 @@ def project_audiences(events: Sequence[Event]) -> None:
     for event in events:
         match event.payload:
             case SessionStarted() as started:
-                _keep(event.session_id, _at_start(started))
+                _keep(event.session_id, at_start(started))
             case SessionsRestricted(session_ids=ids, team=team, replaces=former):
                 for stream_id, before in of_streams(ids).items():
                     _keep(stream_id, of_teams({*_names(before)} - {former} | {team}))
 
 
-def _at_start(started: SessionStarted) -> str:
+def at_start(started: SessionStarted) -> str:
     names = [*started.teams, *[_person(started.starter)] * (started.kind in _PERSONAL_KINDS)]
     # A child is at least as private as its parent, and a session as those whose history it carries.
     sources = [*(parent.session_id for parent in started.ancestry[-1:]), *started.history_from]

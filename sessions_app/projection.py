@@ -78,7 +78,8 @@ def _identity(event: Event, started: SessionStarted) -> Columns:
         "forked_from": started.history_from[0] if started.lineage_id and started.history_from else None,
         "lineage_id": started.lineage_id,
         "started_at": event.at,
-        "audience": audiences.of_stream(event.session_id),
+        # A row that is made again after an erasure keeps any restriction that came later.
+        "audience": audiences.of_stream(event.session_id) if event.is_erased else audiences.at_start(started),
     }
 
 

@@ -48,7 +48,7 @@ class Scheduler:
         # The turn of the thread that has the floor.
         self._current: Turn | None = None
         self._idle_threads = self._slow_steps = 0
-        self._is_thread_called = self._is_watched = False
+        self._is_thread_called = self._is_watched = self._is_stopping = False
         # The floor has a connection of its own, so that stepping neither waits for the pool nor drains it.
         self._database = sql.unpooled_connection()
         self._is_database_free = True
@@ -62,6 +62,8 @@ class Scheduler:
     def wait_until_empty(self, seconds: float) -> bool:
         """Give whether every coroutine ended in time."""
         with self._lock:
+            self._is_stopping = True
+            self._has_turns.notify_all()
             is_empty = self._has_none.wait_for(lambda: not self._sessions, seconds)
             self._close_database()
             return is_empty
@@ -161,7 +163,8 @@ class Scheduler:
             if not was_called:
                 return False
             self._idle_threads += 1
-            was_called = self._has_turns.wait(LAST_IDLE_SECONDS if self._idle_threads == 1 else IDLE_SECONDS)
+            lingers = self._idle_threads == 1 and not self._is_stopping
+            was_called = self._has_turns.wait(LAST_IDLE_SECONDS if lingers else IDLE_SECONDS)
             self._idle_threads -= 1
             self._is_thread_called = False
         return True
