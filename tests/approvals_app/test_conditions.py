@@ -8,8 +8,8 @@ from approvals_app.policy.conditions import Starter
 from approvals_app.policy.declared_call import for_outsiders, outside_call
 from approvals_app.policy.totals import FirstCall
 from events_app.payloads.calls import ProposedCall, Tier
-from tests.approvals_app import manual
 from tests.approvals_app.calls import policy, write
+from tests.support import manual
 
 SUPPORT = FirstCall(Starter("operator", ("support",)))
 
@@ -67,7 +67,7 @@ def test_the_reason_shows_the_values_that_met_each_rule():
 
 
 def test_the_manuals_rules_load_and_tell_a_small_refund_from_a_large_one():
-    rules = loader.parse("".join(manual.examples("conditions", "toml")))
+    rules = loader.parse("".join(manual.examples("reference/policy#Conditions", "toml")))
     assert [refund(rules, amount=amount).action for amount in (20, 9000)] == ["allow", "ask"]
 
 
