@@ -10,7 +10,7 @@ unexport VIRTUAL_ENV
 
 # Options go in ARGS: make run ARGS="--port 9000", make test ARGS="-k policy".
 run: $(UV)
-	$(SYNC) --no-dev --inexact
+	@$(SYNC) --no-dev --inexact
 	@exec .venv/bin/correx serve $(ARGS)
 
 test: dev
@@ -38,5 +38,6 @@ dev: $(UV)
 $(UV):
 	@test -w . || { echo "Cannot write to $(CURDIR), where the environment goes." >&2; exit 1; }
 	@"$(PYTHON)" -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Correx needs Python 3.11 or newer: make PYTHON=/path/to/it")'
-	"$(PYTHON)" -m venv .tools
-	.tools/bin/python -m pip install --quiet --disable-pip-version-check 'uv>=0.13,<0.14'
+	@echo "Installing Correx in this folder, which takes a minute. Its command will be .venv/bin/correx."
+	@"$(PYTHON)" -m venv .tools
+	@.tools/bin/python -m pip install --quiet --disable-pip-version-check 'uv>=0.13,<0.14'

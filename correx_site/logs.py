@@ -11,6 +11,7 @@ from django.conf import settings
 
 from events_app import canonical
 from events_app.common.masking import clean
+from events_app.common.web import access_log
 
 _masking = ContextVar("masking", default=False)
 
@@ -70,6 +71,9 @@ def configure(options: dict[str, str]) -> None:
 def log_activity() -> None:
     """Make a long-running process log each call, and with CORREX_LOG_LEVEL=DEBUG each append."""
     _set_level(settings.LOGGING["level"] or "INFO")
+    if sys.stderr.isatty() and not settings.LOGGING["level"]:
+        # A line for each call would scroll the address and the first password out of a person's sight.
+        access_log.logger.setLevel(logging.WARNING)
 
 
 def announce(line: str) -> None:

@@ -29,7 +29,7 @@ def write_starter_files(say: Callable[[str], None]) -> None:
                 for name in ("policy.toml", "coding-agents.toml", "config.toml"):
                     if not (folder / name).exists():
                         shutil.copyfile(STARTER_FILES / name, folder / name)
-                say(f"Wrote {folder / 'config.toml'}. Name your model in it.")
+                say(f"Wrote {folder / 'config.toml'}, for models and other settings.")
             # In a folder that is read-only, editors only miss the newest keys.
             with suppress(OSError):
                 if (folder / file_schemas.FOLDER).is_dir() or is_new:

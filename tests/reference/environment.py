@@ -19,7 +19,7 @@ _MEANINGS = {
     ),
     "CORREX_LOG_LEVEL": (
         "`DEBUG`, `INFO`, `WARNING` or `ERROR`. Without it `serve` and `worker` log at `INFO`, "
-        "and other commands at `WARNING`."
+        "and other commands at `WARNING`. On a terminal, each call gets a line only if it is set."
     ),
     "CORREX_DATABASE_CONNECTIONS": "The size of each process's pool of PostgreSQL connections.",
     "CORREX_STOP_SECONDS": "How long a server that is told to stop waits for the steps under way.",

@@ -53,16 +53,18 @@ class Command(LongRunningCommand):
 
             def start(port: int) -> None:
                 self._answer_at(host, port)
-                # Only now, so that a start which fails on the port does not use up the one showing.
-                if password := first_start.create_admin():
-                    # On standard output: it is for a person to copy, and no part of the log.
-                    self.stdout.write(first_start.hand_over(password))
-                    self.stdout.flush()
                 follower.start()
                 if not no_worker:
                     runner = runners.start()
                     running.callback(self.wind_down, runner)
                     health.watch_runner(runner.is_healthy)
+                # Only now, so that a start which fails does not use up the one showing.
+                if password := first_start.create_admin():
+                    # On standard output: it is for a person to copy, and no part of the log.
+                    self.stdout.write(
+                        ("\n" if self.stdout.isatty() else "") + first_start.hand_over(password)
+                    )
+                    self.stdout.flush()
                 # This thread is about to become the event loop, which makes no queries.
                 connection.close()
                 self.say(f"Correx is at {settings.CORREX_PUBLIC_URL}/ui/")
