@@ -7,7 +7,7 @@ from sessions_app.governed.client import correx_connect
 
 
 class Command(CorrexCommand):
-    help = "Print or install the hook with which a coding agent asks Correx before each tool call."
+    help = "Print, install or remove the hook with which a coding agent asks Correx before each tool call."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         correx_connect.add_arguments(parser)

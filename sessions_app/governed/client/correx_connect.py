@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 HOOK = "correx_agent.py"
+ITSELF = "correx_connect.py"
 # Above the hook's own deadline. Gemini ignores a refusal if this is as long as a month.
 HOLD_SECONDS = 25 * 3600
 BLOCKED = "The Correx hook gave no decision, so the call was not run. Tell the user."
@@ -63,7 +64,7 @@ AGENTS = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("agent", choices=list(AGENTS), help="the coding agent to connect")
-    parser.add_argument("--url", required=True, help="the Correx server's address")
+    parser.add_argument("--url", default="", help="the Correx server's address; only --uninstall needs none")
     parser.add_argument(
         "--token", help="a token with the agent role alone (default: $CORREX_TOKEN, or it is asked for)"
     )
@@ -73,11 +74,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     how = parser.add_mutually_exclusive_group()
     how.add_argument("--install", action="store_true", help="change the user's settings, and try the hook")
+    how.add_argument("--uninstall", action="store_true", help="take the hook out of the user's settings")
     how.add_argument("--managed", action="store_true", help="print the machine-wide settings")
 
 
 def connect(options: argparse.Namespace) -> None:
     name, url, folder = options.agent, options.url.rstrip("/"), Path(options.folder).expanduser().absolute()
+    if options.uninstall:
+        _uninstall(name)
+        return
     if not re.fullmatch(r"https?://[^/?#@\s]+(/[^?#\s]*)?", url):
         raise Problem(f"--url must be the server's address, such as https://correx.example.com, not {url!r}.")
     # Never from the PATH, which a user can change, nor from a virtual environment, which may be deleted.
@@ -93,13 +98,28 @@ def connect(options: argparse.Namespace) -> None:
     token = (options.token or os.environ.get("CORREX_TOKEN") or getpass.getpass("Token: ")).strip()
     ca_file = options.ca_file and str(Path(options.ca_file).expanduser().absolute())
     person = _whose(url, token, ca_file)
-    source = _get(url, f"/{HOOK}", token, ca_file)
+    # This file is kept too, so that the hook can be taken out when the server is gone.
+    sources = {file: _get(url, f"/{file}", token, ca_file) for file in (HOOK, ITSELF)}
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    _save(folder / HOOK, source)
+    for file, source in sources.items():
+        _save(folder / file, source)
     _save(folder / "hook.json", json.dumps({"url": url, "token": token, "ca_file": ca_file}, indent=2) + "\n")
     _save(_user_file(name), text)
     _say(f"The hook is in {_user_file(name)}, and asks {url} as {person}.")
     _check(name, hooks, settings)
+    _say(f"Its requests wait at {url}/ui/inbox. While Correx is down, its calls are refused.")
+    _say(f"To disconnect it: python3 {shlex.quote(str(folder / ITSELF))} {name} --uninstall")
+
+
+def _uninstall(name: str) -> None:
+    """The hook's own folder stays, since another agent may use it."""
+    path, events = _user_file(name), AGENTS[name].events
+    if not path.exists() or HOOK.encode() not in path.read_bytes():
+        _say(f"There is no Correx hook in {path}.")
+        return
+    _, text = _merged(path, {event: [] for event in events}, takes_comments=name == "gemini")
+    _save(path, text)
+    _say(f"The hook is out of {path}. From its next start, {name} no longer asks Correx.")
 
 
 def hooks_for(name: str, python: str, hook: Path) -> dict[str, Any]:
@@ -158,11 +178,13 @@ def _merged(path: Path, hooks: dict[str, Any], *, takes_comments: bool) -> tuple
                     if not others:
                         groups.remove(group)
             groups.extend(ours)
+            if not groups:
+                del settings["hooks"][event]
         text = _with_hooks(text, plain, settings["hooks"])
     except (ValueError, AttributeError, TypeError, RecursionError) as error:
         raise Problem(
             f"{path} is not JSON with hooks as the agent has them ({error}), so nothing was changed. "
-            "Mend it and take out any comments there, or leave out --install and merge the settings by hand."
+            "Mend it and take out any comments there, or change the hooks by hand."
         ) from error
     return settings, text + "\n"
 
