@@ -65,4 +65,5 @@ def short(identifier: object) -> str:
 
 @register.filter
 def queue(name: str) -> str:
-    return f"the {name.replace(':', ' ', 1)}"
+    """What a queued session waits to do, given the `queue` of its `session.queued`."""
+    return "run a tool" if name == "tools" else f"call the provider {name.removeprefix('provider:')}"

@@ -14,7 +14,7 @@ def of_session(event: Event) -> Card | None:
         case sessions.SessionStarted(starter=starter, inputs=inputs):
             return Card(f"Started by {starter.name}", "play", "accent", body=blocks.of_data(inputs))
         case sessions.SessionQueued(queue=name):
-            return Card(f"Queued for {queue(name)}", "clock")
+            return Card(f"Queued to {queue(name)}", "clock")
         case forks.SessionForked(source_id=source_id, stage=stage, works_in=works_in):
             again = f"to run again from {stage}" if stage else "to go on after the stages that finished"
             body = blocks.of_text(f"It works in {forks.WORKS_IN[works_in]}.")

@@ -5,8 +5,9 @@ import threading
 import pytest
 
 from sessions_app import runners
-from tests.support.accounts import api
+from tests.support.accounts import api, signed_in
 from tests.support.model import hang, say
+from tests.support.pages import text_of
 from tests.support.services import wait_until
 from tests.support.sessions import save_workflow, start
 
@@ -45,6 +46,8 @@ def test_sessions_take_a_providers_turns_in_order_and_delay_no_other(home, model
     leaves.cancel()
     assert (second.row.status, second.row.waiting_for) == ("queued", "provider:local")
     assert 'correx_queued_calls{queue="provider:local"} 3.0' in api("o", "operator").get("/metrics").text
+    page = text_of(signed_in("o", "operator").get(f"/ui/sessions/{second.id}"))
+    assert "Waiting its turn to call the provider local" in page
     assert len(model.requests) == 1
     first.cancel()
     fourth.wait_for("completed")
@@ -77,6 +80,7 @@ def test_a_queued_call_has_no_intent_and_is_judged_again_at_its_turn(home, runne
     running = [start(), start()]
     wait_until(lambda: all(each.events("tool.started") for each in running))
     third = queued()
+    assert "Waits its turn to run a tool" in text_of(signed_in("o", "operator").get("/ui/sessions"))
 
     home.write("policy.toml", '[[rules]]\ntool = "shell"\naction = "deny"')
     for each in running:
