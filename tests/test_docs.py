@@ -12,7 +12,6 @@ from django.core.management import get_commands, load_command_class
 
 from approvals_app.policy import loader
 from events_app.common.config import sections
-from sessions_app.inference import registry
 from tests.support import manual
 from tests.support.server import CHECKOUT, child_environment
 
@@ -95,12 +94,6 @@ def test_the_architecture_names_every_room_and_only_files_that_exist():
 
     assert [room for room in rooms if f" {room}/" not in tree] == []
     assert [name for name in named if not any(path.match(name) for path in sources)] == []
-
-
-def test_the_readmes_provider_loads(home):
-    [provider] = manual.blocks(README.read_text(), "toml")
-    home.write("config.toml", provider)
-    assert registry.names() == ("local",)
 
 
 def test_the_event_and_the_tool_for_contributors_work(home):

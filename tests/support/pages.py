@@ -55,12 +55,15 @@ def buttons_of(response):
     return [label for label, _, _ in _forms_of(response).buttons]
 
 
-def press(response, label, typed=None):
-    """Post the form of that button as the page made it, with `typed` filled in, and follow the redirect."""
+def form_of(response, label):
+    """What the button with that label would send, with the form as the page made it."""
     forms = _forms_of(response)
     [(form, button)] = [(form, button) for text, form, button in forms.buttons if text == label]
-    values = (
-        forms.values[form] | ({button["name"]: button["value"]} if "name" in button else {}) | (typed or {})
-    )
+    return forms.values[form] | ({button["name"]: button["value"]} if "name" in button else {})
+
+
+def press(response, label, typed=None):
+    """Post the form of that button, with `typed` filled in, and follow the redirect."""
+    values = form_of(response, label) | (typed or {})
     sent = {name: re.sub(r"\r\n?|\n", "\r\n", value) for name, value in values.items()}
     return response.client.post(response.wsgi_request.path, sent, follow=True)

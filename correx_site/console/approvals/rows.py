@@ -86,7 +86,8 @@ class Row:
     def action(self) -> str:
         if self.is_command:
             return self.approval.preview.strip()[:300].replace("\n", " ↵ ")
-        return self.approval.message.strip()[:300]
+        # A row is one line, in which a heading would otherwise run into the sentence beneath it.
+        return self.approval.message.strip()[:300].replace("\n\n", " · ")
 
     @property
     def outcome(self) -> tuple[str, str] | None:
