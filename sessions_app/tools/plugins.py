@@ -131,6 +131,9 @@ class FunctionTool(TypedTool[Arguments]):
                 logger.exception("The tool %s raised.", self.name)
             raise ToolError(capped(f"{self.name} raised {type(error).__name__}: {error}")) from error
         finally:
+            # This thread goes on to step sessions, and Django refuses one on which a loop seems to run.
+            # Playwright's synchronous API leaves one so until it is stopped.
+            asyncio._set_running_loop(None)
             connections.close_all()
         data = to_jsonable_python(value, fallback=str, bytes_mode="base64")
         output = data if isinstance(data, dict) else {"result": data}

@@ -5,6 +5,7 @@ import threading
 
 import pytest
 
+from sessions_app import runners
 from sessions_app.tools.plugins import ToolContext, ToolError, tool
 from tests.support.model import call, say
 from tests.support.services import wait_until
@@ -35,11 +36,19 @@ async def linger() -> None:
         seen.append("stopped")
 
 
+@tool(tier="T0")
+def browse() -> str:
+    # As Playwright's synchronous API does, from its `start()` until its `stop()`.
+    seen.append(asyncio.new_event_loop())
+    asyncio._set_running_loop(seen[-1])
+    return "opened"
+
+
 @pytest.fixture(autouse=True)
 def _installed(tmp_path, monkeypatch):
     (about := tmp_path / "packages/billing-1.0.dist-info").mkdir(parents=True)
     (about / "METADATA").write_text("Name: billing\nVersion: 1.0\n")
-    points = "".join(f"{name} = {__name__}:{name}\n" for name in ("charge", "block", "linger"))
+    points = "".join(f"{name} = {__name__}:{name}\n" for name in ("charge", "block", "linger", "browse"))
     (about / "entry_points.txt").write_text(f"[correx.tools]\n{points}")
     monkeypatch.syspath_prepend(about.parent)
     seen.clear()
@@ -85,3 +94,16 @@ def test_a_coroutine_is_stopped_at_the_limit_that_all_tools_have(bench):
 
     assert bench.failure("linger").startswith("tool_timeout")
     assert wait_until(lambda: seen) == ["stopped"]
+
+
+def test_a_function_that_leaves_an_event_loop_running_spoils_no_result_and_no_later_step(home):
+    save_workflow(home, '[stages.only]\nkind = "tool"\ntool = "browse"')
+    runner = runners.start()
+    try:
+        sessions = [start().wait_for("completed") for _ in range(2)]
+    finally:
+        runner.stop()
+        for loop in seen:
+            loop.close()
+
+    assert [each.payloads("tool.completed")[0].result for each in sessions] == [{"result": "opened"}] * 2
