@@ -87,6 +87,8 @@ class Scheduler:
         elif isinstance(awaited, Limited):
             with self._lock:
                 self._limited[awaited] = time.monotonic() + awaited.seconds, steps
+                # If this step was slow enough to lose the floor, the watching thread may rest or have ended.
+                self._be_watched()
             return partial(self._call_within_limit, steps, awaited)
         else:
             return lambda: self._add(self._turn_after(steps, awaited), is_coming_back=True)

@@ -109,6 +109,22 @@ def test_a_call_that_passes_its_limit_is_left_behind_and_its_late_result_resumes
     assert (scheduler.wait_until_empty(60), outcomes) == (True, ["in time", 1])
 
 
+def test_a_limit_holds_after_a_step_so_slow_that_the_watching_thread_has_gone(scheduler):
+    released, outcomes = threading.Event(), []
+
+    async def wait():
+        wait_until(lambda: not scheduler._is_watched, timeout=60)
+        try:
+            outcomes.append(await pauses.blocking_within(0.1, partial(released.wait, 10)))
+        except pauses.Overdue:
+            outcomes.append("overdue")
+        released.set()
+
+    scheduler.start(wait())
+
+    assert (scheduler.wait_until_empty(90), outcomes) == (True, ["overdue"])
+
+
 def test_an_error_reaches_the_session_that_waited_for_it(scheduler):
     future, caught = Future(), []
 
