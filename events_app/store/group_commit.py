@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeVar, overload
 
-from django.db import InterfaceError, OperationalError, transaction
+from django.db import DataError, IntegrityError, InterfaceError, OperationalError, transaction
 
 from events_app.envelope import Event
 from events_app.store import sql
@@ -108,7 +108,9 @@ def _lead(own: _Job) -> None:
     except BaseException as error:
         failure = error
     # One job's error is not the others', and nothing was committed. A failed commit is everyone's.
-    goes_alone = is_working and len(group) > 1 and isinstance(failure, Exception)
+    # PostgreSQL gets the rows along with the commit, so it refuses one only then.
+    was_refused = is_working or isinstance(failure, DataError | IntegrityError)
+    goes_alone = was_refused and len(group) > 1 and isinstance(failure, Exception)
     with _lock:
         for job in group:
             _queue.popleft()

@@ -5,6 +5,7 @@ Another writer, a rollback and a restore all leave a different last event, and t
 """
 
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -94,15 +95,17 @@ def of(stream_ids: Sequence[UUID]) -> Iterator[End]:
 
 def until_system_changes(read: Callable[[], Fact]) -> Callable[[], Fact]:
     """For a reading that only the system stream's events change. An append then makes it without a query."""
-    known: list[tuple[Head, Fact]] = []
+    known: list[tuple[tuple[Head, int], Fact]] = []
 
     def fact() -> Fact:
         if (head := _appending.system) is None:
             return read()
+        # It is read again each second all the same, because `rebuild` corrects a table with no event.
+        now = head, int(time.monotonic())
         for as_of, value in known:
-            if as_of == head:
+            if as_of == now:
                 return value
-        known[:] = [(head, value := read())]
+        known[:] = [(now, value := read())]
         return value
 
     return fact

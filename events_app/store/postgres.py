@@ -72,6 +72,9 @@ def _run(driver: psycopg.Connection[Any], query: bytes) -> PGresult:
     # Straight through libpq, because a cursor takes longer than the server does.
     with driver.lock:
         result = driver.pgconn.exec_(query)
+    if result.command_status == b"ROLLBACK":
+        # This is how the server answers a COMMIT after an error that somebody caught.
+        raise psycopg.InternalError("The transaction had failed, so nothing was committed.")
     if result.status in (ExecStatus.COMMAND_OK, ExecStatus.TUPLES_OK):
         return result
     error = error_from_result(result, driver.info.encoding)

@@ -1,10 +1,11 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from uuid import uuid4
 
 import psycopg
 import pytest
-from django.db import connection
+from django.db import DataError, IntegrityError, InternalError, connection
 from django.test.utils import CaptureQueriesContext
 
 from events_app import store
@@ -73,6 +74,28 @@ def test_one_writers_error_is_not_the_others(commits, work):
     assert isinstance(bad.exception(), store.SequenceTaken)
     assert sorted(outcome.result()[0].id for outcome in good) == [event.id for event in store.read()]
     assert sum(commits) == WRITERS
+
+
+def test_a_row_that_the_database_refuses_fails_no_other_writer(commits):
+    def refused():
+        sql.write("INSERT INTO private_streams (id, audience) VALUES (%s, NULL)", [uuid4()])
+
+    *good, bad = queue_up([*(as_function(0) for _ in range(WRITERS)), refused])
+
+    assert isinstance(bad.exception(), IntegrityError)
+    assert ([outcome.exception() for outcome in good], sum(commits)) == ([None] * WRITERS, WRITERS)
+
+
+def test_a_commit_after_a_caught_error_is_not_taken_for_a_success(postgres_home):
+    def append_and_swallow_an_error():
+        with store.writing():
+            append_all([as_data(0)])
+            with suppress(DataError):
+                sql.prepared("SELECT 1 / 0")
+
+    with pytest.raises(InternalError):
+        append_and_swallow_an_error()
+    assert store.last_id() == 0
 
 
 def test_appends_made_together_share_their_statements(any_home):
