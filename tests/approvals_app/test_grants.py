@@ -1,4 +1,4 @@
-"""Case A12: "always allow" covers one exact call, in one scope, for a time."""
+"""A grant from "always allow" covers one exact call, in one scope, for a time."""
 
 from datetime import UTC, datetime, timedelta
 

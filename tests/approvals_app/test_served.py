@@ -63,7 +63,7 @@ def test_a_wait_ends_at_the_requests_deadline_and_is_one_line_in_the_log(served)
 
 
 def test_rest_a_socket_and_the_deadline_race_to_one_outcome(served):
-    """Case A3. The decisions are aimed at either side of the deadline."""
+    """The decisions are aimed at either side of the deadline."""
     counting_workflow(served.home)
     served.home.write("policy.toml", '[[rules]]\ntool = "shell"\naction = "ask"\ntimeout = "1s"')
     rest = served.client("approver-1", "approver")
@@ -137,7 +137,6 @@ def test_the_recipes_stop_on_a_rejection_and_pass_on_the_reason(served):
 
 
 def test_the_recipes_and_undelivered_messages_outlast_a_killed_server(served):
-    """Cases A4 and A13."""
     with closing(Receiver()) as receiver:
         receiver.status = 503
         served.home.write("config.toml", webhook(receiver.address))

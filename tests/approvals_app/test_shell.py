@@ -1,4 +1,4 @@
-"""Case A11: every part of a command is judged, and what is not understood asks."""
+"""Every part of a command is judged, and what is not understood asks."""
 
 import random
 import shutil

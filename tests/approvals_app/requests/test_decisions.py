@@ -92,7 +92,6 @@ def test_the_agent_reads_why_its_call_was_rejected(home, model):
 
 
 def test_racing_decisions_have_one_outcome_and_the_losers_are_told_what_won(any_home):
-    """Case A3."""
     session = waiting_to_count(any_home)
     request = shown(session)
     voters = [(approver(number), decision) for number, decision in enumerate(["approve", "reject"] * 3)]
@@ -111,7 +110,6 @@ def test_racing_decisions_have_one_outcome_and_the_losers_are_told_what_won(any_
 
 
 def test_several_calls_in_one_reply_are_decided_in_any_order(home, model):
-    """Case A5."""
     wanted = [call("write_file", path=name, content=name) for name in ("one", "two", "three")]
     session = agent(home, model, calls(*wanted), say("Done.")).run()
     one, two, three = (shown(session, index) for index in range(3))
@@ -131,7 +129,6 @@ def test_several_calls_in_one_reply_are_decided_in_any_order(home, model):
 
 @pytest.mark.parametrize("first_to_notice", ["the timer", "an approver", "a cancel"])
 def test_a_request_that_nobody_answers_expires_with_no_human_actor(home, first_to_notice):
-    """Case A7."""
     session = waiting_to_count(home, rule='timeout = "0.1s"')
     request = selectors.describe(local_principal(), session.payloads("approval.requested")[0].approval_id)
     past_its_deadline(request)
@@ -151,7 +148,6 @@ def test_a_request_that_nobody_answers_expires_with_no_human_actor(home, first_t
 
 @pytest.mark.parametrize("attempt", [services.decide, services.preview_edit])
 def test_a_latecomer_is_told_of_a_vote_that_was_cast_in_time_and_is_slow_to_commit(any_home, attempt):
-    """Case A3."""
     session = waiting_to_count(any_home, rule='timeout = "0.1s"')
     request = selectors.describe(local_principal(), session.payloads("approval.requested")[0].approval_id)
     winner, loser = (principal(f"approver-{number}", "approver") for number in (1, 2))
@@ -211,7 +207,6 @@ def test_whoever_started_in_a_terminal_cannot_approve_as_the_account_of_that_nam
 
 
 def test_a_quorum_is_of_distinct_people_and_can_exclude_the_starter(any_home):
-    """Case A10."""
     session = waiting_to_count(any_home, rule="approvals = 2\nself_approval = false")
     request = shown(session)
     assert refusal(send(api("operator", "admin"), request)) == (403, "self_approval_refused")
@@ -317,7 +312,6 @@ def test_a_quorum_must_agree_on_one_of_the_options(home):
 
 
 def test_odd_characters_in_a_comment_are_kept_or_refused_and_never_break_the_log(any_home):
-    """Case D5."""
     session = waiting_to_count(any_home)
     request, client = shown(session), approver()
     for comment in (b'"\\ud800"', b'"\xff"', b"NaN", b'"' + b"x" * 20_001 + b'"'):

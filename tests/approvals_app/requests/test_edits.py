@@ -31,7 +31,6 @@ EDIT_RULES = """
 
 
 def test_an_edit_is_rated_again_voids_earlier_votes_and_is_what_runs(any_home, model):
-    """Case A6."""
     any_home.write("policy.toml", '[[rules]]\ntool = "shell"\naction = "ask"\napprovals = 2')
     session = agent(any_home, model, call("shell", command="touch proposed"), say("Done.")).run()
     proposed = shown(session)
@@ -55,7 +54,6 @@ def test_an_edit_is_rated_again_voids_earlier_votes_and_is_what_runs(any_home, m
 
 
 def test_an_edit_cannot_get_round_the_tool_or_the_policy(home, monkeypatch):
-    """Case A6."""
     monkeypatch.setenv("DEPLOY_KEY", "a-secret-for-tests")
     home.write("policy.toml", EDIT_RULES)
     session = waiting_to_count(home, config='[secrets]\nenv = ["DEPLOY_KEY"]')

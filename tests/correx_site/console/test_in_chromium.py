@@ -138,7 +138,6 @@ def test_every_page_fits_a_desktop_and_a_phone_and_has_no_serious_accessibility_
 
 
 def test_a_long_hostile_command_is_all_readable_on_a_phone_and_inert(windows, site, scripted):
-    """A8."""
     lines = [f"echo line {number}" for number in range(1, 201)]
     lines[1] = "echo '<img src=x onerror=alert(1)><script>window.ran = true</script></div>'"
     lines[2] = "echo '\x1b[2K\x1b[31mred\r'"
@@ -263,7 +262,6 @@ def test_ones_own_edit_stays_on_screen_while_the_page_refreshes_and_is_what_runs
 
 
 def test_a_grant_is_previewed_before_the_button_that_saves_it_appears(windows, site, scripted):
-    """A12."""
     request = pending_request(site, scripted, call("shell", command="uname"))
     page = visit(windows.open(site, "approver-1", "approver", device=PHONE), f"/ui/inbox/{request['id']}")
 

@@ -92,7 +92,6 @@ def test_the_agent_reads_the_comment_on_a_rejection(approver, model):
 
 
 def test_an_edit_is_shown_as_it_would_run_and_recorded_only_once_approved(approver, model):
-    """A6."""
     session = agent_session(model, call("write_file", path="a.txt", content="\none\n"))
     before = store.last_id()
 
@@ -135,7 +134,6 @@ def test_an_edit_is_not_approved_if_its_file_changed_after_the_preview(approver,
 
 
 def test_two_people_are_needed_where_the_rule_says_so_and_the_starter_is_not_one(approver, model):
-    """A10."""
     session = agent_session(model, call("write_file", path="deploy/app.yaml", content="a"))
     path = address(session)
 
@@ -187,7 +185,6 @@ def test_a_question_is_answered_in_words(approver, model):
 
 
 def test_a_childs_request_shows_its_ancestry_and_takes_an_option(approver):
-    """A9."""
     child = start("release-all").run().children[0]
 
     page = approver.get(address(child))
@@ -199,7 +196,6 @@ def test_a_childs_request_shows_its_ancestry_and_takes_an_option(approver):
 
 
 def test_an_unknown_outcome_shows_the_call_and_offers_the_three_ways_on(approver, home):
-    """D2."""
     save_workflow(home, '[stages.pay]\nkind = "tool"\ntool = "shell"\nargs = { command = "echo paid" }')
     session = start().run()
     [asked] = session.payloads("approval.requested")
@@ -239,7 +235,6 @@ def test_an_outside_request_shows_every_argument_whatever_its_name(approver):
 
 
 def test_a_grant_is_shown_before_it_is_saved_lists_each_use_and_can_be_revoked(approver, model):
-    """A12."""
     session = agent_session(model, call("shell", command="date"))
 
     preview = approver.get(address(session), {"scope": "workflow", "duration": "1h"})
@@ -261,7 +256,6 @@ def test_a_grant_is_shown_before_it_is_saved_lists_each_use_and_can_be_revoked(a
 
 
 def test_a_notification_that_fails_is_seen_in_the_inbox_and_on_its_request(approver, home):
-    """A13."""
     home.write("config.toml", f'[notifications.team]\nurl = "json://127.0.0.1:{free_port()}"\n')
     notifications.deliver_due()
     key = ask_from_outside()
@@ -274,7 +268,6 @@ def test_a_notification_that_fails_is_seen_in_the_inbox_and_on_its_request(appro
 
 
 def test_only_an_approvers_post_from_the_page_decides(approver):
-    """A2."""
     path = f"/ui/inbox/{ask_from_outside()}"
     decision = {"decision": "approve", "digest": Approval.objects.get().digest}
 

@@ -145,8 +145,6 @@ def test_a_faulty_config_is_named_and_breaks_no_page(home):
 
 
 def test_events_from_a_newer_release_are_shown_raw_and_marked(operator):
-    """D4."""
-
     class Newer(Payload, name=None):
         type_name = "telescope.aimed"
 

@@ -47,7 +47,6 @@ def test_an_export_waits_for_a_slow_reader_instead_of_filling_the_servers_memory
 
 
 def test_an_event_of_an_unknown_type_is_streamed_raw_and_the_stream_goes_on(shared_server):
-    """D4"""
     token, stream = shared_server.token("operator", "operator"), uuid4()
     with opened(shared_server, f"/stream?lastEventId={note(stream)}", token) as client:
         append_unknown(stream)

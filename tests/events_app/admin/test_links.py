@@ -33,7 +33,6 @@ def crawl(client):
 
 
 def test_every_link_leads_to_a_page_where_stored_text_is_inert_and_no_query_scans(any_home):
-    """A8, D5"""
     asked = make_history(any_home).expired
     Delivery.objects.create(
         target="chat", topic="approval.requested", event_id=1, approval_id=asked, error=HOSTILE[:30]

@@ -161,7 +161,6 @@ def test_filters_and_searches_select_exactly_their_rows(history, auditor):
 
 
 def test_an_event_of_an_unknown_type_is_listed_raw_and_marked(history, auditor):
-    """D4"""
     assert "teleport.finished unknown type" in words(get(auditor, f"{EVENTS}?type=teleport.finished"))
     assert "distance 3 where <far>" in words(get(auditor, f"{EVENTS}{history.unknown.id}/change/"))
     assert "teleport.finished" in get(auditor, f"{SESSIONS}{history.rejected.id}/change/")

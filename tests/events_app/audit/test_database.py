@@ -52,7 +52,6 @@ def every_row():
     ],
 )
 def test_an_altered_event_is_named_and_is_neither_attested_nor_rebuilt(streams, statement, problem):
-    """V1"""
     stream = streams()[1]
     change(statement)
 
@@ -68,7 +67,6 @@ def test_an_altered_event_is_named_and_is_neither_attested_nor_rebuilt(streams, 
 
 @pytest.mark.parametrize(("removed_from", "sequence"), [(9, 3), (7, 1)], ids=["newest", "session"])
 def test_only_an_attestation_shows_that_the_end_was_removed(attested, removed_from, sequence):
-    """V1"""
     made, attestation = attested
     change(f"DELETE FROM events WHERE id >= {removed_from}")
     change(f"DELETE FROM artifacts WHERE event_id >= {removed_from}")
@@ -82,7 +80,6 @@ def test_only_an_attestation_shows_that_the_end_was_removed(attested, removed_fr
 
 
 def test_a_session_removed_from_the_middle_leaves_a_gap_and_the_attestation_names_it(attested):
-    """V1"""
     made, attestation = attested
     change("DELETE FROM events WHERE id BETWEEN 4 AND 6")
 
@@ -92,7 +89,6 @@ def test_a_session_removed_from_the_middle_leaves_a_gap_and_the_attestation_name
 
 
 def test_an_attestation_catches_a_rewrite_by_the_holder_of_the_key(attested):
-    """V1"""
     made, attestation = attested
     _, before, last = store.load(made[0])
     forged = last.row._replace(payload='{"text":"forged"}')
@@ -137,7 +133,7 @@ def test_a_row_of_the_wrong_shape_is_named(streams):
 
 
 def test_rebuilding_gives_identical_rows_and_repairs_those_that_verifying_reports(any_home):
-    """D4: the history holds an event of an unknown type."""
+    """The history holds an event of an unknown type."""
     history = make_history(any_home)
     rows = every_row()
     assert "1 event of a type that this release does not know" in str(verify_database.verify())
@@ -192,7 +188,6 @@ def test_a_rebuild_that_meets_altered_history_changes_nothing(any_home):
 
 
 def test_writers_go_on_while_the_log_is_verified_and_rebuilt_and_their_log_passes(any_home, tmp_path):
-    """V1"""
     save_workflow(any_home, WRITE)
     operator()
     done, attestation = threading.Event(), tmp_path / "attestation.json"

@@ -53,7 +53,6 @@ def test_an_export_has_one_event_a_line_and_only_those_have_a_sequence(exported)
 
 
 def test_a_change_to_any_key_of_an_event_is_named(exported):
-    """V1"""
     changes = {
         "id": 50,
         "type": "approval.voted",
@@ -78,7 +77,6 @@ def test_a_change_to_any_key_of_an_event_is_named(exported):
     ("removed", "stream", "sequence"), [([9], 2, 3), ([7, 8, 9], 2, 1), ([4, 5, 6], 1, 1)]
 )
 def test_removed_events_are_named_against_an_attestation(exported, removed, stream, sequence):
-    """V1"""
     report = exported.verify(exported.without(*removed))
 
     assert not report.passed
@@ -86,7 +84,6 @@ def test_removed_events_are_named_against_an_attestation(exported, removed, stre
 
 
 def test_without_an_attestation_or_a_pinned_key_the_report_says_what_is_not_proved(exported):
-    """V1"""
     alone = exported.verify(exported.without(9), attestation_paths=[])
 
     assert alone.passed
@@ -122,7 +119,6 @@ def rehashed(records):
 
 
 def test_a_forgery_with_new_hashes_passes_alone_and_fails_against_an_attestation(exported):
-    """V1"""
     records, stream = exported.records, exported.streams[1]
     at = next(place for place, record in enumerate(records) if record.get("id") == 4)
     forgeries = {
@@ -141,7 +137,6 @@ def test_a_forgery_with_new_hashes_passes_alone_and_fails_against_an_attestation
 
 
 def test_a_removed_session_cannot_be_hidden_by_calling_the_rest_a_selection(exported):
-    """V1"""
     relabelled = b"".join(export.export("jsonl", sessions=exported.streams[:2]))
     key = verify_database.public_key()
 
@@ -228,7 +223,6 @@ def test_no_damage_to_one_byte_crashes_or_passes_with_another_meaning(exported):
 
 
 def test_an_unknown_type_and_awkward_text_export_and_verify(any_home, tmp_path, streams):
-    """D4, D5"""
     stream = streams()[0]
     append_unknown(stream)
     actor = Actor(kind="user", id="1", name="é\0\u2028")

@@ -61,7 +61,6 @@ def test_a_file_from_a_windows_editor_reads_the_same():
     ],
 )
 def test_a_refusal_names_its_cause(given, cause):
-    """D5."""
     with pytest.raises(BadInput, match=cause):
         parse_json(given)
 

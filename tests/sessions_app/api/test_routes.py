@@ -54,7 +54,6 @@ def every_page(client, url):
 
 
 def test_a_session_is_started_and_read_back_with_its_outputs(any_home):
-    """D5."""
     operator = operator_in(any_home)
 
     created = operator.post("/sessions", {"workflow_id": "echo", "inputs": {"text": "é\0<b>"}})
@@ -191,7 +190,6 @@ def test_cancelling_keeps_the_record_and_is_refused_once_a_session_has_ended(ope
 
 
 def test_a_message_or_a_resume_leaves_a_request_pending(operator):
-    """A1."""
     session_id = start(operator, "gate")
 
     message = operator.post(f"/sessions/{session_id}/messages", {"text": "yes, approve it"})

@@ -126,8 +126,6 @@ def test_an_answer_from_the_inbox_stands_and_is_returned(job, inbox):
 
 
 def test_of_an_approver_and_the_agent_answering_at_once_one_answer_holds(job, inbox):
-    """A3"""
-
     def race(request):
         racers = [
             lambda: inbox.decide(request=request, option="no"),
@@ -219,7 +217,7 @@ def test_a_persons_rejection_cannot_be_talked_around(job, inbox):
 
 
 def test_silence_is_no_answer(job, home, inbox):
-    """A7, with no server running to expire the request."""
+    """No server is running to expire the request."""
     home.write("config.toml", '[guided]\ncheckpoint_timeout = "0.001s"\n')
     job.yield_checkpoint(checkpoint_id="confirm")
     wait_until(lambda: job.status["status"] == "active")

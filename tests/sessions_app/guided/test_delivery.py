@@ -142,7 +142,6 @@ def test_an_edit_adds_only_the_changed_file_to_the_log(agent, home):
 
 
 def test_a_secret_in_a_workflow_is_masked_in_what_is_pinned(agent, home, monkeypatch):
-    """M4"""
     monkeypatch.setenv("DEPLOY_KEY", "very-private-value")
     home.write("config.toml", '[secrets]\nenv = ["DEPLOY_KEY"]\n')
     home.write("workflows/job/resources/guide.md", "Use very-private-value.")

@@ -257,7 +257,7 @@ def test_every_corpus_activity_technique_and_linked_resource_is_served(corpus, h
 
 
 def test_a_walk_from_meta_through_a_child_survives_a_restart(corpus, home):
-    """A4. The walk ends with a log that verifies and rebuilds, and is refused once that log is altered."""
+    """The walk ends with a log that verifies and rebuilds, and is refused once that log is altered."""
     shutil.copytree(corpus, home.root / "checkout")
     home.write("config.toml", f'[guided]\ncheckpoints = "human"\nworkflows_dir = "{home.root}/checkout"\n')
 

@@ -98,7 +98,6 @@ def test_a_known_slug_resumes_its_session(agent):
 
 
 def test_a_session_finishes_on_its_pinned_version(agent, job, home):
-    """D3"""
     folder = save_job(home, version="2.0.0", rules={"activity": ["Changed."]})
     said = job.get_activity(context_tokens=1000)
     assert said.yaml["activity_rules"] == ["Work.", "Be honest."]

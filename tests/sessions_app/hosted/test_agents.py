@@ -258,7 +258,6 @@ def test_the_task_list_is_kept_as_events_and_leaves_the_first_message_as_it_was(
 
 
 def test_odd_characters_in_a_models_reply_lose_no_event(any_home, model):
-    """D5"""
     any_home.write("config.toml", model.config())
     save_workflow(any_home, AGENT)
     odd = json.dumps({"path": "a.txt", "content": "nul \0 surrogate \ud800"})
@@ -275,7 +274,6 @@ def test_odd_characters_in_a_models_reply_lose_no_event(any_home, model):
 
 
 def test_usage_that_a_provider_leaves_out_is_estimated_and_flagged(agent, model):
-    """D8"""
     model.respond_with(lambda request: call("list_dir", path=".").but(usage=None))
 
     session = agent(top="budget = { tokens = 2000 }").run()

@@ -110,7 +110,6 @@ def test_cancelling_a_child_fails_its_parent(doubling):
 
 
 def test_a_grandchilds_request_shows_its_ancestry_and_goes_with_the_cancelled_root(any_home):
-    """A9"""
     gated = '[stages.run]\nkind = "tool"\ntool = "shell"\nargs = { command = "echo ran >> count.txt" }'
     save_workflow(any_home, gated, id="grandchild")
     save_workflow(any_home, calling("grandchild"), id="child")
@@ -140,7 +139,6 @@ def test_a_workflow_that_calls_itself_stops_at_the_depth_limit(home):
 
 
 def test_children_spend_from_their_parents_budget(home, model):
-    """D8"""
     home.write("config.toml", model.config())
     model.respond_with(lambda request: call("list_dir", path="."))
     save_workflow(

@@ -67,7 +67,6 @@ def test_300_turns_on_a_small_context_make_only_valid_requests_within_budget(ses
 
 
 def test_compaction_keeps_batches_whole_and_keeps_the_task_and_a_rejection(session, model):
-    """M3"""
     read = call("read_file", path="notes.txt")
     model.script(calls(read, call("write_file", path="a.txt", content="x"), read))
     reading(model, 20, calls(read, call("read_file", path="huge.txt"), read))

@@ -128,7 +128,6 @@ def test_a_quorum_raised_after_the_approval_asks_again(home):
 
 
 def test_a_message_or_a_resume_runs_nothing_while_a_call_waits(home):
-    """A1"""
     save_workflow(home, APPEND)
     session = start().run()
     [request] = session.requests()
@@ -144,7 +143,6 @@ def test_a_message_or_a_resume_runs_nothing_while_a_call_waits(home):
 
 @pytest.mark.parametrize("new_text", ["", "not = [toml"])
 def test_a_waiting_session_finishes_on_its_pinned_version(home, new_text):
-    """D3"""
     save_workflow(home, APPEND)
     session = start().run()
     path = home.write("workflows/job.toml", new_text)
@@ -234,8 +232,6 @@ def test_nothing_runs_on_a_log_that_was_altered(home):
 
 
 def test_an_event_from_a_newer_release_stops_only_its_own_session(home):
-    """D4"""
-
     class Newer(Payload, name=None):
         type_name = "future.happened"
 

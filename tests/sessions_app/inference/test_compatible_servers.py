@@ -1,4 +1,4 @@
-"""M1: the ways in which OpenAI-compatible servers bend the format of a streamed call."""
+"""The ways in which OpenAI-compatible servers bend the format of a streamed call."""
 
 import itertools
 import json

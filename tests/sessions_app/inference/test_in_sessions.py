@@ -17,7 +17,6 @@ def calling(*functions, **keys):
 
 @pytest.mark.parametrize("keys", [{}, {"id": "same"}, {"index": 0}])
 def test_each_real_call_gets_one_request_whatever_its_id_and_index(home, model, keys):
-    """M1."""
     writes = [{"name": "write_file", "arguments": f'{{"path": "{name}", "content": ""}}'} for name in "ab"]
     model.script(calling(*writes, **keys))
 
@@ -28,7 +27,6 @@ def test_each_real_call_gets_one_request_whatever_its_id_and_index(home, model, 
 
 
 def test_a_call_with_no_arguments_runs_and_its_id_may_repeat_across_turns_and_providers(home, model):
-    """M1."""
     listing = calling({"name": "list_dir", "arguments": ""}, id="call:0")
     model.script(listing, listing, fail(401), say("Empty."))
     config = model.config(fallback="other") + model.config("other", "anthropic")
@@ -41,7 +39,6 @@ def test_a_call_with_no_arguments_runs_and_its_id_may_repeat_across_turns_and_pr
 
 
 def test_a_call_written_as_prose_is_never_run(home, model):
-    """M1."""
     home.write("policy.toml", ALLOW_WRITES)
     model.script(say('{"name": "write_file", "arguments": {"path": "a.txt", "content": "A"}}'))
 
@@ -54,7 +51,6 @@ def test_a_call_written_as_prose_is_never_run(home, model):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("ending", ["length", "drop", "end"])
 def test_a_call_that_is_always_cut_has_no_effect_and_fails_as_the_providers_fault(home, model, kind, ending):
-    """M2."""
     home.write("policy.toml", ALLOW_WRITES)
     model.respond_with(lambda request: WRITE.but(ending=ending))
 
@@ -68,7 +64,6 @@ def test_a_call_that_is_always_cut_has_no_effect_and_fails_as_the_providers_faul
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_call_that_is_cut_once_runs_once_and_is_priced(home, model, kind):
-    """M2."""
     home.write("policy.toml", ALLOW_WRITES)
     model.script(WRITE.but(ending="length"), WRITE, say("Written."))
 

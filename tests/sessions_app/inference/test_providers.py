@@ -76,7 +76,6 @@ def test_blank_messages_are_accepted(model, kind):
 
 @pytest.mark.parametrize("usage", [None, (0, 0)])
 def test_missing_usage_is_not_reported_as_free(model, kind, usage):
-    """D8."""
     model.script(say("Hi").but(usage=usage))
 
     assert ask(provider_on(model, kind)).usage is None
@@ -92,7 +91,6 @@ def test_arguments_that_are_not_a_json_object_are_kept_unparsed(model, kind, tex
 
 
 def test_a_split_emoji_is_joined_and_a_lone_surrogate_is_replaced(model, kind):
-    """D5."""
     model.script(say("\ud83d", "\ude00", " \0 \ud800"))
 
     assert ask(provider_on(model, kind)).text == "😀 \0 \N{REPLACEMENT CHARACTER}"
@@ -103,7 +101,6 @@ def test_a_split_emoji_is_joined_and_a_lone_surrogate_is_replaced(model, kind):
     "reply", [call("read_file", path="a"), Answer(calls=(("read_file", '{"pa'),)), say("Half a")]
 )
 def test_a_reply_that_is_cut_short_gives_nothing(model, kind, ending, reply):
-    """M2."""
     model.script(reply.but(ending=ending))
 
     error = failure(provider_on(model, kind))
@@ -114,7 +111,6 @@ def test_a_reply_that_is_cut_short_gives_nothing(model, kind, ending, reply):
 
 
 def test_a_broken_call_at_the_token_limit_is_cut_whatever_the_server_says(model, kind):
-    """M2."""
     model.script(Answer(calls=(("read_file", '{"pa'),), usage=(10, 100)))
 
     assert failure(provider_on(model, kind)).reason == "reply_truncated"
@@ -309,7 +305,6 @@ def test_an_unusable_key_is_named_and_nothing_is_sent(model, kind, value, monkey
 
 
 def test_a_key_that_the_server_quotes_is_masked(model, kind, monkeypatch):
-    """M4."""
     monkeypatch.setenv("TEST_KEY", "configured-key")
     model.script(fail(401, message="Incorrect API key provided: configured-key"))
 

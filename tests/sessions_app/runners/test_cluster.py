@@ -22,7 +22,7 @@ def count(table):
 
 
 def test_a_frozen_worker_is_taken_over_but_a_slow_or_stopping_one_is_not(postgres_home):
-    """D1. The three share one wait for the heartbeat's timeout."""
+    """The three share one wait for the heartbeat's timeout."""
     postgres_home.write("config.toml", NO_SANDBOX)
     postgres_home.write("policy.toml", POLICY)
     save_workflow(postgres_home, stage("slow", then="cat gate", next="after") + stage("after"))

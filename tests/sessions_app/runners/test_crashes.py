@@ -25,7 +25,7 @@ def asked(model, task):
 
 
 def test_kill_9_loses_nothing_acknowledged_and_repeats_no_effect(any_home, model):
-    """A4, A7, D2 and D8: sessions are waiting, in a model call and in a tool when the server dies."""
+    """Sessions are waiting, in a model call and in a tool when the server dies."""
 
     def respond(request):
         task = request["messages"][0]["content"]

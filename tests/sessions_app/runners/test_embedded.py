@@ -15,7 +15,6 @@ from tests.support.sessions import Hosted, save_workflow, start
 
 
 def test_sessions_approvals_the_admin_and_commands_at_once_meet_no_lock_error(home):
-    """D6"""
     home.write("config.toml", NO_SANDBOX)
     home.write("policy.toml", POLICY)
     save_workflow(home, stage("first", next="second") + stage("second", asks=True))

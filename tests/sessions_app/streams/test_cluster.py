@@ -76,7 +76,6 @@ def is_relayed(client, session_id):
 
 
 def test_a_late_commit_and_a_rollback_neither_lose_an_event_nor_stall_the_stream(client):
-    """S2."""
     start, has_written = store.last_id(), threading.Event()
 
     def write(text, *, is_late=False, rolls_back=False):

@@ -50,7 +50,7 @@ def test_a_cursor_from_another_session_resumes_in_the_right_place(shared_server,
 
 
 def test_a_burst_reaches_a_slow_client_and_one_that_reconnects(shared_server, token):
-    """S1. The burst is larger than the kernel's buffers and the socket's mailbox together."""
+    """The burst is larger than the kernel's buffers and the socket's mailbox together."""
     start, streams = store.last_id(), [uuid4(), uuid4()]
     with opened(shared_server, live(), token, slow=True) as slow:
         with opened(shared_server, live(), token) as leaving:

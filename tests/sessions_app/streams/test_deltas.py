@@ -101,7 +101,7 @@ def test_a_listener_who_comes_in_the_middle_of_a_secret_is_not_given_the_rest_of
     st.lists(st.text("abc", max_size=6)),
 )
 def test_however_text_is_split_it_is_masked_as_if_whole(values, chunks):
-    """M4, with secrets that overlap and contain each other."""
+    """The secrets overlap and contain each other."""
     secrets, held, sent = {f"K{at}": value for at, value in enumerate(values)}, "", ""
     for chunk in chunks:
         held += chunk
@@ -112,7 +112,7 @@ def test_however_text_is_split_it_is_masked_as_if_whole(values, chunks):
 
 
 def test_deltas_arrive_inside_their_reply_and_never_hold_a_secret(home, model):
-    """M4: the secret comes one character a chunk."""
+    """The secret comes one character a chunk."""
     watching = threading.Event()
     home.write("config.toml", f'[secrets]\nenv = ["DEPLOY_KEY"]\n{model.config()}')
     save_workflow(home, AGENT)

@@ -169,7 +169,6 @@ def test_a_childs_request_can_be_decided_on_its_parents_socket(server, admin):
 
 @pytest.mark.parametrize("how", ["revoke", "disable"])
 def test_a_socket_closes_when_its_token_is_revoked_or_its_user_disabled(server, how):
-    """S3."""
     users.user(how, "approver")
     token, secret = accounts.create_token(local_principal(), how, can_approve=True)
     with opened(server, live(), secret) as client:
@@ -186,7 +185,7 @@ def test_a_socket_closes_when_its_token_is_revoked_or_its_user_disabled(server, 
 
 
 def test_a_token_that_ended_with_no_event_cannot_decide(server):
-    """S3: expiry tells nobody, so it is the check on each frame that refuses."""
+    """Expiry tells nobody, so it is the check on each frame that refuses."""
     session = waiting()
     users.user("expiring", "approver")
     token, secret = accounts.create_token(local_principal(), "expiring", can_approve=True)

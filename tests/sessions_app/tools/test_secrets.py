@@ -35,7 +35,6 @@ def pieces_of(text, secret=SECRET):
 
 
 def test_however_output_is_chunked_and_cut_no_part_of_a_secret_is_left(secretive):
-    """M4"""
     chance = random.Random(4)
     for _ in range(300):
         text = "".join(chance.choices([SECRET, "x", "é" * 7, "\n", "s3c"], k=chance.randrange(30)))
@@ -51,7 +50,6 @@ def test_however_output_is_chunked_and_cut_no_part_of_a_secret_is_left(secretive
 
 
 def test_no_tool_shows_part_of_a_secret_where_it_cuts(secretive):
-    """M4"""
     secretive.write(
         "long.py", f"# {'x' * 110}{SECRET}\n{'y' * 490}{SECRET}{'z' * 2000}\n{'w' * 290}{SECRET}\n"
     )
@@ -98,7 +96,7 @@ def test_a_named_secret_too_short_to_mask_is_a_fault_and_a_short_provider_key_is
 
 
 def test_a_secret_cannot_be_rebuilt_from_anything_that_leaves_the_server(home, model):
-    """M4, for a provider's key: printed in two writes, said letter by letter, and put in a command."""
+    """A provider's key is printed in two writes, said letter by letter, and put in a command."""
     key = "sk-Zq7xWv3pLm9tRk2hJy"
     model.script(
         call("shell", command="head -c 9 key; sleep 0.1; tail -c +10 key"),
@@ -141,7 +139,6 @@ def test_a_secret_cannot_be_rebuilt_from_anything_that_leaves_the_server(home, m
 
 
 def test_odd_bytes_in_output_and_file_names_are_stored_and_the_log_still_loads(any_home, model):
-    """D5"""
     any_home.write("config.toml", model.config())
     tools = '["shell", "list_dir", "search", "repo_map", "read_file"]'
     save_workflow(any_home, f'[stages.work]\nkind = "agent"\nprompt = "Look."\ntools = {tools}')

@@ -80,7 +80,6 @@ def test_a_command_gets_none_of_the_servers_variables(either, monkeypatch):
 
 
 def test_a_cancelled_command_leaves_no_process(either):
-    """D7"""
     sleepers, cancelled = Sleepers(), []
     either.within(is_cancelled=lambda: bool(cancelled))
     with ThreadPoolExecutor() as pool:
@@ -111,7 +110,7 @@ def test_background_processes_end_with_their_command(either):
 
 
 def test_a_server_ends_its_commands_on_cancel_and_when_it_is_killed(either):
-    """D7, over REST and by kill -9."""
+    """The session is stopped over REST, and the server by kill -9."""
     cancelled, orphaned = Sleepers(), Sleepers()
     for name, sleepers in (("cancelled", cancelled), ("orphaned", orphaned)):
         stage = f'[stages.run]\nkind = "tool"\ntool = "shell"\nargs = {{ command = "{sleepers.command}" }}'
