@@ -8,6 +8,7 @@ from approvals_app.notifications import targets, transports
 from approvals_app.policy import loader
 from approvals_app.requests import quorums, reach
 from events_app.common.doctor import Finding
+from events_app.common.network import NetworkMisconfigured
 from events_app.common.visible_text import counted
 from workflows_app import registry
 from workflows_app.hosted.approvers import NamesApprovers
@@ -47,8 +48,10 @@ def check_notifications() -> Iterator[Finding]:
     for name, target in targets.configured().items():
         try:
             target.address()
+            target.route()
+            target.request_headers()
             transports.notifier(target) if isinstance(target, targets.Channel) else transports.signer(target)
-        except targets.Undelivered as error:
+        except (targets.Undelivered, NetworkMisconfigured) as error:
             yield Finding(name, False, error.message)
             continue
         failing = Delivery.objects.filter(target=name, status=DeliveryStatus.RETRYING).order_by("id")

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from approvals_app.notifications.targets import CHANNELS, WEBHOOKS
+from approvals_app.notifications.targets import WEBHOOKS, configured
 from events_app.common.config.auth import AUTH
 from events_app.common.config.faults import FaultyFile
 from events_app.common.config.sections import ConfigSection
@@ -50,16 +50,16 @@ def variables() -> tuple[str, ...]:
     # This runs for every event. A table is the same object until the file changes, so one read tells.
     if known_for is not listed:
         servers = MCP_SERVERS.current().values()
+        reached = (*PROVIDERS.current().values(), *servers, *configured().values(), TOOLS.current())
         named = [
             *listed.env,
             *AUTH.current().secret_variables,
             *(provider.api_key_env for provider in PROVIDERS.current().values()),
-            *(channel.url_env for channel in CHANNELS.current().values()),
+            *(target.url_env for target in configured().values()),
             *(webhook.secret_env for webhook in WEBHOOKS.current().values()),
             *(server.token_env for server in servers),
             *(credential.variable for credential in CREDENTIALS.current().values()),
-            *(name for each in (*PROVIDERS.current().values(), *servers) for name in each.header_variables),
-            *TOOLS.current().header_variables,
+            *(name for each in reached for name in each.header_variables),
             *(variable for server in servers for variable in server.pass_env),
         ]
         names = tuple(dict.fromkeys(filter(None, named)))

@@ -11,9 +11,9 @@ from approvals_app.models import Approval
 from approvals_app.requests import quorums
 from events_app import audiences
 from events_app.common.config.sections import ConfigSection
-from events_app.common.config.toml import Table
 from events_app.common.durations import Duration
 from events_app.common.errors import CorrexError
+from events_app.common.network import NetworkSettings
 from workflows_app.hosted.approvers import Groups
 
 UsualTopic = Literal[
@@ -47,7 +47,7 @@ def variable(name: str) -> str:
     raise Undelivered(f"The variable {name} is not set.")
 
 
-class Addressed(Table):
+class Addressed(NetworkSettings):
     url: Annotated[str, StringConstraints(strip_whitespace=True)] | None = None
     """The address. Give this or `url_env`."""
     url_env: Variable | None = None
@@ -85,7 +85,8 @@ class Addressed(Table):
 
 
 class Channel(Addressed):
-    """Somewhere that people read, as an Apprise URL."""
+    """Somewhere that people read, as an Apprise URL. `ca_file`, `proxy` and `headers` apply to the services
+    that Apprise reaches over HTTP, and so not to mail."""
 
     events: tuple[ChannelTopic, ...] = CALLS_TO_DECIDE
     """What to send."""

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from events_app.common.config.auth import AUTH, OidcSettings
 from events_app.common.doctor import Finding
 from events_app.common.errors import CorrexError, Forbidden
 from events_app.common.masking import clean
-from events_app.common.network import root_cause
+from events_app.common.network import put_on_route, root_cause
 
 logger = logging.getLogger(__name__)
 
@@ -116,27 +115,13 @@ def _client(settings: OidcSettings) -> Any:
 def _session_class(settings: OidcSettings) -> type:
     """Authlib's HTTP client, on the route that the config gives and with nothing from the environment."""
     from authlib.integrations.requests_client import OAuth2Session
-    from requests.adapters import HTTPAdapter
 
     route, headers = settings.route(), settings.request_headers()
 
-    class Adapter(HTTPAdapter):
-        def build_connection_pool_key_attributes(self, *arguments: Any, **options: Any) -> Any:
-            host, pool = super().build_connection_pool_key_attributes(*arguments, **options)
-            return host, pool | {"ssl_context": route.trust, "cert_reqs": ssl.CERT_REQUIRED}
-
-        def cert_verify(self, *arguments: Any) -> None:
-            """The stock one would add its own authorities to a context that others share."""
-
-        def proxy_headers(self, proxy: str) -> dict[str, str]:
-            return {"Proxy-Authorization": route.proxy_authorization} if route.proxy_authorization else {}
-
     class Session(OAuth2Session):
         def __init__(self, *arguments: Any, **options: Any) -> None:
-            proxies = {"all": route.proxy} if route.proxy else {}
-            super().__init__(*arguments, trust_env=False, proxies=proxies, headers=headers, **options)
-            for scheme in ("http://", "https://"):
-                self.mount(scheme, Adapter())
+            super().__init__(*arguments, headers=headers, **options)
+            put_on_route(self, route)
 
     return Session
 

@@ -3,6 +3,7 @@
 import os
 import re
 import ssl
+import stat
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -18,7 +19,9 @@ from events_app.common.errors import CorrexError
 
 if TYPE_CHECKING:
     import httpx2
+    import requests
 
+MAX_CA_FILE_BYTES = 4 * 1024 * 1024
 HEADER_NAME = r"^[A-Za-z0-9!#$%&'*+.^_`|~-]+$"
 _FRAMING_HEADERS = {"content-length", "transfer-encoding", "connection"}
 _PROXY_AUTHORIZATION = "proxy-authorization"
@@ -111,7 +114,13 @@ class NetworkSettings(Table):
 
 
 def async_client(route: Route, **options: Any) -> "httpx2.AsyncClient":
-    """A client that goes where the config says: it follows no redirect, and takes no ambient proxy."""
+    import httpx2
+
+    return httpx2.AsyncClient(**client_options(route), **options)
+
+
+def client_options(route: Route) -> dict[str, Any]:
+    """For a client that goes where the config says: it follows no redirect, and takes no ambient proxy."""
     import httpx2
 
     proxy = None
@@ -121,9 +130,29 @@ def async_client(route: Route, **options: Any) -> "httpx2.AsyncClient":
             ssl_context=route.trust if urlsplit(route.proxy).scheme == "https" else None,
             headers={_PROXY_AUTHORIZATION: route.proxy_authorization} if route.proxy_authorization else None,
         )
-    return httpx2.AsyncClient(
-        proxy=proxy, verify=route.trust, trust_env=False, follow_redirects=False, **options
-    )
+    return {"proxy": proxy, "verify": route.trust, "trust_env": False, "follow_redirects": False}
+
+
+def put_on_route(session: "requests.Session", route: Route) -> None:
+    """Make a session of `requests` take this route, and no proxy or login from the environment."""
+    from requests.adapters import HTTPAdapter
+
+    class Adapter(HTTPAdapter):
+        def build_connection_pool_key_attributes(self, *arguments: Any, **options: Any) -> Any:
+            host, pool = super().build_connection_pool_key_attributes(*arguments, **options)
+            # An Apprise URL can turn the check off, which would change a context that others share.
+            return host, pool if pool["cert_reqs"] == "CERT_NONE" else pool | {"ssl_context": route.trust}
+
+        def cert_verify(self, *arguments: Any) -> None:
+            """The stock one would add its own authorities to a context that others share."""
+
+        def proxy_headers(self, proxy: str) -> dict[str, str]:
+            return {"Proxy-Authorization": route.proxy_authorization} if route.proxy_authorization else {}
+
+    session.trust_env = False
+    session.proxies = {"all": route.proxy} if route.proxy else {}
+    for scheme in ("http://", "https://"):
+        session.mount(scheme, Adapter())
 
 
 def root_cause(error: BaseException) -> str:
@@ -155,10 +184,18 @@ class _Certificates:
 
 
 def _stamped(setting: str, path: Path | str | None) -> _Certificates | None:
+    if not path:
+        return None
     try:
-        return _Certificates(setting, str(path), Path(path).stat().st_mtime_ns) if path else None
+        status = Path(path).stat()
     except OSError as error:
         raise NetworkMisconfigured(f"{setting} {path} cannot be read: {error.strerror}.") from error
+    # A pipe or a device could be read for ever.
+    if not stat.S_ISREG(status.st_mode):
+        raise NetworkMisconfigured(f"{setting} {path} cannot be read: it is not an ordinary file.")
+    if status.st_size > MAX_CA_FILE_BYTES:
+        raise NetworkMisconfigured(f"{setting} {path} is larger than {MAX_CA_FILE_BYTES:,} bytes.")
+    return _Certificates(setting, str(path), status.st_mtime_ns)
 
 
 @lru_cache(maxsize=32)

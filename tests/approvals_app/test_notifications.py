@@ -38,7 +38,6 @@ SECRET = "whsec_" + base64.b64encode(b"a signing key that tests use, 32").decode
 @pytest.fixture
 def receiver(monkeypatch):
     monkeypatch.setenv("HOOK_SECRET", SECRET)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
     with closing(Receiver()) as running:
         yield running
     notifications.wait_for_senders(60)
@@ -66,7 +65,6 @@ def deliver_until(condition):
 
 
 def test_a_notification_has_a_link_and_no_secret_and_opening_it_decides_nothing(home, receiver):
-    """Case A2."""
     command = "deploy --password not-known-to-correx"
     session = waiting_to_count(
         home, command=command, config=channel(receiver.address) + webhook(receiver.address)
@@ -119,7 +117,6 @@ def test_webhooks_are_signed_and_tell_of_requests_decisions_and_finished_session
 
 
 def test_a_failure_is_visible_and_retried_while_the_request_stays_pending(any_home, receiver, caplog):
-    """Case A13."""
     any_home.write("config.toml", channel(receiver.address) + webhook(receiver.address))
     receiver.status = 503
     approval_id = ask()

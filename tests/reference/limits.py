@@ -14,6 +14,7 @@ _LIMITS = {
             "nested {events_app.common.config.toml.MAX_NESTING} levels deep"
         ),
         "A test case": "{correx_site.cases.definition.LARGEST_FILE:bytes}",
+        "A `ca_file`": "{events_app.common.network.MAX_CA_FILE_BYTES:bytes}",
         "A duration": "{events_app.common.durations.LONGEST}",
         "Rules in a policy": "{approvals_app.policy.rules.MAX_RULES}",
         "Approvals that one rule asks for": "{approvals_app.policy.rules.MAX_QUORUM}",

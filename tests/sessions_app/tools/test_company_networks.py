@@ -1,9 +1,10 @@
-"""Providers and MCP servers behind a private authority, a proxy, and a gateway that wants a header."""
+"""Providers, MCP servers and notifications behind a private authority and a proxy, with added headers."""
 
+import os
 import ssl
 import subprocess
 import sys
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from socketserver import BaseRequestHandler, ThreadingTCPServer
@@ -11,9 +12,14 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from approvals_app.notifications import targets, transports
 from events_app.common import masking
+from events_app.common.network import MAX_CA_FILE_BYTES, NetworkMisconfigured, NetworkSettings
+from sessions_app import secrets
 from sessions_app.inference.base import ProviderError
 from sessions_app.tools.mcp_client import connections
+from tests.approvals_app.receiver import Receiver
+from tests.approvals_app.test_notifications import SECRET
 from tests.sessions_app.inference.asking import KINDS, ask, provider_on
 from tests.support.model import say
 from tests.support.services import free_port, is_listening, relay, running, wait_until
@@ -136,3 +142,47 @@ def test_an_mcp_server_takes_the_same(bench, proxy, authority, mcp_port, monkeyp
         monkeypatch.setenv("SSL_CERT_FILE", str(authority))
         configure(url, 'headers.Authorization = "Plain"')
         assert bench.result("own__authorization")["text"] == "Plain"
+
+
+@pytest.mark.filterwarnings("ignore:'imghdr' is deprecated:DeprecationWarning")
+@pytest.mark.parametrize("kind", ["notifications", "webhooks"])
+def test_a_notification_target_takes_the_same_and_nothing_from_the_environment(
+    home, proxy, authority, kind, monkeypatch, tmp_path
+):
+    def send(address, *lines):
+        if kind == "webhooks":
+            lines += ('secret_env = "HOOK_SECRET"',)
+        monkeypatch.setenv("TARGET", address if kind == "webhooks" else address.replace("http", "json"))
+        home.write("config.toml", "\n".join([f"[{kind}.own]", 'url_env = "TARGET"', *lines]))
+        [target] = targets.configured().values()
+        transports.post(target, "id", {}) if kind == "webhooks" else transports.notify(target, "A", "B")
+        return {name.lower(): value for name, value in receiver.posts[-1].headers.items()}
+
+    (tmp_path / "netrc").write_text("machine 127.0.0.1 login ambient password ambient")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    monkeypatch.setenv("HOOK_SECRET", SECRET)
+    for name in ("http_proxy", "https_proxy"):
+        monkeypatch.setenv(name, proxy.url)
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+
+    with closing(Receiver()) as receiver, behind_tls(int(receiver.address.split(":")[1]), authority) as url:
+        assert "authorization" not in send(f"http://{receiver.address}")
+        with pytest.raises(targets.Undelivered):
+            send(url)
+
+        headers = 'headers = { X-Team = "${TEAM}", Proxy-Authorization = "Basic ${PROXY_LOGIN}" }'
+        got = send(url, f'proxy = "{proxy.url}"', f'ca_file = "{authority}"', headers)
+
+    assert (got["x-team"], "proxy-authorization" in got) == ("the-platform-team", False)
+    assert proxy.tunnels == [url.removeprefix("https://")]
+    assert {"TARGET", "TEAM", "PROXY_LOGIN"} <= set(secrets.variables())
+
+
+def test_a_ca_file_that_is_too_large_or_has_no_end_is_refused_unread(tmp_path):
+    (tmp_path / "large").write_bytes(b"\n" * (MAX_CA_FILE_BYTES + 1))
+    os.mkfifo(tmp_path / "pipe")
+
+    for name, cause in [("large", "is larger than 4,194,304 bytes"), ("pipe", "not an ordinary file")]:
+        with pytest.raises(NetworkMisconfigured, match=cause):
+            NetworkSettings(ca_file=tmp_path / name).route()
