@@ -10,6 +10,7 @@ import pytest
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
+from events_app.common.web import links
 from events_app.common.web.parsing import MAX_BYTES
 from tests.support.homes import Home
 from tests.support.server import Server, run_correx
@@ -51,6 +52,10 @@ def test_it_listens_on_one_address(home, arguments, address):
         sockets = psutil.Process(server.process.pid).net_connections()
 
         assert [each.laddr for each in sockets if each.status == "LISTEN"] == [(address, server.port)]
+
+
+def test_links_that_other_processes_make_lead_to_the_servers_port(shared_server):
+    assert links.public_url("/ui/inbox") == f"{shared_server.url}/ui/inbox"
 
 
 def test_a_port_in_use_gets_one_line(shared_server):

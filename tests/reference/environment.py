@@ -15,7 +15,8 @@ _MEANINGS = {
     "REDIS_URL": "A Redis server, which carries wake-ups and model text between processes.",
     "CORREX_PUBLIC_URL": (
         "Where people reach the server, such as `https://correx.example.com`, with no path. It is the "
-        "allowed host, the trusted origin and the start of links. Without it, where `serve` listens."
+        "allowed host, the trusted origin and the start of links. Without it, that is where `serve` listens, "
+        "or last listened with this data folder."
     ),
     "CORREX_LOG_LEVEL": (
         "`DEBUG`, `INFO`, `WARNING` or `ERROR`. Without it `serve` and `worker` log at `INFO`, "

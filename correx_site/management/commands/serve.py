@@ -10,6 +10,7 @@ from correx_site import logs
 from correx_site.management.base import LongRunningCommand
 from correx_site.operations import first_start, health
 from events_app.common.config import sections
+from events_app.common.web import links
 from sessions_app import runners
 from sessions_app.tracing import follower
 
@@ -80,4 +81,6 @@ class Command(LongRunningCommand):
             host = "127.0.0.1"
         name = f"[{host}]" if ":" in host else host
         settings.ALLOWED_HOSTS = [*settings.ALLOWED_HOSTS, name]
-        settings.CORREX_PUBLIC_URL = settings.CORREX_PUBLIC_URL or f"http://{name}:{port}"
+        if not settings.CORREX_PUBLIC_URL:
+            settings.CORREX_PUBLIC_URL = f"http://{name}:{port}"
+            links.remember(settings.CORREX_PUBLIC_URL)

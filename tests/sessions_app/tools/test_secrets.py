@@ -128,6 +128,7 @@ def test_a_secret_cannot_be_rebuilt_from_anything_that_leaves_the_server(home, m
                 frames += client.until_type("session.completed")
             wait_until(lambda: "session.completed" in str(receiver.taken("/hook")))
 
+    assert f"{server.url}/ui/inbox/" in receiver.taken("/team")[0]["message"]
     said = "".join(frame["text"] for frame in frames if frame["type"] == "delta")
     assert said == "It is [secret:LOCAL_KEY]"
     export = run_correx(home, "export").stdout
