@@ -17,7 +17,7 @@ from sessions_app.tools.sandbox import processes
 BLOBS_A_CALL = 10_000
 
 _POINTER = re.compile(
-    r"^[0-9a-f]{40} blob \d+\nversion https://git-lfs\.github\.com/spec/v1\r?\n(?:ext-.*\n)*"
+    r"^[0-9a-f]{40,64} blob \d+\nversion https://git-lfs\.github\.com/spec/v1\r?\n(?:ext-.*\n)*"
     r"oid sha256:([0-9a-f]{64})\r?\nsize [1-9]",
     re.MULTILINE,
 )
