@@ -268,6 +268,19 @@ def test_an_agent_can_choose_a_teams_credential_only_in_that_teams_session(
     assert len(session.requests()) == (not refused)
 
 
+@pytest.mark.parametrize(("top", "reason"), [("", "other_team"), ('team = "finance"', "credential_unusable")])
+def test_a_credential_that_cannot_be_used_is_put_down_to_the_operator(home, model, monkeypatch, top, reason):
+    monkeypatch.delenv("BANK_TOKEN", raising=False)
+    home.write("config.toml", f'{model.config()}\n{BANK}[tools]\nprivate_addresses = ["127.0.0.1/32"]')
+    save_workflow(home, '[stages.one]\nkind = "agent"\nprompt = "Go."\ntools = ["http_request"]', top=top)
+    model.script(call("http_request", **REQUEST), say("Done."))
+
+    session = start(person("member", "finance"))
+
+    tickets = session.payloads("failure.ticket_opened")
+    assert [(each.failure.reason, each.failure.attribution) for each in tickets] == [(reason, "operator")]
+
+
 def test_doctor_names_a_team_with_no_members(home):
     home.write("config.toml", BANK)
     save_workflow(home, SET, top='team = "finanse"')
