@@ -14,7 +14,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_v
 from approvals_app.policy import conditions, spelling
 from events_app import canonical
 from events_app.common.config.faults import Fault
-from events_app.common.config.toml import Table
+from events_app.common.config.toml import Table, as_list
 from events_app.common.durations import Duration
 from events_app.common.values import JsonObject
 from events_app.payloads.calls import Action, Tier
@@ -32,10 +32,6 @@ def folded(path: str) -> str:
     return unicodedata.normalize("NFC", path.casefold())
 
 
-def _listed(given: Any) -> Any:
-    return [given] if isinstance(given, str) else given
-
-
 def _pattern(text: str) -> str:
     if not (text := text.strip()):
         raise ValueError("must not be empty")
@@ -48,7 +44,7 @@ def _words(given: Any) -> Any:
     return given
 
 
-OneOrMore = Annotated[tuple[Item, ...], BeforeValidator(_listed), Field(min_length=1)]
+OneOrMore = Annotated[tuple[Item, ...], BeforeValidator(as_list), Field(min_length=1)]
 Pattern = Annotated[str, Field(max_length=500), AfterValidator(_pattern)]
 Name = Annotated[Pattern, AfterValidator(spelling.name_pattern)]
 Prefix = Annotated[
@@ -92,13 +88,14 @@ class Calls(Table):
     prefix: Prefix = ()
     """The first words of a shell command."""
     path: OneOrMore[Annotated[Pattern, AfterValidator(spelling.path_pattern)]] = ()
-    """A pattern as in `.gitignore`, on the path in the workspace."""
+    """A pattern as in `.gitignore`, on the resolved path in the workspace. With no slash it matches at any
+    depth, while `/README.md` matches only at the top."""
     host: OneOrMore[Annotated[Pattern, AfterValidator(spelling.host_pattern)]] = ()
-    """A host name. `*.example.com` matches its subdomains."""
+    """A host name. `*.example.com` matches its subdomains, but not `example.com` itself."""
     workflow: OneOrMore[Name] = ()
     """The id of the calling session's workflow. `*` is a wildcard."""
     agent: OneOrMore[Name] = ()
-    """The name that an outside agent gives itself."""
+    """The name that an outside agent gives itself, or `*`. With this key, only governed calls match."""
     tier: OneOrMore[Tier] = ()
     """The call's tier, exactly."""
     when: Expression | None = None
@@ -132,11 +129,11 @@ class Over(Table):
     sum: Expression | None = None
     """A CEL expression for one call's amount. Without it, calls are counted."""
     limit: Annotated[int | float, BeforeValidator(spelling.limit)]
-    """The most that may add up."""
+    """The most that may add up. A call that reaches it exactly does not pass it."""
     within: Duration | None = None
     """How far back to look. By default it is for ever."""
     per: Per = "installation"
-    """Whose calls are added together."""
+    """Whose calls are added together. A session counts with its parent and its children."""
 
 
 @dataclass(frozen=True)
@@ -169,7 +166,7 @@ class Rule(Calls, NamesApprovers):
     name: Pattern | None = None
     """Shown to the approver and the model, and kept in the log."""
     reason: str = ""
-    """Why, for the same readers."""
+    """Why the rule exists, which the approver and the model are told."""
     over: Over | None = None
     """It matches only a call that would take a total past a limit."""
     after: Calls | None = None
@@ -177,11 +174,12 @@ class Rule(Calls, NamesApprovers):
     approvals: Annotated[int, Field(ge=1, le=MAX_QUORUM, strict=True)] = 1
     """How many different people must approve."""
     self_approval: StrictBool = True
-    """Whether the session's starter may be one of them."""
+    """Whether the session's starter may be one of those who approve."""
     timeout: Duration | None = None
-    """How long they have."""
+    """How long people have to decide. By default it is 24 hours."""
     match: tuple[str | Example, ...] = ()
-    """Example calls that it must match."""
+    """Example calls that it must match. A string is a command, a path, an address or a tool's name,
+    whichever the rule is about. Examples test `when`, but not `over` or `after`."""
     not_match: tuple[str | Example, ...] = ()
     """Example calls that it must not match."""
 

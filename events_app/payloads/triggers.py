@@ -34,6 +34,8 @@ class TriggerSkipped(Payload, name="trigger.skipped"):
 
     workflow_id: str
     trigger: str
+    # `overlap`: an earlier session is live. `missed`: nothing was running schedules. `paused`: the brake is
+    # on. `cannot_start`: a file has faults, the inputs do not fit, or the workspace is unusable.
     reason: SkipReason
     message: str
     slot: datetime | None = None

@@ -45,10 +45,11 @@ ServerName = Annotated[str, Field(pattern=r"^[A-Za-z0-9]+([_-][A-Za-z0-9]+)*$", 
 
 
 class ToolSettings(NetworkSettings):
-    """How tools run."""
+    """How tools run. Here `headers` takes only `Proxy-Authorization`."""
 
     sandbox: Literal["auto", "required", "off"] = "auto"
-    """With no bubblewrap, `auto` asks before each command and `required` refuses it. `off` uses none."""
+    """With no bubblewrap, `auto` asks before each command and `required` refuses it. With `off`,
+    commands run with no sandbox, and the policy alone decides."""
     bubblewrap: Word = "bwrap"
     """The name or path of the bubblewrap program."""
     read_only: tuple[Annotated[AbsolutePath, AfterValidator(_mountable)], ...] = ()
@@ -62,11 +63,11 @@ class ToolSettings(NetworkSettings):
     max_output: Annotated[int, Field(ge=1000, le=1_000_000, strict=True)] = 30_000
     """How many characters of a result a model is given."""
     max_memory: Size | None = None
-    """A command's memory, such as `8GiB`. By default it follows from the machine's."""
+    """A command's memory, such as `8GiB`. By default it is half of the machine's."""
     max_tmp: Size | None = None
-    """The size of a command's `/tmp`. By default it follows from the machine's memory."""
+    """The size of a command's `/tmp`. By default it is half of `max_memory`, and at most 4 GiB."""
     max_processes: Annotated[int, Field(ge=8, le=1_000_000, strict=True)] = 4096
-    """How many processes a command may have."""
+    """How many processes and threads a command may have."""
     private_addresses: tuple[IPvAnyNetwork, ...] = ()
     """The private networks that calls may reach, such as `10.0.0.0/8`."""
     no_proxy: tuple[HostEntry, ...] = ()

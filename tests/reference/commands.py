@@ -25,6 +25,9 @@ def commands() -> str:
     return page(
         "Commands",
         "each command's own `--help`",
+        "Results go to standard output, and everything else to standard error. The exit status is 0 for "
+        "success, 1 for a refusal or a failure, and 2 for a wrong option. A command that reads an "
+        "installation fails if it finds none.",
         table(("Command", "Does"), overview),
         *(block for name, parser in parsers.items() for block in _section(name, parser, parser.description)),
     )

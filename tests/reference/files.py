@@ -54,7 +54,7 @@ def workflow() -> str:
     schema["properties"]["stages"]["additionalProperties"] = {"$ref": "Stage"}
     found = {name: heading.replace(".kind", "") for name, heading in _headings(schema).items()}
     keys = _file("The keys of a workflow", schema, found | headings)
-    filters = either(map(code, sorted(FILTERS)), "and")
+    filters = either(map(code, sorted({*FILTERS, "string", "tojson"})), "and")
     return f"{keys}\n## Template filters\n\nA template can use Jinja's {filters}.\n"
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from tests.reference.commands import commands
 from tests.reference.environment import environment
+from tests.reference.errors import errors
 from tests.reference.events import events
 from tests.reference.failures import failures
 from tests.reference.files import cases, config, policy, workflow
@@ -26,6 +27,7 @@ PAGES = {
         guided_tools,
         commands,
         routes,
+        errors,
         environment,
         limits,
     )

@@ -19,7 +19,8 @@ class Command(CorrexCommand):
             nargs="*",
             type=Path,
             metavar="PATH",
-            help="a file or folder (default: the config folder)",
+            help="a config folder, a folder of workflows, a guided workflow's folder, or one .toml file of "
+            "any kind (default: the config folder)",
         )
 
     def needs_database(self, options: dict[str, Any]) -> bool:

@@ -26,7 +26,9 @@ class Command(CorrexCommand):
         )
         parser.add_argument("--workspace", metavar="NAME", help="a workspace that the config names")
         parser.add_argument(
-            "--json", action="store_true", help="print each event, and then the result, as a line of JSON"
+            "--json",
+            action="store_true",
+            help="print each event as a line of JSON, and then the session, whose `type` is `result`",
         )
 
     def creates_installation(self, options: dict[str, Any]) -> bool:
