@@ -1,4 +1,4 @@
-"""Where the time of a no-op step goes, one session at a time. Needs py-spy on the PATH."""
+"""Where the time of a tool step goes, one session at a time. Needs py-spy on the PATH."""
 
 import os
 import subprocess
@@ -14,18 +14,18 @@ from tests.support.postgres import Postgres
 SECONDS = 20
 # A sample counts towards the first part that has a frame on its stack. Idle threads have none.
 PARTS = {
-    "Job queue": ("procrastinate/", "runners/cluster/jobs.py"),
-    "Starting the session": ("start_session (",),
-    "Projection": ("project (",),
-    "Reading the head": ("_heads (",),
-    "Hash and seal": ("_sealed (",),
-    "Inserting the events": ("_insert (",),
-    "Commit": ("_commit (django/",),
-    "Begin, lock and listeners": ("together (", "writing ("),
-    "Encoding and masking secrets": ("encode (events_app",),
-    "Deciding, with CEL": ("decide (",),
-    "Folding events into state": ("evolve (",),
-    "The rest of the job": ("hosted/",),
+    "Starting the session, and its job": (
+        "start_session (",
+        "procrastinate/",
+        "finish (sessions_app/runners",
+    ),
+    "Hashes and seals": ("_sealed (",),
+    "Projections and guards": ("project (", "before_commit ("),
+    "Lock, insert and sync": ("append_all (",),
+    "Inspecting and judging the call": ("_assess (", "judge ("),
+    "Encoding, masking and folding": ("record (sessions_app/hosted/writer", "record_result ("),
+    "Deciding": ("decide (",),
+    "Calling the tool, and the rest": ("hosted/", "tools/"),
 }
 # Procrastinate's worker loop is on the stack of a thread that only waits.
 WAITING = ("select (selectors.py", "wait (threading.py", "_worker (concurrent/")
@@ -37,7 +37,7 @@ def sample(correx, output):
     with subprocess.Popen(command, stdout=subprocess.DEVNULL):
         deadline = time.monotonic() + SECONDS
         while time.monotonic() < deadline:
-            correx.run(ring.steps, 30, False)
+            correx.run(ring.steps, 10, False, "tools", True)
 
 
 def shares(folded_stacks):
@@ -58,12 +58,12 @@ def main():
         stack.callback(postgres.remove)
         for name, url in {"sqlite": None, "postgres": postgres.url(postgres.create_database())}.items():
             with ring.Ring("Correx", folder / name, url, "http://127.0.0.1:9") as correx:
-                correx.run(ring.steps, 30, False)
+                correx.run(ring.steps, 10, False, "tools", True)
                 sample(correx, folder / "stacks")
             columns.append(shares((folder / "stacks").read_text()))
-    print(f"{'':30}{'SQLite':>8}{'PostgreSQL':>12}")
+    print(f"{'':36}{'SQLite':>8}{'PostgreSQL':>12}")
     for part in PARTS:
-        print(f"{part:30}{columns[0][part]:8.0%}{columns[1][part]:12.0%}")
+        print(f"{part:36}{columns[0][part]:8.0%}{columns[1][part]:12.0%}")
 
 
 if __name__ == "__main__":
