@@ -61,6 +61,13 @@ async def until_done(future: Future[Result]) -> Result:
     return cast(Result, await Pause(future))
 
 
+async def give_way() -> None:
+    """Let the other sessions that are ready take their turns first."""
+    done = Future[None]()
+    done.set_result(None)
+    await until_done(done)
+
+
 async def on_loop(work: Coroutine[Any, Any, Result]) -> Result:
     """Run asyncio code on the background loop, holding no thread."""
     return await until_done(background.submit(work))

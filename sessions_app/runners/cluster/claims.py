@@ -4,6 +4,7 @@ Like `worker.py`, this knows Procrastinate's tables.
 """
 
 import json
+import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 from uuid import UUID
@@ -12,6 +13,7 @@ from django.db import transaction
 
 from events_app.envelope import Event
 from events_app.store import sql
+from sessions_app import pauses
 
 ADVANCE = "correx.advance"
 # A worker with this many sessions leaves new ones to the queue, where any other worker may take them.
@@ -25,9 +27,9 @@ _CLAIM = f"""
 """
 # A job can be made again from the log, so its end need not wait for the disk.
 _FINISH = """
-    WITH finished AS (DELETE FROM procrastinate_jobs WHERE id = %s)
+    WITH finished AS (DELETE FROM procrastinate_jobs WHERE id = ANY(%s))
     SELECT set_config('synchronous_commit', 'off', true),
-        EXISTS (SELECT 1 FROM procrastinate_jobs WHERE lock = %s AND status = 'todo')
+        EXISTS (SELECT 1 FROM procrastinate_jobs WHERE lock = ANY(%s::text[]) AND status = 'todo')
 """
 
 
@@ -39,7 +41,8 @@ class Claims:
         # The worker sets these. It has no id while it takes no claims.
         self.worker_id: int | None = None
         self.fetch_now: Callable[[], object] = lambda: None
-        self._start = start
+        self._start, self._lock = start, threading.Lock()
+        self._ended: dict[int, str] = {}
 
     def claim(self, waking: Sequence[Event]) -> bool:
         """Call this inside the transaction that wakes the session. It is started after the commit."""
@@ -52,14 +55,19 @@ class Claims:
             transaction.on_commit(partial(self._begin, waking, job_id))
         return bool(claimed)
 
-    def finish(self, session_id: UUID, job_id: int) -> None:
+    async def finish(self, session_id: UUID, job_id: int) -> None:
         """If this fails, the worker's watch finds a job that is its own and is not running, and frees it."""
+        with self._lock:
+            self._ended[job_id] = str(session_id)
+        # The sessions that end in one round share a statement.
+        await pauses.give_way()
+        with self._lock:
+            ended, self._ended = self._ended, {}
         try:
-            [(_, is_awaited)] = sql.prepared(_FINISH, [job_id, str(session_id)])
-            if is_awaited:
+            if ended and sql.prepared(_FINISH, [list(ended), list(ended.values())])[0][1]:
                 self.fetch_now()
         finally:
-            self.running.discard(job_id)
+            self.running.difference_update(ended)
 
     def _begin(self, waking: Sequence[Event], job_id: int) -> None:
         self.running.add(job_id)

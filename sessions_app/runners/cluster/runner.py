@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from uuid import UUID
@@ -53,23 +53,28 @@ class ClusterRunner:
     async def _advance(self, session_id: UUID) -> None:
         """The job lasts as long as this does, whichever threads step the session, and it is the claim."""
         finished: Future[None] = Future()
-        self._scheduler.start(self._run(session_id, lambda: finished.set_result(None)))
+        self._scheduler.start(self._run_fetched(session_id, finished))
         await asyncio.wrap_future(finished)
+
+    async def _run_fetched(self, session_id: UUID, finished: Future[None]) -> None:
+        try:
+            await self._run(session_id)
+        finally:
+            finished.set_result(None)
 
     async def _run_claimed(self, waking: Sequence[Event], job_id: int) -> None:
         session_id = waking[0].session_id
-        with suppress(*DATABASE_TROUBLE):
-            await self._run(session_id, lambda: self._claims.finish(session_id, job_id), waking)
-
-    async def _run(
-        self, session_id: UUID, finish: Callable[[], None], woken_by: Sequence[Event] = ()
-    ) -> None:
         try:
-            if pause := await job.run(session_id, lambda: self._is_stopping, woken_by):
-                with suppress(*DATABASE_TROUBLE):
-                    jobs.enqueue(session_id, after_seconds=pause)
-        finally:
-            finish()
+            await self._run(session_id, waking)
+        except Exception:
+            logger.exception("Session %s could not be put back in the queue", session_id)
+        with suppress(*DATABASE_TROUBLE):
+            await self._claims.finish(session_id, job_id)
+
+    async def _run(self, session_id: UUID, woken_by: Sequence[Event] = ()) -> None:
+        if pause := await job.run(session_id, lambda: self._is_stopping, woken_by):
+            with suppress(*DATABASE_TROUBLE):
+                jobs.enqueue(session_id, after_seconds=pause)
 
 
 class StandbyRunner:
