@@ -42,7 +42,7 @@ def test_every_link_leads_somewhere():
         target = page.parent / name if name else page
         return target.exists() and (not anchor or anchor in anchors(target))
 
-    pages = [README, *(page for page in manual.PAGES if page.name != "performance.md")]
+    pages = [*README.parent.glob("*.md"), *manual.PAGES]
     found = [(page, link) for page in pages for link in links(page)]
 
     assert [f"{page.name}: {link}" for page, link in found if not leads_somewhere(page, link)] == []
