@@ -5,6 +5,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from django.db import InterfaceError, OperationalError
+
 from events_app import encoding
 from events_app.common import masking
 from events_app.common.errors import CorrexError
@@ -29,7 +31,8 @@ class ToolCrashed(ToolError):
 
 def inspect(tool: str, arguments: JsonObject, context: ToolContext) -> ProposedCall:
     """What a call would do, exactly as the log will store it, so that its digest survives being read back."""
-    with _as_tool_errors(tool):
+    # The database being away is no fault of the call. Nothing has run, so the caller tries again.
+    with _as_tool_errors(tool, OperationalError, InterfaceError):
         found = registry.get(tool)
         if getattr(found, "tier", None) is not Tier.T0:
             # Made even for a tool that has no use for it: once a call has run, a missing folder was removed.
@@ -81,10 +84,12 @@ async def executing(call_id: str, call: ProposedCall, context: ToolContext) -> l
 
 
 @contextmanager
-def _as_tool_errors(tool: str) -> Iterator[None]:
+def _as_tool_errors(tool: str, *passing: type[Exception]) -> Iterator[None]:
     try:
         yield
     except ToolError:
+        raise
+    except passing:
         raise
     except CorrexError as error:
         raise ToolUnavailable(f"{tool} cannot be used: {error}") from error
