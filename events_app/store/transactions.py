@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
-from django.db import Error, transaction
+from django.db import Error, OperationalError, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from events_app.envelope import Event
@@ -19,6 +19,7 @@ APPEND_LOCK = 0x636F72726578  # "correx"
 _TAKE_LOCK = f"""
     SELECT set_config('idle_in_transaction_session_timeout', '8s', true), pg_advisory_xact_lock({APPEND_LOCK})
 """
+_ENDED_FOR_IDLING = "25P03"
 
 # The writers of one process queue here. SQLite's busy handler would starve some of them, and on PostgreSQL
 # each waiting transaction of a frozen process would get the lock in turn, and keep it for those 8 s.
@@ -83,12 +84,15 @@ def _own(database: BaseDatabaseWrapper) -> Iterator[None]:
         with sql.own_transaction(database):
             yield
             database.validate_no_broken_transaction()
-    except BaseException:
+    except BaseException as error:
         database.in_atomic_block = False
         try:
             database.rollback()
         except Error:
             database.close()
+        if getattr(error.__cause__, "sqlstate", None) == _ENDED_FOR_IDLING:
+            # Django calls this an internal error, but it is a lost connection, and trying again mends it.
+            raise OperationalError(str(error)) from error
         raise
     finally:
         database.in_atomic_block, database.autocommit, database.needs_rollback = False, True, False

@@ -5,7 +5,7 @@ from uuid import uuid4
 
 import psycopg
 import pytest
-from django.db import DataError, IntegrityError, InternalError, connection
+from django.db import DataError, IntegrityError, InternalError, OperationalError, connection
 from django.test.utils import CaptureQueriesContext
 
 from events_app import store
@@ -96,6 +96,21 @@ def test_a_commit_after_a_caught_error_is_not_taken_for_a_success(postgres_home)
     with pytest.raises(InternalError):
         append_and_swallow_an_error()
     assert store.last_id() == 0
+
+
+def test_a_transaction_that_was_ended_for_idling_counts_as_a_lost_connection(postgres_home):
+    def freeze_while_writing(other):
+        with store.writing():
+            [(pid,)] = sql.fetch("SELECT pg_backend_pid()")
+            sql.execute("SET LOCAL idle_in_transaction_session_timeout = 1", [])
+            wait_until(lambda: not other.execute("SELECT 1 FROM pg_locks WHERE pid = %s", [pid]).fetchall())
+            store.last_id()
+
+    with (
+        psycopg.connect(postgres_home.database_url, autocommit=True) as other,
+        pytest.raises(OperationalError),
+    ):
+        freeze_while_writing(other)
 
 
 def test_appends_made_together_share_their_statements(any_home):
