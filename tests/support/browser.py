@@ -33,6 +33,7 @@ def serious_findings(page, rules=None):
     """What axe-core rates serious or critical, as the rule and the elements that break it."""
     from axe_playwright_python.sync_playwright import Axe
 
+    page.wait_for_load_state()
     if not page.evaluate("'axe' in window"):
         page.evaluate(Axe().axe_script)
     # Narrowed in the page: carrying the whole report over takes longer than making it.
@@ -45,6 +46,7 @@ def serious_findings(page, rules=None):
 
 def overflows(page):
     """Whether anything lies beyond the right edge of the screen."""
+    page.wait_for_load_state()
     return page.evaluate("document.documentElement.scrollWidth") > page.viewport_size["width"]
 
 

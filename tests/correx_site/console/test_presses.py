@@ -152,9 +152,10 @@ def test_an_edit_outlasts_a_refusal_and_the_other_fold_until_it_is_discarded(win
 
     page.get_by_text("Always allow this exact call").tap()
 
-    expect(page.locator("#verdict .primary:visible")).to_have_text("Preview the edit")
+    # A list is waited for. One text fails at once on a page that has no styles yet, where all buttons show.
+    expect(page.locator("#verdict .primary:visible")).to_have_text(["Preview the edit"])
     page.get_by_role("link", name="discard it").tap()
-    expect(page.locator("#verdict .primary:visible")).to_have_text("Approve and write")
+    expect(page.locator("#verdict .primary:visible")).to_have_text(["Approve and write"])
 
 
 def test_pressing_start_again_during_a_slow_reply_starts_nothing_more(windows, site):
