@@ -2,6 +2,9 @@
 
 The view lacks each loose object and each pack that holds such a version. Its repository borrows from a
 read-only folder instead, which has the rest of those packs, and a notice under the id of each version.
+
+A stray is a blob that no commit, ref or index names, such as one that was staged and then unstaged. Nothing
+says which file it was, so the view lacks it too. It gets no notice, which would give its id away.
 """
 
 import hashlib
@@ -16,11 +19,11 @@ from sessions_app.tools.base import ToolError, ToolUnavailable
 from sessions_app.tools.files import disk, paths
 from sessions_app.tools.files.git import GitFailed
 from sessions_app.tools.sandbox import hidden_in_git, protected_paths
-from sessions_app.tools.sandbox.git_stores import Store, store_at
+from sessions_app.tools.sandbox.git_stores import LOOSE, Store, empty, store_at
 
 NOTICE = b"[The policy forbids reading this file.]\n"
 
-_EMPTY = {hashlib.new(name, b"blob 0\0").hexdigest() for name in ("sha1", "sha256")}
+_EMPTY = {empty("blob", 40), empty("blob", 64)}
 
 
 @dataclass
@@ -30,16 +33,18 @@ class History:
     absent: set[str] = field(default_factory=set)
     replaced: dict[str, bytes] = field(default_factory=dict)
     mounts: list[str] = field(default_factory=list)
-    # The withheld blobs, by the folder of objects of their repository.
+    # Each folder of objects that the view shows in part, with the blobs that have a notice there.
     withheld: dict[str, frozenset[str]] = field(default_factory=dict)
 
     def must_stay(self, path: str, *, is_removal: bool) -> bool:
         """Git saw only part of such a folder, so it cannot tell what is spare there, or describe it."""
-        for objects, blobs in self.withheld.items():
+        for objects in self.withheld:
             if (inside := path.removeprefix(f"{objects}/")) != path:
                 describes = inside.startswith(("info/", "pack/multi-pack-index"))
-                return is_removal or describes or inside.replace("/", "") in blobs
-        return is_removal and "/lfs/" in path and any(file.startswith(f"{path}/") for file in self.absent)
+                return is_removal or describes or path in self.absent
+        if "/lfs/" not in path:
+            return False
+        return path in self.absent or (is_removal and any(f.startswith(f"{path}/") for f in self.absent))
 
     def require_true_pack(self, written: Path, path: str) -> None:
         """A pack with a notice in it would take the real version's place in the workspace."""
@@ -64,8 +69,9 @@ def withhold(root: Path, hiding: tuple[str, ...], borrowed: str | None, scratch:
         folders = [own / "objects", *([Path(borrowed)] if borrowed and not prefix else [])]
         stores = [store_at(folder, prefix, hiding) for folder in folders]
         try:
-            if blobs := _to_withhold(root, prefix, stores):
-                _withhold(history, root, stores, blobs, scratch / f"git-objects-{number}")
+            blobs, strays = _to_withhold(root, prefix, stores)
+            if blobs or strays:
+                _withhold(history, root, stores, blobs, strays, scratch / f"git-objects-{number}")
         except GitFailed as error:
             if prefix:
                 # A damaged repository further in must not stop every command, or none could remove it.
@@ -84,18 +90,20 @@ def _repositories(root: Path) -> list[Path]:
     ]
 
 
-def _to_withhold(root: Path, prefix: str, stores: Sequence[Store]) -> frozenset[str]:
+def _to_withhold(root: Path, prefix: str, stores: Sequence[Store]) -> tuple[frozenset[str], frozenset[str]]:
+    """The versions of hidden files, and the strays."""
     for store in stores:
         store.catch_up()
-    indexes = [hidden_in_git.staged(store.folder.parent, store.hides) for store in stores]
-    blobs = (
-        frozenset[str]().union(*(each.hidden for each in indexes), *(store.hidden for store in stores))
-        - _EMPTY
-    )
+    indexes = [each for store in stores for each in hidden_in_git.staged(store.folder.parent, store.hides)]
+    blobs = frozenset[str]().union(*(each.hidden for each in (*indexes, *stores))) - _EMPTY
+    names = [*(store.named for store in stores), *(each.others for each in indexes), blobs, _EMPTY]
+    unnamed = (blob for store in stores for held in store.unnamed.values() for blob in held)
+    strays = frozenset(blob for blob in unnamed if not any(blob in named for named in names))
     # Content that an ordinary file has too is no secret, and git must be able to check that file out.
-    return blobs - {
+    ordinary = {
         blob for blob in blobs if (path := indexes[0].others.get(blob)) and _holds(root, prefix + path, blob)
     }
+    return blobs - ordinary, strays
 
 
 def _holds(root: Path, path: str, blob: str) -> bool:
@@ -107,7 +115,12 @@ def _holds(root: Path, path: str, blob: str) -> bool:
 
 
 def _withhold(
-    history: History, root: Path, stores: Sequence[Store], blobs: frozenset[str], ours: Path
+    history: History,
+    root: Path,
+    stores: Sequence[Store],
+    blobs: frozenset[str],
+    strays: frozenset[str],
+    ours: Path,
 ) -> None:
     own, *borrowed = stores
     (ours / "pack").mkdir(parents=True)
@@ -116,35 +129,44 @@ def _withhold(
         (ours / blob[:2]).mkdir(exist_ok=True)
         (ours / blob[:2] / blob[2:]).hardlink_to(notice)
     has_lfs = any((store.folder.parent / "lfs").exists() for store in stores)
-    large = [name for store in stores if has_lfs for name in store.large_files(blobs)]
+    large = [name for store in stores if has_lfs for name in store.large_files(blobs | strays)]
 
-    history.absent.update(str(file.relative_to(root)) for file in _holding(own, blobs, large, ours))
+    loose = (own.folder / blob[:2] / blob[2:] for blob in (blobs | strays) & own.loose)
+    files = (*loose, *_present(own, large), *_packs_holding(own, blobs, strays, ours))
+    history.absent.update(str(file.relative_to(root)) for file in files)
     for store in borrowed:
-        files, packs = set(_holding(store, blobs, large, ours)), store.folder / "pack"
-        for file in (file for file in files if file.parent != packs):
+        for file in _present(store, large):
             history.mounts += ["--ro-bind", str(notice), str(file)]
-        if packs.is_dir():
-            # Always, or a pack that its owner makes while the command runs would show through.
-            history.mounts += ["--tmpfs", str(packs)]
-            for file in set(packs.iterdir()) - files:
-                history.mounts += ["--ro-bind-try", str(file), str(file)] * (file.stem in store.packs)
-            history.mounts += ["--remount-ro", str(packs)]
+        history.mounts += _covering(store, set(_packs_holding(store, blobs, strays, ours)))
+        if store.loose - blobs - strays:
+            store.lend(LOOSE, blobs | strays, ours / "pack")
 
     objects, inside = str(own.folder.relative_to(root)), f"/etc/{ours.name}"
-    others = disk.read_if_present(root, f"{objects}/info/alternates") or b""
-    history.replaced[f"{objects}/info/alternates"] = f"{inside}\n".encode() + others
-    history.mounts += ["--ro-bind", str(ours), inside]
     history.withheld[objects] = blobs
+    if any(ours.glob("*/*")):
+        others = disk.read_if_present(root, f"{objects}/info/alternates") or b""
+        history.replaced[f"{objects}/info/alternates"] = f"{inside}\n".encode() + others
+        history.mounts += ["--ro-bind", str(ours), inside]
 
 
-def _holding(store: Store, blobs: frozenset[str], large: Sequence[str], ours: Path) -> Iterator[Path]:
-    """The files of a store that must be absent. The rest of what its packs hold goes into `ours`."""
-    yield from (store.folder / blob[:2] / blob[2:] for blob in blobs & store.loose)
-    yield from (file for name in large if (file := store.folder.parent / name).exists())
+def _present(store: Store, names: Sequence[str]) -> list[Path]:
+    return [file for name in names if (file := store.folder.parent / name).exists()]
+
+
+def _packs_holding(store: Store, blobs: frozenset[str], strays: frozenset[str], ours: Path) -> Iterator[Path]:
+    """The files of a store's packs that must be absent. The rest of what they hold goes into `ours`."""
     for pack in store.packs:
-        if held := store.held(pack, blobs):
+        versions = store.held(pack, blobs) if blobs else blobs
+        if held := versions | strays.intersection(store.unnamed.get(pack, ())):
             yield from (file for file in (store.folder / "pack").iterdir() if file.stem == pack)
             yield from store.folder.glob("pack/multi-pack-index*")
-            for file in store.without(pack, held):
-                with suppress(FileExistsError):
-                    (ours / "pack" / file.name).hardlink_to(file)
+            store.lend(pack, held, ours / "pack")
+
+
+def _covering(store: Store, absent: set[Path]) -> list[str]:
+    """Mounts that leave a borrowed folder only its other packs, whatever its owner adds meanwhile."""
+    mounts = ["--tmpfs", str(store.folder)]
+    packs = (file for file in store.folder.glob("pack/*") if file.stem in store.packs and file not in absent)
+    for path in (store.folder / "info", *packs):
+        mounts += ["--ro-bind-try", str(path), str(path)]
+    return [*mounts, "--remount-ro", str(store.folder)]

@@ -21,6 +21,8 @@ from sessions_app.tools.sandbox.protected_paths import Patterns
 SECONDS = 600
 LARGEST_LISTING = 2**30
 LARGEST_LFS_POINTER = 1024
+# It stands for a pack's name where the loose objects are meant.
+LOOSE = "loose"
 
 _LOOSE = re.compile(r"[0-9a-f]{40}([0-9a-f]{24})?")
 # In a raw diff: the new mode of a file or a link, its new id, and its path.
@@ -35,6 +37,8 @@ class Store:
         self.loose, self.packs = frozenset[str](), frozenset[str]()
         # The blobs that some commit has at a hidden path.
         self.hidden = frozenset[str]()
+        # The blobs that some commit or ref has at all, and the others by the pack that they are in.
+        self.named, self.unnamed = set[str](), dict[str, frozenset[str]]()
         self._lock = threading.Lock()
 
     def catch_up(self) -> None:
@@ -47,16 +51,27 @@ class Store:
             packs = frozenset(
                 name[:-4] for name in files if name.endswith(".idx") and f"{name[:-4]}.pack" in files
             )
+            unnamed = {pack: blobs for pack, blobs in self.unnamed.items() if pack in packs}
+            unnamed[LOOSE] = self.unnamed.get(LOOSE, frozenset()) & loose
             if loose - self.loose or packs - self.packs:
                 with self.git() as git:
-                    listed = [git("cat-file", "--batch-check", given=_lines(loose - self.loose))]
-                    listed += map(self._listing, packs - self.packs)
-                    commits = {key for text in listed for key in re.findall(r"^(\w+) commit ", text, re.M)}
-                    options = ("--stdin", "--root", "--no-commit-id", "-r", "-c", "--raw", "-z")
-                    changes = git("diff-tree", *options, given=_lines(commits))
-                hides = cache(self.hides)
-                self.hidden |= {found[1] for found in _CHANGE.finditer(changes) if hides(found[2])}
-            self.loose, self.packs = loose, packs
+                    listed = {pack: self._listing(pack) for pack in packs - self.packs}
+                    listed[LOOSE] = git("cat-file", "--batch-check", given=_lines(loose - self.loose))
+                    self._read_names(git, {key for text in listed.values() for key in _of("commit", text)})
+                for pack, text in listed.items():
+                    unnamed[pack] = unnamed.get(pack, frozenset()) | _of("blob", text)
+                unnamed = {pack: blobs - self.named for pack, blobs in unnamed.items()}
+            self.loose, self.packs, self.unnamed = loose, packs, unnamed
+
+    def _read_names(self, git: Git, commits: set[str]) -> None:
+        # A tag can name a tree or a blob that no commit has.
+        tips = re.findall(r"^\w+", git.ask("show-ref", "--dereference") or "", re.M)
+        kinds = git("cat-file", "--batch-check", given=_lines(set(tips)))
+        trees = {f"{empty('tree', len(tree))} {tree}" for tree in _of("tree", kinds)}
+        options = ("--stdin", "--root", "--no-commit-id", "-r", "-c", "--raw", "-z")
+        changes, hides = git("diff-tree", *options, given=_lines(commits | trees)), cache(self.hides)
+        self.hidden |= {found[1] for found in _CHANGE.finditer(changes) if hides(found[2])}
+        self.named.update(_of("blob", kinds), (found[1] for found in _CHANGE.finditer(changes)))
 
     def hides(self, path: str) -> bool:
         return self._patterns.match(self._prefix + path)
@@ -78,24 +93,34 @@ class Store:
             )
         return [f"lfs/objects/{key[:2]}/{key[2:4]}/{key}" for key in keys]
 
-    def without(self, pack: str, blobs: frozenset[str]) -> list[Path]:
-        """The files of a pack that has all of this one but those blobs. It is made once, and kept."""
+    def lend(self, pack: str, without: frozenset[str], to: Path) -> None:
+        """Put in the folder `to` a pack with all of this one but some blobs. It is made once, and kept."""
         kept = journal.kept_for(self.folder)
-        folder = kept / f"{pack}.{hashlib.sha256(_lines(blobs).encode()).hexdigest()[:32]}"
         with self._lock:
+            # A pack never changes, but the loose objects do.
+            telling = self.loose - without if pack == LOOSE else without
+            folder = kept / f"{pack}.{hashlib.sha256(_lines(telling).encode()).hexdigest()[:32]}"
             if not folder.exists():
                 kept.mkdir(0o700, parents=True, exist_ok=True)
                 for old in kept.glob("[!.]*"):
                     if old.stem not in self.packs:
                         shutil.rmtree(old, ignore_errors=True)
-                wanted = set(re.findall(r"^\w+", self._listing(pack), re.M)) - blobs
-                with self._git_on(pack) as git, tempfile.TemporaryDirectory(dir=kept, prefix=".") as scratch:
-                    (draft := Path(scratch, "pack")).mkdir()
-                    git("pack-objects", "--quiet", "--window=0", f"{draft}/pack", given=_lines(wanted))
-                    # Another process may have made it meanwhile.
-                    with suppress(OSError):
-                        draft.rename(folder)
-        return list(folder.iterdir())
+                self._repack(pack, without, folder)
+            for file in folder.iterdir():
+                with suppress(FileExistsError):
+                    (to / file.name).hardlink_to(file)
+
+    def _repack(self, pack: str, without: frozenset[str], folder: Path) -> None:
+        held = self.loose if pack == LOOSE else set(re.findall(r"^\w+", self._listing(pack), re.M))
+        with (
+            self.git() if pack == LOOSE else self._git_on(pack) as git,
+            tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch,
+        ):
+            (draft := Path(scratch, "pack")).mkdir()
+            git("pack-objects", "--quiet", "--window=0", f"{draft}/pack", given=_lines(held - without))
+            # Another process may have made it meanwhile.
+            with suppress(OSError):
+                draft.rename(folder)
 
     @contextmanager
     def git(self) -> Iterator[Git]:
@@ -118,6 +143,15 @@ class Store:
 
 
 store_at = lru_cache(maxsize=128)(Store)
+
+
+def empty(kind: str, digits: int) -> str:
+    """The id of the empty blob or tree, where ids have that many digits."""
+    return hashlib.new("sha1" if digits == 40 else "sha256", f"{kind} 0\0".encode()).hexdigest()
+
+
+def _of(kind: str, listing: str) -> set[str]:
+    return set(re.findall(rf"^(\w+) {kind} ", listing, re.M))
 
 
 def _names(folder: Path, *, folders: bool = False) -> set[str]:

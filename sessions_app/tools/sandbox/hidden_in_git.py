@@ -72,17 +72,22 @@ class Staged:
     others: Mapping[str, str] = field(default_factory=dict)
 
 
-def staged(own: Path, hides: Callable[[str], bool]) -> Staged:
-    """`own` is the repository's git folder."""
+def staged(own: Path, hides: Callable[[str], bool]) -> list[Staged]:
+    """The index of the repository whose git folder is `own`, and then that of each linked worktree."""
+    linked = (index for index in own.glob("worktrees/*/index") if index.resolve().is_relative_to(own))
+    return [_staged_now(index, own, hides) for index in (own / "index", *linked)]
+
+
+def _staged_now(index: Path, own: Path, hides: Callable[[str], bool]) -> Staged:
     with suppress(FileNotFoundError):
-        if stat.S_ISREG((status := (own / "index").lstat()).st_mode):
-            return _staged(own, hides, (status.st_ino, status.st_ctime_ns))
+        if stat.S_ISREG((status := index.lstat()).st_mode):
+            return _staged(index, own, hides, (status.st_ino, status.st_ctime_ns))
     return Staged()
 
 
-@lru_cache(maxsize=16)
-def _staged(own: Path, hides: Callable[[str], bool], identity: object) -> Staged:
-    with _git_on(own / "index", own, write_back=False) as git:
+@lru_cache(maxsize=32)
+def _staged(index: Path, own: Path, hides: Callable[[str], bool], identity: object) -> Staged:
+    with _git_on(index, own, write_back=False) as git:
         entries = re.findall(r"1[02]\d+ (\w+) \d\t([^\0]*)\0", git("ls-files", "--stage", "-z"))
     hidden = {path for _, path in entries if hides(path)}
     return Staged(
@@ -131,8 +136,9 @@ def _git_on(index: Path, own: Path, *, write_back: bool = True) -> Iterator[Git]
     status = index.lstat()
     with gits.stand_in(own, b"ref: refs/heads/none\n", Deadline(SECONDS)) as bare:
         shutil.copyfile(index, bare.folder / "index")
-        for shared in own.glob("sharedindex.*"):
-            (bare.folder / shared.name).symlink_to(shared)
+        halves = {file.name: file for folder in (index.parent, own) for file in folder.glob("sharedindex.*")}
+        for name, shared in halves.items():
+            (bare.folder / name).symlink_to(shared)
         (empty := bare.folder / "empty").mkdir()
         yield replace(bare, env={**bare.env, **_WHOLE_INDEX, "GIT_WORK_TREE": str(empty)})
         if write_back:

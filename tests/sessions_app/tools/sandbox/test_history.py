@@ -19,7 +19,7 @@ def commit(bench, message, files):
 
 
 def make_history(bench, *options):
-    """Secrets that are packed, loose, long deleted, amended away and only staged."""
+    """Secrets that are packed, loose, long deleted, amended away, only staged, and unstaged again."""
     git(bench.root, "init", "-q", *options)
     commit(bench, "First", {".env": "secret 1", "keys/old.pem": "secret 2", "code": "old", "b.pem": "sample"})
     git(bench.root, "gc", "-q")
@@ -29,7 +29,27 @@ def make_history(bench, *options):
     commit(bench, "Second", {".env": "secret 4", "example": "sample"})
     bench.write("new.pem", "secret 5")
     git(bench.root, "add", "new.pem")
+    unstage(bench, "lost.pem", "secret 6")
     guard(bench, [".env", "*.pem"], NO_READING)
+
+
+def unstage(bench, name, content):
+    bench.write(name, content)
+    git(bench.root, "add", "-f", name)
+    git(bench.root, "reset", "-q", name)
+    return git(bench.root, "hash-object", name).strip()
+
+
+def make_strays(bench, *, packed):
+    """No commit has a secret, but git keeps two, and an ordinary file's content, that were once staged."""
+    git(bench.root, "init", "-q")
+    commit(bench, "First", {"code": "old", ".gitignore": ".env"})
+    strays = [unstage(bench, *file) for file in ((".env", "secret 1"), (".env", "secret 2"), ("new", "mine"))]
+    if packed:
+        git(bench.root, "repack", "-adq", "--keep-unreachable")
+    commit(bench, "Second", {"code": "newer", ".gitignore": ".env\nnew"})
+    guard(bench, ".env", NO_READING)
+    return strays
 
 
 def printed(bench, command):
@@ -77,6 +97,51 @@ def test_a_worktree_cannot_read_it_from_its_source(sandboxed):
     assert "secret" not in printed(sandboxed, EVERY_WAY)
     printed(sandboxed, "git show HEAD~:code && echo new > code && git commit -qam Third")
     assert_whole(sandboxed.context.root)
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_what_was_staged_and_unstaged_is_absent_and_can_be_staged_again(viewed, packed):
+    strays = make_strays(viewed, packed=packed)
+
+    shown = printed(viewed, EVERY_WAY)
+    assert ("secret" in shown, "newer" in shown, strays[0] in shown) == (False, True, False)
+
+    printed(viewed, "git add -f new && git commit -qm Third && git gc -q --prune=now")
+    assert printed(viewed, "git show HEAD:new") == "mine"
+    git(viewed.root, "fsck", "--strict")
+    assert git(viewed.root, "cat-file", "-p", strays[0]) == "secret 1"
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_worktree_lacks_what_its_source_unstaged_and_keeps_its_own_copy(sandboxed, packed):
+    source = sandboxed.root
+    make_strays(sandboxed, packed=packed)
+    sandboxed.configure("", workspace="worktree = true")
+    sandboxed.begin()
+
+    shown = printed(sandboxed, EVERY_WAY)
+    assert ("secret" in shown, "newer" in shown) == (False, True)
+
+    printed(sandboxed, "printf mine > new && git add -f new && git commit -qm Third")
+    git(source, "gc", "-q", "--prune=now")
+    assert printed(sandboxed, "git fsck --strict --no-dangling && git show HEAD:new") == "mine"
+
+
+def test_what_only_a_tag_or_a_linked_worktree_names_stays(sandboxed):
+    git(sandboxed.root, "init", "-q")
+    commit(sandboxed, "First", {"code": "old"})
+    git(sandboxed.root, "tag", "-am", "A key", "key", unstage(sandboxed, "public", "one "))
+    for name, content in {"draft": "two ", ".env": "secret"}.items():
+        git(sandboxed.root, "add", sandboxed.write(name, content))
+    git(sandboxed.root, "tag", "snapshot", git(sandboxed.root, "write-tree").strip())
+    git(sandboxed.root, "reset", "-q")
+    guard(sandboxed, ".env", NO_READING)
+    git(sandboxed.root, "worktree", "add", "-q", "beside")
+    printed(sandboxed, "cd beside && printf three > code && git add code")
+
+    shown = printed(sandboxed, "git show key^{} snapshot:draft && git -C beside show :code snapshot:.env")
+
+    assert shown == "one two three[The policy forbids reading this file.]\n"
 
 
 @pytest.mark.parametrize("kind", ["sha1", "sha256"])
