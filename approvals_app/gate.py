@@ -5,8 +5,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from uuid import UUID
 
-from django.db import InterfaceError, OperationalError
-
 from approvals_app import grants
 from approvals_app.history import callers, ledger
 from approvals_app.policy import loader, origin, risk
@@ -54,7 +52,7 @@ def assess_under(policy: Policy, call: ProposedCall, workflow_id: str, scene: Sc
         call = call.model_copy(update={"must_ask": "Its risk could not be rated."})
     try:
         verdict = verdicts.judge(policy, call, workflow_id, scene)
-    except (OperationalError, InterfaceError):
+    except store.DATABASE_TROUBLE:
         # The database being away is no verdict, and the caller tries again.
         raise
     except Exception:

@@ -14,9 +14,10 @@ from events_app.store.reading import (
     read_everything,
     read_ids,
 )
-from events_app.store.transactions import writing
+from events_app.store.transactions import DATABASE_TROUBLE, writing
 
 __all__ = [
+    "DATABASE_TROUBLE",
     "Append",
     "Erased",
     "SequenceTaken",

@@ -5,12 +5,12 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeVar, overload
 
-from django.db import DataError, IntegrityError, InterfaceError, OperationalError, transaction
+from django.db import DataError, IntegrityError, transaction
 
 from events_app.envelope import Event
 from events_app.store import sql
 from events_app.store.appending import Append, append_all
-from events_app.store.transactions import writing
+from events_app.store.transactions import DATABASE_TROUBLE, writing
 
 LARGEST_GROUP = 64
 
@@ -66,7 +66,7 @@ def each_together(appends: Sequence[Append]) -> Sequence[list[Event] | BaseExcep
     """Commit appends that have nothing to do with each other, and give each one's events or its error."""
     try:
         return append_all(appends)
-    except (OperationalError, InterfaceError) as error:
+    except DATABASE_TROUBLE as error:
         # The commit may have happened, so none may be tried again.
         return [error] * len(appends)
     except BaseException as error:

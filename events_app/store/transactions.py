@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
-from django.db import Error, OperationalError, transaction
+from django.db import Error, InterfaceError, OperationalError, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from events_app.envelope import Event
@@ -14,6 +14,9 @@ from events_app.store import listeners, sql
 logger = logging.getLogger("correx.log")
 
 APPEND_LOCK = 0x636F72726578  # "correx"
+
+# What Django raises when the database is away or busy. It is no fault of the work, which can be tried again.
+DATABASE_TROUBLE = (OperationalError, InterfaceError)
 
 # A process that froze while holding the lock would stop every other, so PostgreSQL ends its transaction.
 _TAKE_LOCK = f"""

@@ -13,14 +13,14 @@ from events_app.common.errors import Conflict, CorrexError
 from events_app.payloads.sessions import SessionSuspended
 from events_app.payloads.workspaces import WorkspaceCheckedOut
 from events_app.replay import Replay
-from events_app.store import Erased, SequenceTaken
+from events_app.store import DATABASE_TROUBLE, Erased, SequenceTaken
 from sessions_app import pauses, workspaces
 from sessions_app.hosted import cancellation, family, model_calls, state_cache, tool_calls
 from sessions_app.hosted.cancellation import Watch
 from sessions_app.hosted.rules import failures, steps
 from sessions_app.hosted.rules.decide import decide
 from sessions_app.hosted.rules.state import SessionState
-from sessions_app.hosted.writer import DATABASE_TROUBLE, Writer
+from sessions_app.hosted.writer import Writer
 from sessions_app.tools.base import WorkspaceUnavailable
 from workflows_app import versions
 from workflows_app.hosted.definition import Workflow

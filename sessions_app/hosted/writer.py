@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from uuid import UUID
 
-from django.db import InterfaceError, OperationalError, connection
+from django.db import connection
 
 from events_app import store
 from events_app.common.actors import SYSTEM
@@ -22,7 +22,6 @@ from sessions_app.hosted.rules.state import SessionState
 
 logger = logging.getLogger(__name__)
 
-DATABASE_TROUBLE = (OperationalError, InterfaceError)
 # How long a result is held while the database is away, before its call is left as an unknown outcome.
 HOLD_SECONDS = 600
 
@@ -87,7 +86,7 @@ class Writer:
         while True:
             try:
                 self.committed, was_late = self._caught_up_with_result()
-            except DATABASE_TROUBLE:
+            except store.DATABASE_TROUBLE:
                 if self._result is None or time.monotonic() > give_up_at:
                     raise
                 logger.warning("The database is away; session %s keeps its result for now", self.session_id)

@@ -10,10 +10,9 @@ from django.db.models import QuerySet
 
 from events_app.common.errors import CorrexError
 from events_app.envelope import Event
-from events_app.store import sql
+from events_app.store import DATABASE_TROUBLE, sql
 from sessions_app.hosted import state_cache
 from sessions_app.hosted.advance import advancing
-from sessions_app.hosted.writer import DATABASE_TROUBLE
 from sessions_app.models import Session
 
 logger = logging.getLogger(__name__)

@@ -9,12 +9,11 @@ from django.db import connection
 from approvals_app import notifications
 from approvals_app.services import expire_due
 from events_app import replay
-from events_app.store import sql
+from events_app.store import DATABASE_TROUBLE, sql
 from sessions_app import restricting
 from sessions_app.erasure import cleanup, retention, unborn
 from sessions_app.governed import upkeep
 from sessions_app.hosted import cancellation
-from sessions_app.hosted.writer import DATABASE_TROUBLE
 from sessions_app.tools.sandbox import journal
 from sessions_app.triggers.scheduler import run_schedules
 

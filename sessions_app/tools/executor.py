@@ -5,8 +5,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from django.db import InterfaceError, OperationalError
-
 from events_app import encoding
 from events_app.common import masking
 from events_app.common.errors import CorrexError
@@ -14,6 +12,7 @@ from events_app.common.values import JsonObject
 from events_app.payloads import Payload
 from events_app.payloads.calls import ProposedCall, Tier
 from events_app.payloads.tools import Receipt, ToolCompleted, ToolFailed
+from events_app.store import DATABASE_TROUBLE
 from sessions_app import pauses, workspaces
 from sessions_app.tools import registry
 from sessions_app.tools.base import ToolCancelled, ToolContext, ToolError, ToolUnavailable
@@ -31,8 +30,7 @@ class ToolCrashed(ToolError):
 
 def inspect(tool: str, arguments: JsonObject, context: ToolContext) -> ProposedCall:
     """What a call would do, exactly as the log will store it, so that its digest survives being read back."""
-    # The database being away is no fault of the call. Nothing has run, so the caller tries again.
-    with _as_tool_errors(tool, OperationalError, InterfaceError):
+    with _as_tool_errors(tool):
         found = registry.get(tool)
         if getattr(found, "tier", None) is not Tier.T0:
             # Made even for a tool that has no use for it: once a call has run, a missing folder was removed.
@@ -84,12 +82,13 @@ async def executing(call_id: str, call: ProposedCall, context: ToolContext) -> l
 
 
 @contextmanager
-def _as_tool_errors(tool: str, *passing: type[Exception]) -> Iterator[None]:
+def _as_tool_errors(tool: str) -> Iterator[None]:
     try:
         yield
     except ToolError:
         raise
-    except passing:
+    except DATABASE_TROUBLE:
+        # No fault of the call's. If it had begun, its intent stays open, as it would after a crash.
         raise
     except CorrexError as error:
         raise ToolUnavailable(f"{tool} cannot be used: {error}") from error

@@ -11,7 +11,7 @@ from uuid import UUID
 from django.conf import settings
 
 from events_app.envelope import Event
-from sessions_app.hosted.writer import DATABASE_TROUBLE
+from events_app.store import DATABASE_TROUBLE
 from sessions_app.runners import job
 from sessions_app.runners.cluster import jobs, worker
 from sessions_app.runners.cluster.claims import Claims

@@ -22,6 +22,7 @@ from typing import BinaryIO, TypeVar
 
 from approvals_app import gate
 from events_app.payloads.tools import Traffic
+from events_app.store import sql
 from sessions_app.tools.base import ToolContext, ToolError, ToolTimedOut, ToolUnavailable
 from sessions_app.tools.files import paths
 from sessions_app.tools.files.changes import Changes, Snapshot
@@ -301,7 +302,14 @@ async def run(command: Command) -> Outcome:
 
 
 async def _off_loop(work: Callable[[], Result]) -> Result:
-    done = asyncio.get_running_loop().run_in_executor(_threads, copy_context().run, work)
+    def releasing() -> Result:
+        try:
+            return work()
+        finally:
+            # A guard can read the log. A connection that this thread kept would be dead after a restart.
+            sql.release_connection()
+
+    done = asyncio.get_running_loop().run_in_executor(_threads, copy_context().run, releasing)
     try:
         return await asyncio.shield(done)
     finally:

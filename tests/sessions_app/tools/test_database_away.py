@@ -2,21 +2,62 @@ import psycopg
 import pytest
 from django.db import OperationalError, connection
 
+from events_app.payloads.tools import ToolCompleted
+from sessions_app import pauses
 from sessions_app.tools import executor
 from sessions_app.tools.base import ToolContext
 from tests.support.sessions import save_workflow, start
 
 
-def test_losing_the_database_while_a_call_is_inspected_is_not_the_calls_failure(postgres_home):
-    save_workflow(postgres_home, '[stages.only]\nkind = "set"')
+def context_under_a_rule_that_reads_the_log(home):
+    home.write("policy.toml", '[[rules]]\npath = ".env"\nafter = { tool = "http_fetch" }\naction = "deny"')
+    save_workflow(home, '[stages.only]\nkind = "set"')
     session = start()
-    context = ToolContext(session.id, "only", session.state.origin.workspace)
+    return ToolContext(session.id, "only", session.state.origin.workspace)
+
+
+def end_connections(home):
+    with psycopg.connect(home.database_url) as other:
+        other.execute(
+            "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity "
+            "WHERE datname = current_database() AND pid <> pg_backend_pid()"
+        )
+
+
+def run(call, context):
+    return pauses.finish(executor.executing("call-1", call, context))[-1]
+
+
+def test_losing_the_database_while_a_call_is_inspected_is_not_the_calls_failure(postgres_home):
+    context = context_under_a_rule_that_reads_the_log(postgres_home)
     arguments = {"path": "note.txt", "content": "Hello"}
-    with psycopg.connect(postgres_home.database_url) as other:
-        other.execute("SELECT pg_terminate_backend(%s, 10000)", [connection.connection.info.backend_pid])
+    end_connections(postgres_home)
 
     with pytest.raises(OperationalError):
         executor.inspect("write_file", arguments, context)
     connection.close()
 
     assert executor.inspect("write_file", arguments, context).intent.writes == ("note.txt",)
+
+
+def test_losing_it_while_a_call_runs_leaves_the_outcome_open(postgres_home):
+    context = context_under_a_rule_that_reads_the_log(postgres_home)
+    call = executor.inspect("search", {"pattern": "anything"}, context)
+    end_connections(postgres_home)
+
+    with pytest.raises(OperationalError):
+        run(call, context)
+    connection.close()
+
+    assert isinstance(run(call, context), ToolCompleted)
+
+
+def test_commands_keep_no_connection_and_so_outlive_a_restart(postgres_home):
+    context = context_under_a_rule_that_reads_the_log(postgres_home)
+    call = executor.inspect("shell", {"command": "echo hello"}, context)
+    assert run(call, context).result["stdout"] == "hello\n"
+    connection.close()
+
+    end_connections(postgres_home)
+
+    assert [run(call, context).result["stdout"] for _ in range(3)] == ["hello\n"] * 3
