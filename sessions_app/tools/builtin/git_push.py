@@ -35,7 +35,6 @@ from sessions_app.tools.typed import Arguments, TypedTool
 LONGEST_PREVIEW = 2**20
 ASKING_SECONDS = 30
 MOST_TIPS = 1000
-EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 
 _UP_TO_DATE = re.compile(r"^=\t", re.MULTILINE)
 _MAY_ARRIVE = "The push may still reach the remote; look there before repeating it."
@@ -100,7 +99,7 @@ class GitPush(TypedTool[PushArguments]):
             commits = git.excerpt("log", "--format=  %H %s", span, limit=20_000)
             _withhold_hidden_files(git, context)
             diff = git.with_config({"core.ignoreCase": "true"}).excerpt(
-                "diff", "--stat", "--patch", push.base or EMPTY_TREE, push.head, limit=LONGEST_PREVIEW
+                "diff", "--stat", "--patch", _before(push), push.head, limit=LONGEST_PREVIEW
             )
             carried = _paths_carried(push, git)
             earlier = push.base and git.excerpt(
@@ -229,12 +228,16 @@ def _known_to_the_remote(remote: str, base: str | None, git: Git, context: ToolC
     return (git.ask("merge-base", "--all", base, *tips) or "").split() if tips else []
 
 
+def _before(push: Push) -> str:
+    return push.base or gits.empty_id("tree", len(push.head))
+
+
 def _paths_carried(push: Push, git: Git) -> tuple[str, ...]:
     """Every path that a commit on its way changes, since a file that was removed again is pushed too."""
     names_only = ("--name-only", "--no-renames", "-z")
     names = git("log", "--format=", "--diff-merges=combined", *names_only, push.head, "--not", *push.known)
     # A merge can also take a whole file from one side, which the log does not list.
-    names += "\0" + git("diff", *names_only, push.base or EMPTY_TREE, push.head)
+    names += "\0" + git("diff", *names_only, _before(push), push.head)
     return tuple(sorted({paths.shown(name) for name in names.split("\0") if name}))
 
 

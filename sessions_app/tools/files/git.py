@@ -4,6 +4,7 @@ An agent can write a repository's config and hooks, and both name programs. So g
 repository, only at a bare stand-in that shares its objects and refs and has nothing else.
 """
 
+import hashlib
 import os
 import re
 import tempfile
@@ -91,6 +92,11 @@ class Git:
         return process.returncode, os.fsdecode(bytes(output)), errors.decode(errors="replace")
 
 
+def empty_id(kind: str, digits: int) -> str:
+    """The id of the empty blob or tree, where ids have that many digits."""
+    return hashlib.new("sha1" if digits == 40 else "sha256", f"{kind} 0\0".encode()).hexdigest()
+
+
 def is_partial(git_folder: Path) -> bool:
     return any(git_folder.glob("objects/pack/*.promisor"))
 
@@ -114,7 +120,7 @@ def stand_in(common: Path, head: bytes, deadline: Deadline) -> Iterator[Git]:
     """Git, on the objects and refs in the git folder `common`."""
     with tempfile.TemporaryDirectory(prefix="correx-git-") as name:
         folder = Path(name)
-        (folder / "config").write_text(_STAND_IN_CONFIG + _SHA256 * _uses_sha256(common))
+        (folder / "config").write_text(_STAND_IN_CONFIG + _SHA256 * uses_sha256(common))
         (folder / "HEAD").write_bytes(head)
         for shared in ("objects", "refs", "packed-refs", "shallow"):
             if (common / shared).exists():
@@ -122,7 +128,7 @@ def stand_in(common: Path, head: bytes, deadline: Deadline) -> Iterator[Git]:
         yield Git(folder, deadline, _ISOLATED | {"GIT_DIR": name})
 
 
-def _uses_sha256(common: Path) -> bool:
+def uses_sha256(common: Path) -> bool:
     with suppress(OSError), paths.open_file(common, "config") as config:
         return b"objectformat = sha256" in config.read(100_000).lower()
     return False

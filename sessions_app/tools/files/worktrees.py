@@ -92,7 +92,8 @@ def _build(git: Git, source: _Source, revision: str, branch: str, fetch: bool) -
     with gits.stand_in(source.common, (source.own / "HEAD").read_bytes(), git.deadline) as original:
         base = original.commit(revision)
         refs = original("for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/tags")
-    git("init", "--quiet", "--template=", f"--initial-branch={branch}")
+    hashing = "sha256" if gits.uses_sha256(source.common) else "sha1"
+    git("init", "--quiet", "--template=", f"--initial-branch={branch}", f"--object-format={hashing}")
     (own / "objects/info/alternates").write_bytes(os.fsencode(source.common / "objects") + b"\n")
     (own / "packed-refs").write_bytes(os.fsencode(refs) + b"\n" if refs else b"")
     if (source.common / "shallow").exists():

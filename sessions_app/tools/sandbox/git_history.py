@@ -17,13 +17,13 @@ from pathlib import Path
 
 from sessions_app.tools.base import ToolError, ToolUnavailable
 from sessions_app.tools.files import disk, paths
-from sessions_app.tools.files.git import GitFailed
+from sessions_app.tools.files.git import GitFailed, empty_id
 from sessions_app.tools.sandbox import hidden_in_git, protected_paths
-from sessions_app.tools.sandbox.git_stores import LOOSE, Store, empty, store_at
+from sessions_app.tools.sandbox.git_stores import LOOSE, Store, store_at
 
 NOTICE = b"[The policy forbids reading this file.]\n"
 
-_EMPTY = {empty("blob", 40), empty("blob", 64)}
+_EMPTY = {empty_id("blob", 40), empty_id("blob", 64)}
 
 
 @dataclass

@@ -67,7 +67,7 @@ class Store:
         # A tag can name a tree or a blob that no commit has.
         tips = re.findall(r"^\w+", git.ask("show-ref", "--dereference") or "", re.M)
         kinds = git("cat-file", "--batch-check", given=_lines(set(tips)))
-        trees = {f"{empty('tree', len(tree))} {tree}" for tree in _of("tree", kinds)}
+        trees = {f"{gits.empty_id('tree', len(tree))} {tree}" for tree in _of("tree", kinds)}
         options = ("--stdin", "--root", "--no-commit-id", "-r", "-c", "--raw", "-z")
         changes, hides = git("diff-tree", *options, given=_lines(commits | trees)), cache(self.hides)
         self.hidden |= {found[1] for found in _CHANGE.finditer(changes) if hides(found[2])}
@@ -143,11 +143,6 @@ class Store:
 
 
 store_at = lru_cache(maxsize=128)(Store)
-
-
-def empty(kind: str, digits: int) -> str:
-    """The id of the empty blob or tree, where ids have that many digits."""
-    return hashlib.new("sha1" if digits == 40 else "sha256", f"{kind} 0\0".encode()).hexdigest()
 
 
 def _of(kind: str, listing: str) -> set[str]:

@@ -82,6 +82,19 @@ def test_each_session_gets_its_own_branch_and_leaves_the_source_alone(sandboxed,
     assert branches(sandboxed.root) == [f"main {base}"]
 
 
+def test_a_sha256_repository_is_checked_out_and_pushed_to_an_empty_remote(sandboxed, tmp_path):
+    git(tmp_path, "init", "--bare", "--object-format=sha256", "remote.git")
+    git(sandboxed.root, "init", "--object-format=sha256")
+    git(sandboxed.root, "commit", "--allow-empty", "-m", "Start")
+    git(sandboxed.root, "remote", "add", "origin", tmp_path / "remote.git")
+    use_worktrees(sandboxed)
+    sandboxed.result("shell", command=f"echo one > new && {COMMIT}")
+
+    assert "+one" in sandboxed.inspect("git_push", branch="fix").preview
+    head = sandboxed.result("git_push", branch="fix")["head"]
+    assert (len(head), branches(tmp_path / "remote.git")) == (64, [f"fix {head}"])
+
+
 def test_a_push_sends_exactly_the_commit_that_was_shown(bench, remote):
     base = git(bench.root, "rev-parse", "HEAD")
     bench.result("shell", command=f"echo one > new && echo '* -diff' > .gitattributes && {COMMIT}")
