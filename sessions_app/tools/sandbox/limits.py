@@ -64,6 +64,7 @@ class Watch:
         self._largest_file = max(free - self._reserve // 2, HARMLESS_BYTES)
         self._group: cgroups.Group | None = None
         self._pid, self._is_sandboxed, self._checked = 0, False, time.monotonic()
+        self._family, self._cpu_times = list[int](), dict[int, int]()
 
     def attach(self, pid: int, *, is_sandboxed: bool) -> None:
         """`pid` is the process that all others will descend from. In a sandbox it has not begun them yet."""
@@ -92,7 +93,12 @@ class Watch:
             return
         self._checked = time.monotonic()
         self.check_disk()
+        # Processes that have not run since before the last measurement cannot have grown or multiplied.
+        earlier, self._cpu_times = self._cpu_times, _cpu_times(self._family)
+        if earlier and earlier == self._cpu_times:
+            return
         family, threads = _family(self._pid)
+        self._family = family
         if threads > self._processes:
             raise OverLimit(
                 f"The command was stopped at its limit of {self._processes:,} processes and threads "
@@ -161,6 +167,14 @@ def _family(pid: int) -> tuple[list[int], int]:
                 with suppress(OSError):
                     family += map(int, (task / "children").read_text().split())
     return family, threads
+
+
+def _cpu_times(family: list[int]) -> dict[int, int]:
+    """Empty if one has gone. The clock's number is the one that Linux's `clock_getcpuclockid` gives."""
+    try:
+        return {pid: time.clock_gettime_ns(~pid << 3 | 2) for pid in family}
+    except OSError:
+        return {}
 
 
 def _sum(family: list[int], file: str, fields: re.Pattern[str]) -> int:

@@ -47,6 +47,11 @@ print(json.dumps(seen))
     [
         ('max_memory = "16MiB"', "python3 -c 'import time; held = b\"x\" * 30_000_000; time.sleep(20)'"),
         ("max_processes = 8", "for n in {1..12}; do sleep 20 & done; wait"),
+        # A command that is idle is not measured, until it stirs.
+        (
+            'max_memory = "16MiB"',
+            "python3 -c 'from time import *; sleep(1); held = b\"x\" * 2**25; sleep(20)'",
+        ),
     ],
 )
 def test_a_command_is_stopped_at_a_limit_which_is_named(sandboxed, setting, command):
