@@ -13,8 +13,9 @@ run: $(UV)
 	@$(SYNC) --no-dev --inexact
 	@exec .venv/bin/correx serve $(ARGS)
 
+# One process more than there are cores, since many tests wait for a server.
 test: dev
-	.venv/bin/pytest -n auto --maxprocesses 8 --dist loadfile $(ARGS)
+	.venv/bin/pytest -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --maxprocesses 8 --dist loadfile $(ARGS)
 
 lint: dev
 	.venv/bin/ruff format --check .
