@@ -258,7 +258,7 @@ def test_ones_own_edit_stays_on_screen_while_the_page_refreshes_and_is_what_runs
 
     expect(page.locator("#settled")).to_contain_text("Not two.")
     page.get_by_role("link", name="See the result").click()
-    assert page.locator(".timeline pre").text_content() == "one\nthree\n"
+    expect(page.locator(".timeline pre")).to_have_js_property("textContent", "one\nthree\n")
 
 
 def test_a_grant_is_previewed_before_the_button_that_saves_it_appears(windows, site, scripted):

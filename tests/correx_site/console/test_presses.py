@@ -8,6 +8,7 @@ from tests.correx_site.console.test_in_chromium import button, decide, live, pen
 from tests.support.browser import PHONE, aside
 from tests.support.model import ScriptedModel, call, say
 from tests.support.server import Server
+from tests.support.services import wait_until
 from tests.support.sessions import save_workflow
 
 
@@ -77,6 +78,21 @@ def test_a_tap_that_was_aimed_at_the_page_before_decides_nothing(windows, site, 
     assert now(site, request)["status"] == "approved"
 
 
+def test_a_button_that_looks_ready_takes_the_tap(windows, site, scripted):
+    request = writing(site, scripted, "amount.txt")
+    page = visit(phone(windows, site), f"/ui/inbox/{request['id']}")
+    approve = page.locator("#approve")
+    settle(page)
+
+    # In the last milliseconds of the wait, which is when someone who waits for it presses.
+    looks_ready = approve.evaluate("""(it) => {
+        Object.assign(it.getAnimations()[0], { playbackRate: 0.00001, currentTime: 799 });
+        return getComputedStyle(it).pointerEvents !== "none";
+    }""")
+
+    assert (looks_ready, tap_on(page, approve)) == (True, ["Approve and write"])
+
+
 def test_a_double_tap_on_a_vote_does_not_reject(windows, site, scripted):
     request = writing(site, scripted, "deploy/web.yaml")
     page = visit(phone(windows, site), f"/ui/inbox/{request['id']}")
@@ -139,6 +155,22 @@ def test_an_edit_whose_fold_was_closed_is_previewed_and_then_is_what_runs(
 
     expect(page.locator("#settled")).to_contain_text("Approved by approver-1")
     assert now(site, request)["arguments"]["content"] == "5\n"
+
+
+def test_what_is_typed_before_the_scripts_arrive_is_not_replaced_by_an_older_draft(windows, site, scripted):
+    request = writing(site, scripted, "amount.txt")
+    page = visit(phone(windows, site), f"/ui/inbox/{request['id']}")
+    page.get_by_label("Comment").fill("Older")
+    held = []
+    page.route("**/drafts*.js", lambda route: held.append(route), times=1)
+
+    page.reload(wait_until="commit")
+    page.get_by_label("Comment").fill("Newer")
+    wait_until(lambda: page.evaluate("true") and held)[0].continue_()
+
+    expect(live(page).get_by_label("Comment")).to_have_value("Newer")
+    page.reload()
+    expect(live(page).get_by_label("Comment")).to_have_value("Newer")
 
 
 def test_an_edit_outlasts_a_refusal_and_the_other_fold_until_it_is_discarded(windows, site, scripted):

@@ -59,15 +59,22 @@ function reconcile() {
   document.dispatchEvent(new Event("correx:restored"));
 }
 
-addEventListener("input", ({ target }) => {
-  if (!isDrafted(target)) return;
+function keep(target) {
   const { name, value } = target;
   const shown = target.type === "radio" ? target.labels[0].textContent : (target.selectedOptions?.[0].text ?? value);
   const draft = { ...load(), [name]: { value, shown, label: labelOf(target) } };
   // On a page that answers a form, a box's own text is itself what was typed.
   if (target.type === "textarea" && value === target.defaultValue && !("posted" in main.dataset)) delete draft[name];
   save(draft);
-});
+}
+
+function isChanged(field) {
+  if (field.type === "radio") return field.checked && !field.defaultChecked;
+  if (!field.options) return field.value !== field.defaultValue;
+  return field.selectedIndex !== Math.max(0, [...field.options].findIndex((one) => one.defaultSelected));
+}
+
+addEventListener("input", ({ target }) => isDrafted(target) && keep(target));
 
 addEventListener("click", ({ target }) => {
   const discarded = target.closest("[data-discards]")?.dataset.discards;
@@ -80,6 +87,8 @@ addEventListener("click", ({ target }) => {
 });
 
 forgetWhatWasTaken();
+// On a slow network people type before this script arrives, and that is newer than any draft.
+fields().filter(isChanged).forEach(keep);
 reconcile();
 document.addEventListener("correx:refreshed", reconcile);
 // Back and reload then ask for the page, and not whether to send the form again.

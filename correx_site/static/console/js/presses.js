@@ -27,11 +27,11 @@ function unsettleChanged() {
 }
 
 // Someone who keeps tapping at one spot has still not read what is there.
-addEventListener("pointerdown", ({ clientX, clientY }) => {
+addEventListener("pointerdown", ({ clientX, clientY, target }) => {
   for (const button of buttons()) {
     const { left, right, top, bottom } = button.getBoundingClientRect();
     const isHit = left <= clientX && clientX <= right && top <= clientY && clientY <= bottom;
-    if (isHit && settlingOf(button)?.playState === "running") unsettle(button);
+    if (isHit && !button.contains(target) && settlingOf(button)?.playState === "running") unsettle(button);
   }
 });
 
