@@ -95,7 +95,8 @@ def _to_withhold(root: Path, prefix: str, stores: Sequence[Store]) -> tuple[froz
     for store in stores:
         store.catch_up()
     indexes = [each for store in stores for each in hidden_in_git.staged(store.folder.parent, store.hides)]
-    blobs = frozenset[str]().union(*(each.hidden for each in (*indexes, *stores))) - _EMPTY
+    hidden = [*(each.hidden for each in indexes), *(store.hidden for store in stores)]
+    blobs = frozenset[str]().union(*hidden) - _EMPTY
     names = [*(store.named for store in stores), *(each.others for each in indexes), blobs, _EMPTY]
     unnamed = (blob for store in stores for held in store.unnamed.values() for blob in held)
     strays = frozenset(blob for blob in unnamed if not any(blob in named for named in names))
