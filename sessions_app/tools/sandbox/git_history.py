@@ -4,7 +4,8 @@ The view lacks each loose object and each pack that holds such a version. Its re
 read-only folder instead, which has the rest of those packs, and a notice under the id of each version.
 
 A stray is a blob that no commit, ref or index names, such as one that was staged and then unstaged. Nothing
-says which file it was, so the view lacks it too. It gets no notice, which would give its id away.
+says which file it was, so the view lacks it too. It gets no notice, which would give its id away: with
+that, a command could stage it under another name. So a tree that leads to a stray is a stray too.
 """
 
 import hashlib
@@ -98,13 +99,22 @@ def _to_withhold(root: Path, prefix: str, stores: Sequence[Store]) -> tuple[froz
     hidden = [*(each.hidden for each in indexes), *(store.hidden for store in stores)]
     blobs = frozenset[str]().union(*hidden) - _EMPTY
     names = [*(store.named for store in stores), *(each.others for each in indexes), blobs, _EMPTY]
-    unnamed = (blob for store in stores for held in store.unnamed.values() for blob in held)
-    strays = frozenset(blob for blob in unnamed if not any(blob in named for named in names))
+    unnamed = (key for store in stores for held in store.unnamed.values() for key in held)
+    strays = _strays({key for key in unnamed if not any(key in named for named in names)}, stores)
     # Content that an ordinary file has too is no secret, and git must be able to check that file out.
     ordinary = {
         blob for blob in blobs if (path := indexes[0].others.get(blob)) and _holds(root, prefix + path, blob)
     }
     return blobs - ordinary, strays
+
+
+def _strays(unnamed: set[str], stores: Sequence[Store]) -> frozenset[str]:
+    """The blobs among these, and the trees that lead to one. An index may need the other trees."""
+    trees = {tree: held for store in stores for tree, held in store.entries.items() if tree in unnamed}
+    strays = unnamed - trees.keys()
+    while above := {tree for tree in trees.keys() - strays if not trees[tree].isdisjoint(strays)}:
+        strays |= above
+    return frozenset(strays)
 
 
 def _holds(root: Path, path: str, blob: str) -> bool:

@@ -1,6 +1,7 @@
 """Finding, in a repository's folder of objects, every version of the files that may not be read."""
 
 import hashlib
+import io
 import os
 import re
 import shutil
@@ -13,6 +14,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 from sessions_app.tools.files import git as gits
+from sessions_app.tools.files import paths
 from sessions_app.tools.files.git import Git
 from sessions_app.tools.sandbox import journal
 from sessions_app.tools.sandbox.processes import Deadline
@@ -24,9 +26,10 @@ LARGEST_LFS_POINTER = 1024
 # It stands for a pack's name where the loose objects are meant.
 LOOSE = "loose"
 
-_LOOSE = re.compile(r"[0-9a-f]{40}([0-9a-f]{24})?")
-# In a raw diff: the new mode of a file or a link, its new id, and its path.
-_CHANGE = re.compile(r":+(?:\d+ )+1[02]\d+ (?:\w+ )+(\w{40,}) \w+\0([^\0]*)\0")
+_LOOSE = re.compile(r"[0-9a-f]{40}(?:[0-9a-f]{24})?")
+# In a raw diff: the new mode, the new id, and the path.
+_CHANGE = re.compile(r":+(?:\d{6} )+(\d{6}) (?:\w{40,} )+(\w{40,}) \w+\0([^\0]*)\0")
+_BLOB_MODES, _TREE_MODE = ("10", "12"), "04"
 
 
 class Store:
@@ -37,8 +40,10 @@ class Store:
         self.loose, self.packs = frozenset[str](), frozenset[str]()
         # The blobs that some commit has at a hidden path.
         self.hidden = frozenset[str]()
-        # The blobs that some commit or ref has at all, and the others by the pack that they are in.
+        # The blobs and trees that some commit or ref has at all, and the others by the pack that they are in.
         self.named, self.unnamed = set[str](), dict[str, frozenset[str]]()
+        # What each tree among those others holds.
+        self.entries = dict[str, frozenset[str]]()
         self._lock = threading.Lock()
 
     def catch_up(self) -> None:
@@ -58,20 +63,31 @@ class Store:
                     listed = {pack: self._listing(pack) for pack in packs - self.packs}
                     listed[LOOSE] = git("cat-file", "--batch-check", given=_lines(loose - self.loose))
                     self._read_names(git, {key for text in listed.values() for key in _of("commit", text)})
+                    trees = {key for text in listed.values() for key in _of("tree", text)} - self.named
+                    self.entries = self.entries | _entries(git, trees - self.entries.keys())
                 for pack, text in listed.items():
-                    unnamed[pack] = unnamed.get(pack, frozenset()) | _of("blob", text)
+                    unnamed[pack] = unnamed.get(pack, frozenset()) | _of("(?:blob|tree)", text)
                 unnamed = {pack: blobs - self.named for pack, blobs in unnamed.items()}
             self.loose, self.packs, self.unnamed = loose, packs, unnamed
 
     def _read_names(self, git: Git, commits: set[str]) -> None:
-        # A tag can name a tree or a blob that no commit has.
+        # A tag can name a tree or a blob that no commit has, and so does a merge with conflicts.
         tips = re.findall(r"^\w+", git.ask("show-ref", "--dereference") or "", re.M)
+        with suppress(OSError), paths.open_file(self.folder.parent, "AUTO_MERGE") as file:
+            tips += _LOOSE.findall(os.fsdecode(file.read(100)))
         kinds = git("cat-file", "--batch-check", given=_lines(set(tips)))
-        trees = {f"{gits.empty_id('tree', len(tree))} {tree}" for tree in _of("tree", kinds)}
-        options = ("--stdin", "--root", "--no-commit-id", "-r", "-c", "--raw", "-z")
+        trees = {f"{gits.empty_id('tree', len(tree))} {tree}" for tree in _of("tree", kinds) - self.named}
+        roots = git("cat-file", "--batch-check", given=_lines({f"{key}^{{tree}}" for key in commits}))
+        options = ("--stdin", "--root", "--no-commit-id", "-r", "-t", "-c", "--raw", "-z")
         changes, hides = git("diff-tree", *options, given=_lines(commits | trees)), cache(self.hides)
-        self.hidden |= {found[1] for found in _CHANGE.finditer(changes) if hides(found[2])}
-        self.named.update(_of("blob", kinds), (found[1] for found in _CHANGE.finditer(changes)))
+        named, hidden = _of("(?:blob|tree)", kinds) | _of("tree", roots), set()
+        for mode, key, path in (found.groups() for found in _CHANGE.finditer(changes)):
+            if mode.startswith((*_BLOB_MODES, _TREE_MODE)):
+                named.add(key)
+            if mode.startswith(_BLOB_MODES) and hides(path):
+                hidden.add(key)
+        self.hidden |= hidden
+        self.named |= named
 
     def hides(self, path: str) -> bool:
         return self._patterns.match(self._prefix + path)
@@ -143,6 +159,17 @@ class Store:
 
 
 store_at = lru_cache(maxsize=128)(Store)
+
+
+def _entries(git: Git, trees: set[str]) -> dict[str, frozenset[str]]:
+    """The ids that each tree holds. Git is not asked to walk them, as what they name may be gone."""
+    found = {}
+    output = io.BytesIO(os.fsencode(git("cat-file", "--batch", given=_lines(trees))) if trees else b"")
+    for header in output:
+        if tree := re.match(rb"(\w+) tree (\d+)", header):
+            entry = re.compile(rb"[^\0]*\0(.{%d})" % (len(tree[1]) // 2), re.DOTALL)
+            found[tree[1].decode()] = frozenset(key.hex() for key in entry.findall(output.read(int(tree[2]))))
+    return found
 
 
 def _of(kind: str, listing: str) -> set[str]:

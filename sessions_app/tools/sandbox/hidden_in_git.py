@@ -88,7 +88,9 @@ def _staged_now(index: Path, own: Path, hides: Callable[[str], bool]) -> Staged:
 @lru_cache(maxsize=32)
 def _staged(index: Path, own: Path, hides: Callable[[str], bool], identity: object) -> Staged:
     with _git_on(index, own, write_back=False) as git:
-        entries = re.findall(r"1[02]\d+ (\w+) \d\t([^\0]*)\0", git("ls-files", "--stage", "-z"))
+        # An index also keeps the sides of each resolved conflict, and `git gc` fails without them.
+        listing = git("ls-files", "--resolve-undo", "-z") + git("ls-files", "--stage", "-z")
+    entries = re.findall(r"1[02]\d+ (\w+) \d\t([^\0]*)\0", listing)
     hidden = {path for _, path in entries if hides(path)}
     return Staged(
         frozenset(blob for blob, path in entries if path in hidden),

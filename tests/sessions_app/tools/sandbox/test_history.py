@@ -184,3 +184,39 @@ def test_the_content_that_git_lfs_keeps_for_it_is_absent_too(sandboxed):
 
     assert printed(sandboxed, "grep -r secret .git/lfs; rm -r .git/lfs/objects") == ""
     assert kept.exists()
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_the_trees_of_an_abandoned_commit_do_not_lead_to_what_was_unstaged(sandboxed, packed):
+    git(sandboxed.root, "init", "-q")
+    commit(sandboxed, "First", {"code": "old"})
+    git(sandboxed.root, "add", sandboxed.write("app/conf/.env", "secret"))
+    # A commit that a hook refuses leaves its trees behind in the same way.
+    git(sandboxed.root, "write-tree")
+    git(sandboxed.root, "reset", "-q")
+    git(sandboxed.root, "add", sandboxed.write("lib/new", "mine"))
+    git(sandboxed.root, "write-tree")
+    if packed:
+        git(sandboxed.root, "repack", "-adq", "--keep-unreachable")
+    guard(sandboxed, ".env", NO_READING)
+
+    trees = "git cat-file --batch-all-objects --batch-check | grep tree | cut -d' ' -f1"
+    names = printed(sandboxed, f"git fsck --no-dangling && {trees} | xargs -n1 git ls-tree --name-only")
+
+    assert set(names.split()) == {"code", "lib", "new"}
+
+
+def test_what_git_keeps_of_a_conflict_is_there_for_the_next_command(sandboxed):
+    git(sandboxed.root, "init", "-q")
+    commit(sandboxed, "First", {"code": "old\n"})
+    guard(sandboxed, ".env", NO_READING)
+    printed(
+        sandboxed,
+        "echo stashed > code && git stash -q && echo patched > code && git diff > patch "
+        "&& echo new > code && git commit -qam Second && ! git stash pop",
+    )
+
+    assert "+>>>>>>> Stashed" in printed(sandboxed, "git diff HEAD AUTO_MERGE")
+
+    printed(sandboxed, "git reset -q --hard && ! git apply --3way patch && echo both > code && git add code")
+    assert "patched" in printed(sandboxed, "git gc -q && git checkout -m code && cat code")
