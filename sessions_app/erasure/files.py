@@ -16,7 +16,11 @@ from events_app.payloads.tools import BranchPushed, ToolCompleted
 from events_app.payloads.workspaces import Workspace
 from sessions_app.erasure.selection import Target
 from sessions_app.guided.planning import STATE_FILE
+from sessions_app.tools.sandbox import journal
 from sessions_app.workspaces import session_folders
+
+# Retention gives a session's folder this prefix, and then removes it.
+REMOVING = ".removing-"
 
 # For the coarse clock by which files are stamped, and the moment between a result and its commit.
 _LEEWAY = timedelta(seconds=5)
@@ -31,6 +35,7 @@ class Files:
     def add_folders(self, target: Target) -> None:
         for stream_id in target.streams if target.is_session else ():
             own = session_folders() / str(stream_id)
+            self._doom(own.with_name(REMOVING + own.name), journal.kept_for(own))
             # Version 0.1.0 listed there the folders that it had mounted on.
             self._doom(own, _data_dir() / "placeholders" / hashlib.sha256(os.fsencode(own)).hexdigest())
         for planning in target.planning:
@@ -54,6 +59,8 @@ class Files:
     def _add_workspace(self, workspace: Workspace) -> None:
         folder = Path(workspace.path)
         if workspace.name and not workspace.branch:
+            # The sandbox's copies of its git history may hold the session's commits. They are made again.
+            self._doom(journal.kept_for(folder))
             self.left[
                 f"The workspace {workspace.name} ({folder}), with whatever the session wrote there."
             ] = None

@@ -19,16 +19,16 @@ from events_app.common.durations import Duration, format_duration
 from events_app.common.errors import CorrexError
 from events_app.models import Cleanup
 from sessions_app.erasure import cleanup, selection, services
+from sessions_app.erasure.files import REMOVING
 from sessions_app.erasure.plan import draw_up, require_sound_policy
 from sessions_app.models import ACTIVE, Session
+from sessions_app.tools.sandbox import journal
 from sessions_app.workspaces import session_folders
 
 logger = logging.getLogger(__name__)
 
 # Each batch reads the log once for shared artifacts, and holds up writers while it is committed.
 BATCH = 100
-
-_REMOVING = ".removing-"
 
 
 def _unless_never(given: Any) -> Any:
@@ -81,9 +81,11 @@ def remove_folders(age: timedelta) -> None:
             with store.writing():
                 is_in_use = Session.objects.filter(root_id=session_id, status__in=ACTIVE).exists()
                 if not is_in_use and old.filter(id=session_id).exists() and folder.exists():
-                    folder.rename(folder.with_name(_REMOVING + folder.name))
-    for folder in session_folders().glob(f"{_REMOVING}*"):
-        if failure := cleanup.remove(folder):
+                    folder.rename(folder.with_name(REMOVING + folder.name))
+    for folder in session_folders().glob(f"{REMOVING}*"):
+        # The sandbox keeps its copies under the name that the folder had.
+        copies = journal.kept_for(folder.with_name(folder.name.removeprefix(REMOVING)))
+        if failure := cleanup.remove(copies) or cleanup.remove(folder):
             logger.error("%s could not be removed (%s).", folder, failure)
 
 

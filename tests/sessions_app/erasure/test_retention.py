@@ -16,6 +16,7 @@ from events_app.common.errors import BadInput
 from events_app.payloads.tools import Receipt, ToolCompleted
 from sessions_app.erasure import finding, retention
 from sessions_app.models import Session
+from sessions_app.tools.sandbox import journal
 from tests.sessions_app.erasure.marked import (
     MARK,
     admin,
@@ -62,6 +63,34 @@ def test_a_folder_is_made_when_first_needed_and_never_again_once_retention_remov
     assert list(folders[1].parent.iterdir()) == [folders[1]]
     assert (folders[1] / "a.txt").exists()
     assert (failed.resume().run().row.failure_reason, folders[2].exists()) == ("workspace_unavailable", False)
+
+
+def with_copied_history(workflow_id="job"):
+    """An ended session, and the copy of a git pack that the sandbox keeps to hide a file in its folder."""
+    session = start(workflow_id).run().decide().run().decide().run()
+    kept = journal.kept_for(Path(session.row.workspace_path, ".git/objects"))
+    kept.mkdir(parents=True)
+    (kept / "copy.pack").write_text(MARK)
+    return session
+
+
+def test_the_sandboxs_copies_go_with_a_folder_and_with_an_erasure(home, tmp_path):
+    (tmp_path / "site").mkdir()
+    home.write("config.toml", f'[workspaces.site]\npath = "{tmp_path / "site"}"')
+    save_workflow(home, WRITE)
+    save_workflow(home, WRITE, id="in-site", top='workspace = "site"')
+    with_copied_history()
+    retention.remove_folders(timedelta(0))
+    assert not files_holding(home.data_dir, MARK)
+
+    named, interrupted = with_copied_history("in-site"), with_copied_history()
+    # As retention leaves it if the server is killed in the middle.
+    folder = Path(interrupted.row.workspace_path)
+    (folder.rename(folder.with_name(f".removing-{folder.name}")) / "a.txt").write_text(MARK)
+    erase(named.id, interrupted.id)
+
+    assert not files_holding(home.data_dir, MARK)
+    assert (tmp_path / "site/a.txt").exists()
 
 
 def test_content_is_erased_once_it_is_old_enough_and_a_damaged_session_holds_up_no_other(any_home):
