@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 from uuid import UUID
@@ -28,8 +29,9 @@ from sessions_app.governed.mapping.known_tools import GATEWAY
 from sessions_app.governed.models import GovernedCall, Phase
 from sessions_app.governed.rules import Call
 from sessions_app.governed.runs import Run
+from sessions_app.hosted.writer import HOLD_SECONDS
 from sessions_app.models import ACTIVE
-from sessions_app.tools.base import Outdated, ToolContext, ToolError, UnknownTool
+from sessions_app.tools.base import Outdated, ToolContext, ToolError, ToolUnavailable, UnknownTool
 from sessions_app.tools.config import MCP_SERVERS, McpServer
 from sessions_app.tools.mcp_client import tools
 from sessions_app.tools.mcp_client.names import SEPARATOR
@@ -46,6 +48,8 @@ THREADS = 64
 PULSE_SECONDS = 2
 LONGEST_TOOL_NAME = 200
 
+_IS_CANCELLED = "SELECT 1 FROM sessions WHERE id = %s AND status = 'cancelled'"
+
 _threads = ThreadPoolExecutor(THREADS, thread_name_prefix="gateway")
 # The calls that this process is making now.
 running: set[UUID] = set()
@@ -59,6 +63,20 @@ def on_thread(work: Callable[[], Result]) -> Future[Result]:
             connection.close()
 
     return _threads.submit(closing)
+
+
+def through_outage(work: Callable[[], Result]) -> Result:
+    """For work that stands between a result and its client: it is tried again while the database is away."""
+    give_up_at = time.monotonic() + HOLD_SECONDS
+    while True:
+        try:
+            return work()
+        except store.DATABASE_TROUBLE:
+            if time.monotonic() > give_up_at:
+                raise
+            logger.warning("The database is away; the gateway keeps a result for now")
+            connection.close()
+            time.sleep(1)
 
 
 def servers_for(principal: Principal) -> dict[str, McpServer]:
@@ -138,12 +156,18 @@ def perform(call: Call) -> "tuple[Call, CallToolResult | None]":
             )
 
         def recording(now: Call) -> list[Payload]:
+            # A commit can succeed although its connection broke before saying so.
+            if getattr(now.ending, "receipt", None) == receipt:
+                return []
             late = {"late": now.outcome != "running"}
             return [*rules.withdrawal(now), ending[0].model_copy(update=late)]
 
-        loaded = loading.find(call_id)
-        assert loaded is not None
-        return gating.settle(loaded, recording, SYSTEM), result
+        def record() -> Call:
+            loaded = loading.find(call_id)
+            assert loaded is not None
+            return gating.settle(loaded, recording, SYSTEM)
+
+        return through_outage(record), result
     finally:
         running.discard(call_id)
 
@@ -156,15 +180,19 @@ def _send(call: Call) -> "CallToolResult":
         """Show other processes that the call is still being made, and learn whether it was cancelled."""
         nonlocal due, is_over
         if time.monotonic() > due:
-            loading.attend(UUID(call.id))
-            is_over = bool(
-                sql.fetch("SELECT 1 FROM sessions WHERE id = %s AND status = 'cancelled'", [call.session_id])
-            )
+            # A missed pulse is no reason to stop a call that may already have had its effect.
+            with suppress(*store.DATABASE_TROUBLE):
+                loading.attend(UUID(call.id))
+                is_over = bool(sql.fetch(_IS_CANCELLED, [call.session_id]))
             sql.release_connection()
             due = time.monotonic() + PULSE_SECONDS
         return is_over
 
-    proposed = describe(call.starter, call.received.model_copy(update={"arguments": call.started.arguments}))
+    allowed = call.received.model_copy(update={"arguments": call.started.arguments})
+    try:
+        proposed = describe(call.starter, allowed)
+    except store.DATABASE_TROUBLE as error:
+        raise ToolUnavailable("The database was away, so the call was not made. Try again.") from error
     if gate.digest_of(proposed) != call.assessment.digest:
         raise Outdated("The config of the MCP server")
     return tools.find(call.tool).send(proposed, pulse)

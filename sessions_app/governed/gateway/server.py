@@ -14,10 +14,9 @@ from mcp.server import Server, ServerRequestContext
 
 from approvals_app.selectors import link
 from events_app import canonical
-from events_app.common.errors import CorrexError
 from events_app.common.masking import clean
 from events_app.common.web.access_log import audited
-from events_app.common.web.errors import Unauthenticated
+from events_app.common.web.errors import Unauthenticated, explain
 from events_app.long_poll import news
 from sessions_app.governed import rules
 from sessions_app.governed.gateway import calls
@@ -63,9 +62,11 @@ async def _call_tool(context: Context, params: types.CallToolRequestParams) -> t
     with audited("mcp", f"gateway {params.name}", held.run.starter) as logged:
         try:
             return await held.result()
-        except CorrexError as error:
-            logged.outcome, held.why_withdrawn = error.code, error.message
-            return _error(error.message)
+        except Exception as error:
+            if (known := explain(error)) is None:
+                raise
+            logged.outcome, held.why_withdrawn = known.code, known.message
+            return _error(known.message)
         finally:
             held.close()
 
@@ -89,7 +90,7 @@ class _HeldCall:
                         await self._progress(f"Waiting for a person's approval: {link(call.request.id)}")
                         if await wait(PROGRESS_SECONDS):
                             break
-                    await self._require_access()
+                    await _require_access(self._reauthenticate)
                     call, result = await self._stepped()
         self._is_settled = True
         return _reply(call, result)
@@ -107,19 +108,23 @@ class _HeldCall:
             while not (await asyncio.wait([stepping], timeout=PROGRESS_SECONDS))[0]:
                 took_long = True
                 await self._progress("Running.")
+            call, result = stepping.result()
             if took_long:
-                await self._require_access()
-            return stepping.result()
+                # Told to try again, a client would repeat a call that has been made.
+                patiently = partial(calls.through_outage, self._reauthenticate)
+                await _require_access(patiently if call.started else self._reauthenticate)
+            return call, result
         finally:
             # A step that has not begun never will.
             stepping.cancel()
 
-    async def _require_access(self) -> None:
-        if await _off_loop(self._reauthenticate) is None:
-            raise Unauthenticated("The token that made this call is no longer good.")
-
     async def _progress(self, message: str) -> None:
         await self._session.report_progress(next(self._ticks), message=message)
+
+
+async def _require_access(reauthenticate: Callable[[], object]) -> None:
+    if await _off_loop(reauthenticate) is None:
+        raise Unauthenticated("The token that made this call is no longer good.")
 
 
 def _reply(call: Call, result: types.CallToolResult | None) -> types.CallToolResult:

@@ -46,9 +46,11 @@ class Deadline:
     began: float = field(default_factory=time.monotonic)
 
     def check(self, what: str) -> None:
+        # The clock is read first: `is_cancelled` may wait for the database while the work ends in time.
+        is_late = time.monotonic() - self.began > self.seconds
         if self.is_cancelled():
             raise ToolCancelled(f"{what} was stopped, because the session was cancelled.")
-        if time.monotonic() - self.began > self.seconds:
+        if is_late:
             raise ToolTimedOut(f"{what} was stopped at its time limit of {self.seconds:g} s.")
 
 

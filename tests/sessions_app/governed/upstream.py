@@ -27,4 +27,13 @@ async def charge(tally: str) -> str:
     return "charged"
 
 
+@server.tool()
+async def ship(tally: str) -> str:
+    """Answers only once its effect has been cleared away."""
+    Path(tally).write_text("x")
+    while Path(tally).exists():
+        await anyio.sleep(0.02)
+    return "shipped"
+
+
 server.run()
