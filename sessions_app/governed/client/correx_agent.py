@@ -450,7 +450,8 @@ def _configured(agent: str, session: str) -> Correx:
 
 def _repository_of(folder: str) -> str:
     """Rules name paths from its top, wherever in it the agent was started. A home folder is no project."""
-    while folder not in (os.path.dirname(folder), os.path.expanduser("~")):
+    home = os.path.realpath(os.path.expanduser("~"))
+    while folder != os.path.dirname(folder) and os.path.realpath(folder) != home:
         if os.path.exists(os.path.join(folder, ".git")):
             return folder
         folder = os.path.dirname(folder)

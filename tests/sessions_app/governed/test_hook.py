@@ -131,6 +131,20 @@ def test_geminis_settings_keep_their_comments_and_layout(server, tmp_path, their
     assert (settings["c"], len(settings["hooks"]["BeforeTool"])) == (1, 1)
 
 
+def test_uninstalling_from_gemini_takes_out_only_our_hooks(server, tmp_path):
+    laptop, lint = Laptop(server, tmp_path / "home", "gemini"), {"hooks": [{"command": "lint"}]}
+    theirs = {"theme": "é", "hooks": {"BeforeTool": [lint], "BeforeModel": [lint]}}
+    laptop.settings.write_text(f"// Mine.\n{json.dumps(theirs)}")
+    assert laptop.install().returncode == 0
+    argv = [sys.executable, "-IS", laptop.config.with_name("correx_connect.py"), "gemini", "--uninstall"]
+
+    for said in ("The hook is out of", "There is no Correx hook"):
+        ran = subprocess.run(argv, env=laptop.env, capture_output=True, text=True)
+        comment, _, rest = laptop.settings.read_text().partition("\n")
+        assert (ran.returncode, said in ran.stderr) == (0, True)
+        assert (comment, json.loads(rest)) == ("// Mine.", theirs)
+
+
 @pytest.mark.parametrize(
     ("agent", "theirs", "words"),
     [
@@ -180,10 +194,29 @@ def test_paths_count_from_the_top_of_the_repository_that_the_agent_started_in(la
     assert "secrets/key" in laptop.refusal("Read", {"file_path": str(laptop.home / "shop/secrets/key")})
 
 
+def test_a_home_folder_in_an_unusual_place_is_known_for_one(laptop):
+    assert not laptop.refusal("Read", {"file_path": str(laptop.home / "notes.txt")})
+    laptop.configure(deadline=0)
+    assert "in time" in laptop.refusal("Read", {"file_path": str(laptop.home / ".config/gh/hosts.yml")})
+    assert "in time" in laptop.refusal("Grep", {"pattern": "token"})
+
+
+def test_a_repository_of_dotfiles_is_no_project_even_if_the_home_is_a_link(laptop, tmp_path):
+    (laptop.home / ".git").mkdir()
+    (tmp_path / "link").symlink_to(laptop.home)
+    laptop.env |= {"HOME": str(tmp_path / "link"), "CLAUDE_PROJECT_DIR": str(laptop.home / "shop")}
+    laptop.configure(deadline=0)
+    assert "in time" in laptop.refusal("Read", {"file_path": str(laptop.home / "taxes.txt")})
+
+
 def test_a_persons_approval_stands_in_for_the_agents_prompt(server, laptop):
+    def asked():
+        pending = server.lead.get("/approvals?status=pending").json()["results"]
+        return [request for request in pending if request["arguments"] == {"command": "make"}]
+
     with ThreadPoolExecutor() as threads:
         answer = threads.submit(laptop.fire, "PreToolUse", "Bash", {"command": "make"})
-        request = wait_until(lambda: server.lead.get("/approvals?status=pending").json()["results"])[0]
+        [request] = wait_until(asked)
         decide(server.lead, request["id"])
     assert answer.result()["hookSpecificOutput"] == {
         "hookEventName": "PreToolUse",
