@@ -20,12 +20,17 @@ _MOST_VALUES_SHOWN = 6
 _MISSING = object()
 
 _STRING = r"""(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')"""
-_PATH = rf"arguments(?:\.\w+|\[{_STRING}\])+"
+_PATH = rf"(?<![\w.])[A-Za-z_]\w*(?:\.\w+|\[(?:{_STRING}|\d+)\])*"
 _LITERAL = rf"-?\d[\d.]*|true\b|false\b|{_STRING}"
 _COMPARISON = re.compile(
     rf"(?P<path>{_PATH})\s*(?:[=!]=|in\s*\[)\s*(?P<literal>{_LITERAL})"
-    rf"|(?P<before>{_LITERAL})\s*[=!]=\s*(?P<after>{_PATH})(?![\w.(\[])"
+    rf"|(?<![\w.])(?P<before>{_LITERAL})\s*(?:[=!]=|(?P<among>in\b))\s*(?P<after>{_PATH})(?![\w.(\[])"
+    # Any other string is passed over whole, so that nothing inside it is taken for a comparison.
+    rf"|{_STRING}"
 )
+_LOOP = re.compile(rf"(?P<path>{_PATH})\.(?:all|exists|exists_one|filter|map)\(\s*(?P<item>\w+)\s*,")
+# In a path, it stands for every item of a list.
+_EACH = "[]"
 _WHOLE_NUMBER = re.compile(rf"{_STRING}|[\w\])]\[\d+\]|(?<![\w.])(?<![eE][+-])(?P<digits>\d+)(?![\w.])")
 
 
@@ -112,8 +117,7 @@ def as_decimal(number: Fraction) -> str:
 
 def _truth(source: str, scope: JsonObject) -> bool:
     for path, kinds in _compared(source).items():
-        found = _at(scope, path)
-        if found is not _MISSING and _kind(found) not in kinds:
+        if any(_kind(found) not in kinds for found in _all_at(scope, path)):
             # CEL would call "9000" unequal to 9000, and so let it past.
             raise cel.ExpressionFailed(source, f"{'.'.join(path)} is compared with a value of another type")
     value = _evaluate(source, scope)
@@ -153,11 +157,34 @@ def _compared(source: str) -> dict[cel.Path, set[str]]:
     """For each argument that is tested for equality with a literal, the kinds of value that it may have."""
     words, kinds = cel.compile_expression(source).words, dict[cel.Path, set[str]]()
     for found in () if "type" in words else _COMPARISON.finditer(source):
-        path = tuple(re.findall(r"""[^."'\[\]]+""", found["path"] or found["after"]))
+        spelled = found["path"] or found["after"]
+        if not spelled or (path := _in_full(spelled, source[: found.start()]))[0] != "arguments":
+            continue
+        path += (_EACH,) * bool(found["among"])
         first = (found["literal"] or found["before"])[0]
         kind = "str" if first in "\"'" else "bool" if first in "tf" else "number"
         kinds.setdefault(path, {"NoneType"} if "null" in words else set()).add(kind)
     return kinds
+
+
+def _in_full(spelled: str, before: str) -> cel.Path:
+    """A loop's variable, as in `arguments.items.exists(item, ...)`, stands for each item of its list."""
+    name, *keys = re.findall(r"""[^."'\[\]]+""", spelled)
+    for loop in reversed(list(_LOOP.finditer(before))):
+        if loop["item"] == name:
+            return (*_in_full(loop["path"], before[: loop.start()]), _EACH, *keys)
+    return (name, *keys)
+
+
+def _all_at(value: Any, path: cel.Path) -> Iterator[Any]:
+    if not path:
+        yield value
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            if path[0] in (_EACH, str(index)):
+                yield from _all_at(item, path[1:])
+    elif isinstance(value, dict) and path[0] in value:
+        yield from _all_at(value[path[0]], path[1:])
 
 
 def _kind(value: Any) -> str:
