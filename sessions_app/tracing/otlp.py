@@ -1,5 +1,6 @@
 """Hands spans to OpenTelemetry's own exporter, which reads the standard `OTEL_*` variables."""
 
+import hashlib
 import os
 from collections.abc import Sequence
 from datetime import datetime
@@ -24,7 +25,11 @@ class Sender:
 
     def samples(self, parent: Parent) -> bool:
         caller = trace.NonRecordingSpan(_context(parent, parent.span_id or trace.INVALID_SPAN_ID))
-        result = self._sampler.should_sample(trace.set_span_in_context(caller), parent.trace_id, "session")
+        drawn = parent.trace_id
+        if parent.span_id is None:
+            # It is a session's id. A ratio is judged by the very bits that are the same in every UUID.
+            drawn = int.from_bytes(hashlib.sha256(drawn.to_bytes(16)).digest()[:16])
+        result = self._sampler.should_sample(trace.set_span_in_context(caller), drawn, "session")
         return result.decision.name == "RECORD_AND_SAMPLE"
 
     def send(self, spans: Sequence[tuple[Parent, Span]]) -> None:

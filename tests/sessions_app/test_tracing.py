@@ -1,3 +1,4 @@
+import random
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from uuid import UUID
@@ -5,6 +6,7 @@ from uuid import UUID
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from sessions_app.tracing.otlp import Sender
 from sessions_app.tracing.spans import Parent, parent_in
 from tests.support.model import call, say
 from tests.support.server import Server
@@ -136,6 +138,17 @@ def test_two_processes_send_each_span_once_and_heed_the_callers_sampling(postgre
     assert receiver.tree(resumed.span_id) == [("stage read", ("execute_tool read_file",))]
     assert attributes(receiver.batches[0].resource)["service.name"] == "staging"
     assert not any(b"PRIVATE" in body for body in receiver.bodies)
+
+
+@pytest.mark.parametrize("ratio", [0.1, 0.5, 0.8])
+def test_a_sampling_ratio_keeps_that_share_of_sessions(monkeypatch, ratio):
+    monkeypatch.setenv("OTEL_TRACES_SAMPLER", "parentbased_traceidratio")
+    monkeypatch.setenv("OTEL_TRACES_SAMPLER_ARG", str(ratio))
+    sender, bits = Sender(), random.Random(0).getrandbits
+
+    kept = [sender.samples(Parent(UUID(int=bits(128), version=4).int)) for _ in range(1000)]
+
+    assert sum(kept) / len(kept) == pytest.approx(ratio, abs=0.05)
 
 
 @pytest.mark.parametrize(
