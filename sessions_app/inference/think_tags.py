@@ -10,6 +10,10 @@ _LONGEST_TAG = max(map(len, _CLOSING))
 # Blank text is held back, because an opening tag may follow it.
 _LONGEST_BLANK_START = 100
 _QUOTES = {"fence": re.compile("```"), "code": re.compile("(?<!`)`(?!`)"), "string": re.compile(r'(?<!\\)"')}
+# What stands just before an opening tag that a sentence talks about, as in "strips **<think>** tags".
+_BEFORE_A_MENTION = " '([*_/>\u2018\u201c"
+# What stands before and after a closing tag that is quoted, or that a sentence goes on from.
+_AROUND_A_MENTION = re.compile(r"''|\(\)|\u2018\u2019|\u201c\u201d| [,.:;)]| {2}[a-z]+[ .,]")
 
 
 class Split:
@@ -31,11 +35,11 @@ class Split:
                 continue
             if tag[0] in _OPENING:
                 # A tag in the middle of a sentence is being talked about, and so is the one that closes it.
-                is_mentioned = not (is_inside or is_first) and text[tag.start() - 1] == " "
+                is_mentioned = not (is_inside or is_first) and text[tag.start() - 1] in _BEFORE_A_MENTION
                 if is_inside or is_mentioned:
                     continue
                 answers.append(text[start : tag.start()])
-            elif is_mentioned or (sent_reasoning_apart and not (is_inside or is_first)):
+            elif is_mentioned or (not (is_inside or is_first) and (sent_reasoning_apart or _is_named(tag))):
                 is_mentioned = False
                 continue
             else:
@@ -45,6 +49,11 @@ class Split:
         (thoughts if is_inside else answers).append(text[start:])
         self.reasoning = "\n\n".join(filter(None, map(str.strip, thoughts)))
         self.answer = "".join(answers).lstrip() if thoughts else text
+
+
+def _is_named(closing: re.Match[str]) -> bool:
+    before, after = closing.string[closing.start() - 1], closing.string[closing.end() : closing.end() + 20]
+    return bool(_AROUND_A_MENTION.match(before + after))
 
 
 def _is_blank(text: str, start: int, end: int) -> bool:

@@ -25,6 +25,7 @@ ANSWER = '{"ship": false}'
         (f"[THINK]{DRAFT}[/THINK]{ANSWER}", DRAFT, ANSWER),
         (f"<think>One</think><think>Two</think>{ANSWER}", "One\n\nTwo", ANSWER),
         (f"<think>{DRAFT}", DRAFT, ""),
+        (f"Ship it? No </think> {ANSWER}", "Ship it? No", ANSWER),
         (f'A 5" disk.</think>{ANSWER}', 'A 5" disk.', ANSWER),
     ],
 )
@@ -36,7 +37,18 @@ def test_text_between_think_tags_is_reasoning(text, reasoning, answer):
 
 @pytest.mark.parametrize(
     "text",
-    ["Strip the `</think>` tag.", '{"tag": "</think>"}', "Use <think> and </think>.", "```\n</think>\n```"],
+    [
+        "Strip the `</think>` tag.",
+        '{"tag": "</think>"}',
+        "Use <think> and </think>.",
+        "```\n</think>\n```",
+        "The parser now strips '<think>' and '</think>' from a reply.",
+        "It drops **<think>** blocks, and the tests pass.",
+        "Reasoning (<think>...</think>) is hidden.",
+        "It splits at '</think>' and keeps the rest.",
+        "All that comes before </think> is dropped.",
+        "The stream may end without </think>. That is handled.",
+    ],
 )
 def test_a_tag_that_is_talked_about_stays_in_the_answer(text):
     assert Split(text).answer == text
