@@ -13,6 +13,16 @@ def digest(value: Any) -> str:
     return hashlib.sha256(dumps(value).encode()).hexdigest()
 
 
+def whole(value: Any) -> Any:
+    """The value with 8 for each 8.0 in it. JSON takes the two for one number, and many programs do not."""
+    if isinstance(value, dict):
+        return {key: whole(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [whole(item) for item in value]
+    # Past this size, a float no longer holds every integer.
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) <= 2**53 else value
+
+
 # The events of one commit share their moment.
 @lru_cache(maxsize=1)
 def timestamp(moment: datetime) -> str:

@@ -11,6 +11,7 @@ from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment, safe_range
 from jinja2.visitor import NodeTransformer
 
+from events_app.canonical import whole
 from events_app.common.visible_text import shortened
 from workflows_app.expressions import unreadable, work_limit
 
@@ -25,6 +26,7 @@ METHODS = {
     *("lower", "upper", "title", "strip", "lstrip", "rstrip", "split", "rsplit", "splitlines", "replace"),
     *("removeprefix", "removesuffix", "grouper", "list"),
 }
+_WRITE_THEIR_SUBJECT = ("join", "urlencode")
 _UNSUPPORTED = (
     *(nodes.Macro, nodes.CallBlock, nodes.Include, nodes.Import, nodes.FromImport, nodes.Extends),
     *(nodes.Block, nodes.EvalContextModifier),
@@ -53,7 +55,7 @@ def _to_json(value: Any, indent: int | None = None) -> str:
     work_limit.spend_on(value)
     unreadable.refuse_within(value)
     return json.dumps(
-        value, ensure_ascii=False, allow_nan=False, indent=indent and min(indent, 8), default=_other
+        whole(value), ensure_ascii=False, allow_nan=False, indent=indent and min(indent, 8), default=_other
     )
 
 
@@ -61,8 +63,13 @@ def _other(value: Any) -> Any:
     if isinstance(value, Undefined):
         value._fail_with_undefined_error()
     if isinstance(value, Iterable):
-        return work_limit.paid(list(value))
+        return whole(work_limit.paid(list(value)))
     raise TypeError("it gives a function or a missing key, not a value")
+
+
+def _read(value: Any) -> Any:
+    """A `number` is a float for CEL's sake, and a float would not do as an index or a count."""
+    return whole(value) if isinstance(value, float) else value
 
 
 def _shortened(value: Any, limit: int) -> str:
@@ -105,6 +112,8 @@ def _metered_filter(name: str, function: Callable[..., Any]) -> Callable[..., An
         if name not in ("length", "count", "default", "d", "first", "last"):
             work_limit.spend_on(subject)
         work_limit.spend(work_limit.PER_VALUE + _growth(name, subject, [*arguments, *named.values()]))
+        if name in _WRITE_THEIR_SUBJECT:
+            subject = whole(subject)
         return function(*given[:at], subject, *arguments, **named)
 
     return call
@@ -167,13 +176,13 @@ class Sandbox(ImmutableSandboxedEnvironment):
         unreadable.refuse_key(obj, attribute)
         # A key wins over a method, so that `inputs.items` is the input.
         if isinstance(obj, dict) and attribute in obj:
-            return obj[attribute]
+            return _read(obj[attribute])
         # What is missing fails when it is used, so `stages.test.stdout | default("")` works before `test`.
         return obj if isinstance(obj, Undefined) else super().getattr(obj, attribute)
 
     def getitem(self, obj: Any, argument: Any) -> Any:
         unreadable.refuse_key(obj, argument)
-        return obj if isinstance(obj, Undefined) else super().getitem(obj, argument)
+        return obj if isinstance(obj, Undefined) else _read(super().getitem(obj, _read(argument)))
 
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
         is_offered = attr in METHODS or isinstance(obj, LoopContext)

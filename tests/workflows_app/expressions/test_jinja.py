@@ -33,6 +33,23 @@ def test_a_lone_placeholder_keeps_its_type():
     assert render_data(data, SCOPE) == {"a": 3, "b": [[1, "é"], " 3", 5], "c": None}
 
 
+@pytest.mark.parametrize(
+    ("text", "rendered"),
+    [
+        ("/issues/{{ inputs.n }}", "/issues/2"),
+        ("{{ inputs }}", '{"n": 2, "all": [7, 0.5, 1e+300]}'),
+        ("{{ inputs.all[:2] | join(',') }} {{ {'n': inputs.all | first} | urlencode }}", "7,0.5 n=7"),
+        ("{{ 'abc'[inputs.n] }} {{ range(inputs.n) | list }} {{ inputs.n / 4 }}", "c [0, 1] 0.5"),
+        ("{{ '%.1f' | format(inputs.n) }}", "2.0"),
+    ],
+)
+def test_a_whole_number_is_written_with_no_fraction(text, rendered):
+    scope = {"inputs": {"n": 2.0, "all": [7.0, 0.5, 1e300]}}
+
+    assert render(text, scope) == rendered
+    assert repr(render_data({"json": "{{ inputs.all[:1] }}"}, scope)) == "{'json': [7]}"
+
+
 def test_a_command_is_never_templated_and_each_argv_element_stays_one_string():
     args = {
         "command": "echo {{ inputs.n }}",
