@@ -86,7 +86,8 @@ def inspect_edit(session_id: UUID, tool: str, arguments: JsonObject) -> Proposed
 def _minding_repeats(
     writer: Writer, call: Call, proposed: ProposedCall, assessment: Assessment
 ) -> tuple[ProposedCall, ToolAssessed]:
-    own, elsewhere = _earlier_run(writer, call), earlier_runs.among_forks(writer.state, proposed)
+    own = None if proposed.idempotent else _earlier_run(writer, call)
+    elsewhere = earlier_runs.among_forks(writer.state, proposed)
     is_allowed = assessment.verdict.action == "allow" and assessment.verdict.grant_id is None
     as_repeat = is_allowed and elsewhere is not None and own is None
     if elsewhere:
@@ -111,7 +112,7 @@ async def _commit_intent(
     writer: Writer, assessed: ToolAssessed, started: ToolStarted, call: ProposedCall, seen: int
 ) -> bool:
     """`seen` is the last event that the look for an earlier run among forks can be sure to have covered."""
-    if started.grant_id is None and (call.idempotent or writer.state.lineage_id is None):
+    if started.grant_id is None and not (writer.state.lineage_id and earlier_runs.matters_among_forks(call)):
         writer.record(assessed, started)
         await writer.commit()
         return True

@@ -203,6 +203,27 @@ def test_a_repeat_asks_first_whatever_allows_it_and_says_what_it_gave(home, play
     assert "has been erased" in fork(source, "fan").run().children[0].requests()[0].terms.verdict.reason
 
 
+@pytest.mark.parametrize(
+    ("now", "asks"),
+    [
+        ('command = "touch made", timeout = 60', True),
+        ('argv = ["touch", "made"], network = false', True),
+        ('command = "touch other"', False),
+    ],
+)
+def test_a_command_is_a_repeat_whatever_time_it_is_given(home, now, asks):
+    home.write("config.toml", '[tools]\nsandbox = "off"')
+    home.write("policy.toml", '[[rules]]\ntool = "shell"\naction = "allow"')
+    stage = '[stages.deploy]\nkind = "tool"\ntool = "shell"\nargs = {{ {} }}'
+    save_workflow(home, stage.format('command = "touch made"'))
+    source = start().run()
+    save_workflow(home, stage.format(now))
+
+    forked = fork(source, "deploy").run()
+
+    assert (source.row.status, forked.row.status) == ("completed", "waiting" if asks else "completed")
+
+
 def test_siblings_and_a_resumed_source_learn_of_each_others_calls(home):
     home.write("policy.toml", '[[rules]]\ntool = "write_file"\naction = "allow"')
     save_workflow(home, chain(SEED, MARK))

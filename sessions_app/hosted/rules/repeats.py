@@ -31,7 +31,7 @@ def asking_first(
 ) -> tuple[ProposedCall, Assessment]:
     """Overrule any rule or grant that allows the repeat. A denial or a quorum stands."""
     verdict = assessment.verdict
-    if call.idempotent or verdict.action == "deny":
+    if verdict.action == "deny":
         return call, assessment
     when = f"{earlier.at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
     warning = f"This call already ran at {when}, in session {earlier.session_id}, and {_what_came(earlier)}."

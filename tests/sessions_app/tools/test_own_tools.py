@@ -6,10 +6,12 @@ import threading
 import pytest
 
 from sessions_app import runners
+from sessions_app.bodies import ForkRequest
+from sessions_app.forks.services import fork_session
 from sessions_app.tools.plugins import ToolContext, ToolError, tool
 from tests.support.model import call, say
 from tests.support.services import wait_until
-from tests.support.sessions import save_workflow, start
+from tests.support.sessions import Hosted, operator, save_workflow, start
 
 seen = []
 release = threading.Event()
@@ -20,6 +22,11 @@ def charge(context: ToolContext, failures: int = 0) -> None:
     seen.append(context)
     if len(seen) <= failures:
         raise ToolError("The bank is busy.")
+
+
+@tool(tier="T4", idempotent=True)
+def refund(context: ToolContext, amount: float, note: str = "") -> None:
+    seen.append(context.call_id)
 
 
 @tool(tier="T0", timeout="0.1s")
@@ -48,7 +55,8 @@ def browse() -> str:
 def _installed(tmp_path, monkeypatch):
     (about := tmp_path / "packages/billing-1.0.dist-info").mkdir(parents=True)
     (about / "METADATA").write_text("Name: billing\nVersion: 1.0\n")
-    points = "".join(f"{name} = {__name__}:{name}\n" for name in ("charge", "block", "linger", "browse"))
+    names = ("charge", "refund", "block", "linger", "browse")
+    points = "".join(f"{name} = {__name__}:{name}\n" for name in names)
     (about / "entry_points.txt").write_text(f"[correx.tools]\n{points}")
     monkeypatch.syspath_prepend(about.parent)
     seen.clear()
@@ -81,6 +89,27 @@ def test_a_calls_id_outlasts_a_retry_and_a_resume_and_is_no_other_calls(home, mo
     assert ids[:3] == [f"{session.id}:call_1"] * 3
     assert len(set(ids[2:])) == len(ids[2:]) == 6
     assert seen[0].starter == session.state.origin.starter
+
+
+@pytest.mark.parametrize(
+    ("now", "asks"),
+    [
+        ("amount = 8", True),
+        ('amount = 8.0, note = ""', True),
+        ('amount = 8, note = "more"', False),
+        ("amount = 9", False),
+    ],
+)
+def test_a_fork_asks_before_it_repeats_a_call_under_a_new_id(home, now, asks):
+    home.write("policy.toml", '[[rules]]\ntool = "refund"\naction = "allow"')
+    stage = '[stages.only]\nkind = "tool"\ntool = "refund"\nargs = {{ {} }}'
+    save_workflow(home, stage.format("amount = 8"))
+    source = start().run()
+    save_workflow(home, stage.format(now))
+
+    forked = Hosted(fork_session(operator(), source.id, ForkRequest(stage="only")).session_id).run()
+
+    assert (forked.row.status, len(seen)) == (("waiting", 1) if asks else ("completed", 2))
 
 
 def test_a_function_that_passes_its_limit_is_left_behind_and_told_so(bench):
