@@ -89,4 +89,5 @@ def _unused_name(proposed: str) -> str:
     """A name that is taken is someone else's, however alike the two look."""
     stem = re.sub(r"[^\w.@+-]+", "-", User.normalize_username(proposed))[:LONGEST_NAME].strip("-") or "user"
     names = (stem if n == 1 else f"{stem}-{n}" for n in count(1))
-    return next(name for name in names if not User.objects.filter(username__iexact=name).exists())
+    allowed = (name for name in names if name.casefold() != SYSTEM.name.casefold())
+    return next(name for name in allowed if not User.objects.filter(username__iexact=name).exists())

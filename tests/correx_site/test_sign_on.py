@@ -75,7 +75,8 @@ def test_someone_with_only_the_agent_role_lands_on_a_page_that_they_may_open(com
 def test_an_account_is_found_by_subject_and_never_by_name(company):
     accounts.user("admin", "admin")
 
-    for subject, name in [("1", "Admin"), ("2", "admin"), ("1", "renamed"), ("3", "Ünal Ö|<b>")]:
+    people = [("1", "Admin"), ("2", "admin"), ("1", "renamed"), ("3", "Ünal Ö|<b>"), ("4", "correx")]
+    for subject, name in people:
         company.sign_in(Client(), subject, ["staff"], name=name)
 
     assert {user.username: roles_of(user) for user in User.objects.all()} == {
@@ -83,6 +84,7 @@ def test_an_account_is_found_by_subject_and_never_by_name(company):
         "Admin-2": {"operator"},
         "admin-3": {"operator"},
         "Ünal-Ö-b": {"operator"},
+        "correx-2": {"operator"},
     }
 
 
