@@ -21,6 +21,11 @@ class Token(AbstractAuthToken):  # type: ignore[misc]
     def __str__(self) -> str:
         return str(self.id)
 
+    @staticmethod
+    def is_live() -> models.Q:
+        """The filter for the tokens that have neither expired nor been revoked."""
+        return models.Q(revoked_at=None) & (models.Q(expiry=None) | models.Q(expiry__gt=timezone.now()))
+
     @property
     def limited_to(self) -> list[Role]:
         return [Role(name) for name in self.roles.split(",") if name]

@@ -30,7 +30,7 @@ def ways_in() -> AuthSettings:
 
 def own_tokens(principal: Principal) -> QuerySet[Token]:
     tokens: QuerySet[Token] = Token.objects.filter(user__username=principal.actor.name)
-    return tokens.order_by("-created")
+    return tokens.select_related("user__identity").order_by("-created")
 
 
 def own_token(principal: Principal, token_id: UUID) -> Token:

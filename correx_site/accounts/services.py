@@ -30,6 +30,8 @@ from events_app.common.web.principals import (
 from events_app.envelope import SYSTEM_STREAM
 from events_app.payloads import Payload, accounts
 
+MOST_TOKENS = 500
+
 
 def find_user(name: str) -> User:
     user = User.objects.filter(username=User.normalize_username(name)).first() if name.isprintable() else None
@@ -174,6 +176,11 @@ def create_token(
             raise Conflict(
                 f"This form has already made the token {token_id}, whose secret is shown only once. "
                 "If you did not copy it, revoke that token and make another."
+            )
+        if (held := Token.objects.filter(Token.is_live(), user=user).count()) >= MOST_TOKENS:
+            raise Conflict(
+                f"{user.username} has {held:,} active tokens, and a user may have at most {MOST_TOKENS}. "
+                "Revoke those that are no longer used."
             )
         token, secret = Token.objects.create(
             id=token_id or uuid4(),

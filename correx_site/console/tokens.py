@@ -7,6 +7,7 @@ from django.http import HttpRequest
 
 from correx_site.accounts import selectors, services
 from correx_site.console.frame import Context, console_page
+from correx_site.models import Token
 from events_app.common.actors import Principal, Role
 from events_app.common.durations import Duration, format_duration
 from events_app.common.errors import BadInput
@@ -58,15 +59,15 @@ def _change(request: HttpRequest, principal: Principal) -> str | Context:
 
 @console_page("tokens", "accounts/tokens.html", on_post=_change, agents=True)
 def tokens(request: HttpRequest, principal: Principal) -> Context:
-    own = list(selectors.own_tokens(principal))
+    own, is_live = selectors.own_tokens(principal), Token.is_live()
     offered = [role for role in _ROLES if principal.has(role)]
     # Unless another is chosen, a token gets the least that is of use over the API.
     ticked = request.POST.getlist("role") or [Role.OPERATOR if Role.OPERATOR in offered else offered[-1]]
     oidc = selectors.ways_in().oidc if hasattr(request.user, "identity") else None
     return {
         "frame": "console.html" if principal.may_read else "accounts/plain.html",
-        "active": [token for token in own if token.status == "active"],
-        "ended": [token for token in own if token.status != "active"][:MOST_ENDED],
+        "active": own.filter(is_live),
+        "ended": own.exclude(is_live)[:MOST_ENDED],
         "roles": [(role, _ROLES[role], role in ticked) for role in offered],
         "lifetimes": LIFETIMES,
         "lifetime": request.POST.get("expires", USUAL_LIFETIME),

@@ -40,6 +40,7 @@ _LIMITS = {
         "Each key of a body": "What the [API's schema](../../openapi.json) gives for it",
         "A page of a list": "{events_app.common.web.api.LARGEST_PAGE} items",
         "Requests and sockets of one user": "Set in the [environment](environment.md)",
+        "Active tokens of one user": "{correx_site.accounts.services.MOST_TOKENS}",
         "Waiting for a decision with `wait`": "{events_app.long_poll.LONGEST_WAIT} seconds at a time",
         "A comment, or an outside request's message": "{approvals_app.bodies.MAX_TEXT} characters",
         "The reason for a pause": "{approvals_app.brake.services.MAX_REASON} characters",

@@ -3,7 +3,9 @@ from uuid import uuid4
 
 import pytest
 from django.test import Client
+from django.utils import timezone
 
+from correx_site.accounts.services import MOST_TOKENS
 from correx_site.models import Token
 from tests.support import accounts
 from tests.support.pages import text_of
@@ -58,3 +60,25 @@ def test_another_persons_token_does_not_exist_here_even_for_an_admin(home):
     assert theirs.token_key not in browser.get("/ui/tokens").text
     assert browser.post("/ui/tokens", {"revoke": theirs.id}).status_code == 404
     assert Token.objects.get().status == "active"
+
+
+def test_a_token_past_the_limit_is_refused_until_one_has_ended(home, django_assert_max_num_queries):
+    browser, clerk = accounts.signed_in("clerk", "operator"), accounts.user("clerk")
+    accounts.token("other", "operator")
+    kinds = [{"expiry": timezone.now()}, {"revoked_at": timezone.now()}, *[{}] * (MOST_TOKENS - 1)]
+    Token.objects.bulk_create(Token(digest=str(n), user=clerk, **kind) for n, kind in enumerate(kinds))
+    last = uuid4()
+
+    assert make(browser, token_id=last).status_code == 200
+    with django_assert_max_num_queries(30):
+        refused = [make(browser)]
+    refused.append(browser.post("/ui/connect", {"token_id": uuid4()}))
+    refused.append(
+        accounts.signed_in("chief", "admin").post("/admin/correx_site/token/add/", {"user": clerk.pk})
+    )
+
+    for reply in refused:
+        assert (reply.status_code, f"may have at most {MOST_TOKENS}" in text_of(reply)) == (409, True)
+    assert Token.objects.filter(user=clerk).count() == MOST_TOKENS + 2
+    browser.post("/ui/tokens", {"revoke": last})
+    assert make(browser).status_code == 200
