@@ -8,7 +8,7 @@ from functools import cache
 from types import SimpleNamespace
 from uuid import UUID
 
-from django.db.models import Count, Exists, OuterRef, Prefetch, Q, QuerySet
+from django.db.models import Case, Count, Exists, OuterRef, Prefetch, Q, QuerySet, When
 
 from approvals_app.bodies import GrantRequest
 from approvals_app.grants import place_of
@@ -70,7 +70,9 @@ def _visible(principal: Principal) -> QuerySet[Approval]:
     """The same as `requests`, for a query that an id or a status has already made small."""
     if audiences.sees_everything(principal):
         return Approval.objects.all()
-    return Approval.objects.filter(audiences.visible(principal) | _own(principal) | naming(principal))
+    seen = audiences.visible(principal) | _own(principal) | naming(principal)
+    # Through an expression, or SQLite would take the index on the audience and sort all that it finds there.
+    return Approval.objects.filter(Case(When(seen, then=True), default=False))
 
 
 def _own(principal: Principal) -> Q:
