@@ -31,10 +31,12 @@ def listed(rows: QuerySet[Row], column: str, *indexed: QuerySet[Any]) -> QuerySe
     """The same rows, found in the way that suits how many they are.
 
     A list walks its table by the event ids in `column` until a page is full, which is all the way for someone
-    who sees few rows. `indexed` together give the ids of `rows`, each from an index.
+    who sees few rows. `indexed` together give the ids of `rows`, each from an index. They are read now, and
+    that may take a whole index, so a page asks once and makes all its queries from the answer.
     """
     ids = indexed[0].union(*indexed[1:], all=True) if indexed[1:] else indexed[0]
-    return rows if ids[FEW : FEW + 1] else rows.model._default_manager.filter(**{f"{column}__in": ids})
+    few = [event_id for (event_id,) in ids[: FEW + 1]]
+    return rows if len(few) > FEW else rows.model._default_manager.filter(**{f"{column}__in": few})
 
 
 def events(principal: Principal) -> QuerySet[StoredEvent]:

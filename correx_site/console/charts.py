@@ -6,20 +6,23 @@ from datetime import date, datetime, time, timedelta
 from statistics import median
 from typing import Any
 
-from django.db.models import Count, DateField, Q, Sum
+from django.db.models import Count, DateField, Q, QuerySet, Sum
 from django.db.models.functions import Cast
 
 from approvals_app import selectors as approvals
+from approvals_app.models import Status as RequestStatus
 from correx_site.templatetags.console import dollars, span
+from events_app import selectors as log
 from events_app.common.actors import Principal
 from sessions_app import selectors
-from sessions_app.models import Status
+from sessions_app.models import Session, Status
 
 DAYS = 14
 HEIGHT = 100
 # Time to decision is taken from this many of the latest decisions.
 MOST_DECISIONS = 2000
 ENDINGS = (Status.COMPLETED, Status.FAILED, Status.CANCELLED)
+_UNDECIDED = [status for status in RequestStatus.values if status not in ("approved", "rejected")]
 _WAITS = (("Under 1 min", 60), ("1 to 10 min", 600), ("10 to 60 min", 3600), ("1 to 8 h", 8 * 3600))
 
 
@@ -52,11 +55,13 @@ class Chart:
     bars: Sequence[Bar] = ()
 
 
-def charts(principal: Principal, now: datetime) -> dict[str, Chart | None]:
+def charts(principal: Principal, sessions: QuerySet[Session], now: datetime) -> dict[str, Chart | None]:
     """A chart with nothing to show is None."""
     days = [now.date() - timedelta(days=back) for back in reversed(range(DAYS))]
     since = datetime.combine(days[0], time.min, now.tzinfo)
-    recent = selectors.sessions(principal).filter(started_at__gte=since).order_by()
+    # Start times have no index, so the days are found by their events.
+    before = log.last_id_before(since)
+    recent = sessions.filter(started_event_id__gt=before).order_by()
     # Times are stored in UTC, and on SQLite `TruncDate` would call Python for every row.
     totals = recent.values(day=Cast("started_at", DateField())).annotate(
         **{status.value: Count("id", filter=Q(status=status)) for status in ENDINGS},
@@ -70,7 +75,7 @@ def charts(principal: Principal, now: datetime) -> dict[str, Chart | None]:
         "outcomes": _outcomes({day: by_day.get(day, {}) for day in days}),
         "spend": _spend({day: by_day.get(day, {}) for day in days}),
         "failures": _failures({layer or "unknown": count for layer, count in layers.items()}),
-        "decisions": _decisions(principal, since),
+        "decisions": _decisions(principal, before),
     }
 
 
@@ -110,9 +115,10 @@ def _failures(layers: Mapping[str, int]) -> Chart | None:
     return Chart(f"{sum(layers.values()):,} failed", bars=_bars(ranked))
 
 
-def _decisions(principal: Principal, since: datetime) -> Chart | None:
-    decided = approvals.requests(principal).filter(
-        status__in=("approved", "rejected"), requested_at__gte=since
+def _decisions(principal: Principal, after: int) -> Chart | None:
+    # Asked for the two statuses that are wanted, SQLite would take their index and sort every decision.
+    decided = (
+        approvals.requests(principal).filter(requested_event_id__gt=after).exclude(status__in=_UNDECIDED)
     )
     times = decided.order_by("-requested_event_id").values_list("requested_at", "resolved_at")[
         :MOST_DECISIONS

@@ -17,19 +17,19 @@ MOST_LISTED = 5
 
 @console_page("overview", "overview.html")
 def overview(request: HttpRequest, principal: Principal) -> Context:
-    sessions = selectors.sessions(principal)
+    sessions = listed(principal)
     try:
         providers = registry.health()
     except FaultyFile:
         providers = []
     return {
         "requests": rows_for(principal, awaiting(principal)[:MOST_LISTED]),
-        "sessions": listed(principal)[:MOST_LISTED],
+        "sessions": sessions[:MOST_LISTED],
         "active": selectors.count_by(sessions.filter(status__in=ACTIVE), "status"),
         "providers": providers,
         "needs_a_model": needs_a_model(),
         "config_faults": sections.faults(),
         "config_path": sections.config_path(),
-        "charts": charts.charts(principal, timezone.now()),
+        "charts": charts.charts(principal, sessions, timezone.now()),
         "days": charts.DAYS,
     }

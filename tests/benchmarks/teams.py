@@ -29,6 +29,7 @@ LISTS = (
 PEOPLE = {
     "auditor": ("auditor", ()),
     "member": ("approver", ("finance", *(f"group-{number}" for number in range(50)))),
+    "clerk": ("operator", ("finance",)),
     "small-team": ("approver", ("legal",)),
     "named": ("approver", ("leads",)),
     "outsider": ("approver", ()),
@@ -78,11 +79,11 @@ def copy_rows(template, after):
     from events_app import store
     from events_app.models import PrivateStream, StoredEvent
     from events_app.store import sql
-    from sessions_app.models import Session
+    from sessions_app.models import Caption, Session
 
     session_id, request = template[0].session_id, Approval.objects.get(stream_id=template[0].session_id)
-    owners = {PrivateStream: session_id, Session: session_id, Approval: request.id}
-    originals = {table: table.objects.values().get(id=key) for table, key in owners.items()}
+    owners = {PrivateStream: session_id, Session: session_id, Caption: session_id, Approval: request.id}
+    originals = {table: table.objects.values().get(pk=key) for table, key in owners.items()}
     originals |= {table: table.objects.values().get(approval=request) for table in (Vote, NamedGroup)}
     asked = StoredEvent.objects.filter(type="approval.requested", id__gt=after)
     for batch in sql.batches(list(asked.values_list("id", "session_id", "payload"))):

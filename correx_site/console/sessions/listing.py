@@ -42,10 +42,11 @@ def sessions(request: HttpRequest, principal: Principal) -> Context:
     if kind and kind not in _KINDS:
         raise BadInput(f"kind must be one of: {', '.join(_KINDS)}.")
     indexed = {"status": status, "workflow_id": workflow}
-    chosen = listed(principal).filter(**{name: value for name, value in indexed.items() if value})
+    visible = listed(principal)
+    chosen = visible.filter(**{name: value for name, value in indexed.items() if value})
     if parent:
         parent_id = _session_id(parent)
-        family = selectors.sessions(principal).filter(id=parent_id).values("root_id")
+        family = visible.filter(id=parent_id).values("root_id")
         chosen = chosen.filter(root_id__in=family, parent_id=parent_id)
     # An id, as whole or as short as the pages show it, is found however old its session is.
     if (span := id_span(search)) and chosen.filter(id__range=span).exists():
@@ -61,7 +62,7 @@ def sessions(request: HttpRequest, principal: Principal) -> Context:
         "most_searched": MOST_SEARCHED,
         "statuses": Status.values,
         "kinds": {name: label for name, (label, _) in _KINDS.items()},
-        "workflows": _workflows(principal, workflow),
+        "workflows": _workflows(principal, visible, workflow),
         "is_filtered": bool(search or status or workflow or kind or parent),
     }
 
@@ -91,9 +92,9 @@ def _end_of_the_stretch(rows: QuerySet[Session], after: int | None) -> int | Non
     return ends[0] if len(ends) == 2 else None
 
 
-def _workflows(principal: Principal, chosen: str) -> list[tuple[str, str]]:
+def _workflows(principal: Principal, visible: QuerySet[Session], chosen: str) -> list[tuple[str, str]]:
     """Each choice's id and its words."""
-    recent = selectors.sessions(principal).values_list("workflow_id", flat=True)[:_RECENT]
+    recent = visible.values_list("workflow_id", flat=True)[:_RECENT]
     named = {key: key for key in (*recent, chosen) if key}
     named |= {entry.id: entry.title or entry.id for entry in definitions.entries(principal)}
     titles = list(named.values())

@@ -7,10 +7,14 @@ from uuid import uuid4
 
 import pytest
 import time_machine
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 
+from approvals_app.models import Approval
 from approvals_app.services import expire_due
 from correx_site.console.sessions import listing
 from events_app.audit import verify_database
+from events_app.selectors import FEW
 from sessions_app.inference import registry
 from sessions_app.models import Caption, Session
 from tests.correx_site.console import scene as scenes
@@ -117,6 +121,36 @@ def test_a_search_of_a_long_list_goes_on_where_it_stopped(operator):
 
     assert [[row.id for row in page.context["sessions"]] for page in pages] == [[newest.id], [oldest.id]]
     assert found(operator, q=str(oldest.id)[:8]) == found(operator, q=str(oldest.id).upper()) == [oldest.id]
+
+
+def steps_for(browser, address):
+    """What the page's queries make SQLite do, each step by its words in the plan."""
+    with CaptureQueriesContext(connection) as queries:
+        assert browser.get(address).status_code == 200
+    with connection.cursor() as cursor:
+        plans = [cursor.execute(f"EXPLAIN QUERY PLAN {query['sql']}").fetchall() for query in queries]
+    return ["; ".join(step[-1] for step in plan) for plan in plans]
+
+
+@pytest.mark.parametrize("address", ["/ui/", "/ui/sessions", "/ui/sessions?q=rare", "/sessions"])
+def test_a_page_goes_through_the_sessions_once_for_someone_who_sees_few(operator, address):
+    start("sum", task="rare")
+
+    assert sum(plan.count("sessions_with_audience") for plan in steps_for(operator, address)) == 1
+
+
+@pytest.mark.parametrize("role", ["operator", "approver"])
+def test_no_page_reads_every_session_or_sorts_every_request_for_someone_who_sees_many(home, role):
+    save_workflow(home, GATE)
+    start().run().decide()
+    for table, column in ((Session, "started_event_id"), (Approval, "requested_event_id")):
+        row = table.objects.values().get()
+        table.objects.bulk_create(table(**row | {"id": uuid4(), column: -1 - n}) for n in range(FEW))
+    browser = accounts.signed_in("reader", role)
+
+    for address in ("/ui/", "/approvals?limit=1"):
+        wasteful = r"SCAN sessions(;|$)|approvals_by_.*TEMP B-TREE FOR ORDER BY"
+        assert [plan for plan in steps_for(browser, address) if re.search(wasteful, plan)] == []
 
 
 def test_a_session_that_waits_for_a_signal_names_it(operator, home):

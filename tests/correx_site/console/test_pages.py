@@ -10,6 +10,7 @@ from django.test import Client
 
 from correx_site.console import charts
 from events_app.common.actors import local_principal
+from sessions_app.models import Session
 from tests.correx_site.console import scene as scenes
 from tests.support import accounts
 from tests.support.model import ScriptedModel
@@ -127,9 +128,8 @@ def test_the_overview_has_provider_health_and_the_four_charts(scene, admin):
     assert "Spend $0.0147" in shown
     assert "Failures by layer 1 failed Provider1" in shown
     assert re.search(r"Time to decision \d+ s one decision Under 1 min1", shown)
-    assert set(
-        charts.charts(local_principal(), datetime.now(UTC) + timedelta(days=charts.DAYS + 1)).values()
-    ) == {None}
+    later = datetime.now(UTC) + timedelta(days=charts.DAYS + 1)
+    assert set(charts.charts(local_principal(), Session.objects.all(), later).values()) == {None}
 
 
 @pytest.mark.parametrize(
