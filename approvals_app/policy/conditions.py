@@ -32,6 +32,7 @@ _LOOP = re.compile(rf"(?P<path>{_PATH})\.(?:all|exists|exists_one|filter|map)\(\
 # In a path, it stands for every item of a list.
 _EACH = "[]"
 _WHOLE_NUMBER = re.compile(rf"{_STRING}|[\w\])]\[\d+\]|(?<![\w.])(?<![eE][+-])(?P<digits>\d+)(?![\w.])")
+_SIZE = re.compile(rf"{_STRING}|(?P<size>(?<![\w.])size\({_PATH}\)|{_PATH}\.size\(\))")
 
 
 class Starter(NamedTuple):
@@ -132,6 +133,9 @@ def _evaluate(source: str, scope: JsonObject) -> Any:
         try:
             value = cel.evaluate(in_decimals, _with_decimals(scope))
         except cel.ExpressionFailed:
+            # As it is written, a division would round down and give a wrong answer with no sign of it.
+            if "/" in re.sub(_STRING, "", source):
+                raise
             return cel.evaluate(source, scope)
         return float(f"{value:.15g}") if isinstance(value, float) else value
     return cel.evaluate(source, scope)
@@ -141,6 +145,7 @@ def _evaluate(source: str, scope: JsonObject) -> Any:
 def _in_decimals(source: str) -> str | None:
     if not {"+", "-", "*", "/", "sum"} & cel.compile_expression(source).words:
         return None
+    source = _SIZE.sub(lambda found: f"double({found[0]})" if found["size"] else found[0], source)
     return _WHOLE_NUMBER.sub(lambda found: found[0] + ".0" * bool(found["digits"]), source)
 
 
