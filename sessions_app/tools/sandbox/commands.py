@@ -20,9 +20,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import BinaryIO, TypeVar
 
+from django.db import connections
+
 from approvals_app import gate
 from events_app.payloads.tools import Traffic
-from events_app.store import sql
 from sessions_app.tools.base import ToolContext, ToolError, ToolTimedOut, ToolUnavailable
 from sessions_app.tools.files import paths
 from sessions_app.tools.files.changes import Changes, Snapshot
@@ -307,7 +308,7 @@ async def _off_loop(work: Callable[[], Result]) -> Result:
             return work()
         finally:
             # A guard can read the log. A connection that this thread kept would be dead after a restart.
-            sql.release_connection()
+            connections.close_all()
 
     done = asyncio.get_running_loop().run_in_executor(_threads, copy_context().run, releasing)
     try:

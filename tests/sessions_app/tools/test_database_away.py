@@ -6,11 +6,14 @@ from events_app.payloads.tools import ToolCompleted
 from sessions_app import pauses
 from sessions_app.tools import executor
 from sessions_app.tools.base import ToolContext
+from tests.support.server import Server
 from tests.support.sessions import save_workflow, start
+
+READS_THE_LOG = '[[rules]]\npath = ".env"\nafter = { tool = "http_fetch" }\naction = "deny"'
 
 
 def context_under_a_rule_that_reads_the_log(home):
-    home.write("policy.toml", '[[rules]]\npath = ".env"\nafter = { tool = "http_fetch" }\naction = "deny"')
+    home.write("policy.toml", READS_THE_LOG)
     save_workflow(home, '[stages.only]\nkind = "set"')
     session = start()
     return ToolContext(session.id, "only", session.state.origin.workspace)
@@ -53,11 +56,12 @@ def test_losing_it_while_a_call_runs_leaves_the_outcome_open(postgres_home):
 
 
 def test_commands_keep_no_connection_and_so_outlive_a_restart(postgres_home):
-    context = context_under_a_rule_that_reads_the_log(postgres_home)
-    call = executor.inspect("shell", {"command": "echo hello"}, context)
-    assert run(call, context).result["stdout"] == "hello\n"
-    connection.close()
+    postgres_home.write("policy.toml", f'{READS_THE_LOG}\n[[rules]]\ntool = "shell"\naction = "allow"')
+    save_workflow(postgres_home, '[stages.only]\nkind = "tool"\ntool = "shell"\nargs.command = "true"')
 
-    end_connections(postgres_home)
+    with Server(postgres_home):
+        start().wait_for("completed")
+        connection.close()
+        end_connections(postgres_home)
 
-    assert [run(call, context).result["stdout"] for _ in range(3)] == ["hello\n"] * 3
+        start().wait_for("completed")
