@@ -6,6 +6,9 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
+# Up to here, a float holds every integer exactly.
+LARGEST_EXACT = 2**53
+
 dumps = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=True, allow_nan=False).encode
 
 
@@ -19,8 +22,11 @@ def whole(value: Any) -> Any:
         return {key: whole(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [whole(item) for item in value]
-    # Past this size, a float no longer holds every integer.
-    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) <= 2**53 else value
+    return int(value) if isinstance(value, float) and is_whole(value) else value
+
+
+def is_whole(number: float) -> bool:
+    return abs(number) <= LARGEST_EXACT and number == int(number)
 
 
 # The events of one commit share their moment.

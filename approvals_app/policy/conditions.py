@@ -8,6 +8,7 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from events_app.canonical import LARGEST_EXACT
 from events_app.common.config.faults import suggest
 from events_app.common.values import JsonObject
 from events_app.common.visible_text import quoted
@@ -154,7 +155,7 @@ def _with_decimals(value: Any) -> Any:
         return {key: _with_decimals(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(_with_decimals, value))
-    return float(value) if type(value) is int and abs(value) <= 2**53 else value
+    return float(value) if type(value) is int and abs(value) <= LARGEST_EXACT else value
 
 
 @lru_cache(maxsize=4096)

@@ -20,8 +20,6 @@ _TYPE_NAMES: dict[type, set[str]] = {
     dict: {"object"},
 }
 _ANY_TYPE = frozenset().union(*_TYPE_NAMES.values())
-# Up to here, a float holds every integer exactly.
-_LARGEST_EXACT = 2**53
 
 
 def typed_numbers(schema: JsonObject, data: Any) -> Any:
@@ -81,8 +79,8 @@ class _Numbers(_Walk):
             return self.inside(parts, value)
         declared = {name for part in parts for name in _declared(part)}
         if "number" in declared:
-            return float(value) if abs(value) <= _LARGEST_EXACT else value
-        return int(value) if "integer" in declared and _is_whole(value) else value
+            return float(value) if abs(value) <= canonical.LARGEST_EXACT else value
+        return int(value) if "integer" in declared and canonical.is_whole(value) else value
 
 
 class _Arguments(_Walk):
@@ -132,12 +130,8 @@ def _readings(value: Any) -> Iterator[Any]:
             value = parsed
     elif type(value) is int:
         yield str(value)
-    if isinstance(value, float) and _is_whole(value):
+    if isinstance(value, float) and canonical.is_whole(value):
         yield int(value)
-
-
-def _is_whole(number: float) -> bool:
-    return abs(number) <= _LARGEST_EXACT and number == int(number)
 
 
 def _has_type(value: Any, allowed: frozenset[str]) -> bool:

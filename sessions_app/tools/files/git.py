@@ -92,9 +92,13 @@ class Git:
         return process.returncode, os.fsdecode(bytes(output)), errors.decode(errors="replace")
 
 
+def id_hash(kind: str, size: int, digits: int) -> "hashlib._Hash":
+    """The hash that gives an object's id once it is fed the content, where ids have that many digits."""
+    return hashlib.new("sha1" if digits == 40 else "sha256", f"{kind} {size}\0".encode())
+
+
 def empty_id(kind: str, digits: int) -> str:
-    """The id of the empty blob or tree, where ids have that many digits."""
-    return hashlib.new("sha1" if digits == 40 else "sha256", f"{kind} 0\0".encode()).hexdigest()
+    return id_hash(kind, 0, digits).hexdigest()
 
 
 def is_partial(git_folder: Path) -> bool:

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from sessions_app.tools.base import ToolError, ToolUnavailable
 from sessions_app.tools.files import disk, paths
-from sessions_app.tools.files.git import GitFailed, empty_id
+from sessions_app.tools.files.git import GitFailed, empty_id, id_hash
 from sessions_app.tools.sandbox import hidden_in_git, protected_paths
 from sessions_app.tools.sandbox.git_stores import LOOSE, Store, store_at
 
@@ -119,8 +119,7 @@ def _strays(unnamed: set[str], stores: Sequence[Store]) -> frozenset[str]:
 
 def _holds(root: Path, path: str, blob: str) -> bool:
     with suppress(OSError), paths.open_file(root, path) as file:
-        header = b"blob %d\0" % os.fstat(file.fileno()).st_size
-        start = hashlib.new("sha1" if len(blob) == 40 else "sha256", header)
+        start = id_hash("blob", os.fstat(file.fileno()).st_size, len(blob))
         return hashlib.file_digest(file, lambda: start).hexdigest() == blob
     return False
 
