@@ -29,7 +29,9 @@ _COMPARISON = re.compile(
     # Any other string is passed over whole, so that nothing inside it is taken for a comparison.
     rf"|{_STRING}"
 )
-_LOOP = re.compile(rf"(?P<path>{_PATH})\.(?:all|exists|exists_one|filter|map)\(\s*(?P<item>\w+)\s*,")
+_LOOP = re.compile(r"\.(?:all|exists|exists_one|filter|map)\(\s*(?P<item>\w+)\s*,")
+# What a loop runs over. A filter gives items of the same list.
+_LOOPED_OVER = re.compile(rf"""(?P<path>{_PATH})(?:\.filter\((?:{_STRING}|[^()"']|\([^()]*\))*\))*\Z""")
 # In a path, it stands for every item of a list.
 _EACH = "[]"
 _WHOLE_NUMBER = re.compile(rf"{_STRING}|[\w\])]\[\d+\]|(?<![\w.])(?<![eE][+-])(?P<digits>\d+)(?![\w.])")
@@ -177,8 +179,8 @@ def _in_full(spelled: str, before: str) -> cel.Path:
     """A loop's variable, as in `arguments.items.exists(item, ...)`, stands for each item of its list."""
     name, *keys = re.findall(r"""[^."'\[\]]+""", spelled)
     for loop in reversed(list(_LOOP.finditer(before))):
-        if loop["item"] == name:
-            return (*_in_full(loop["path"], before[: loop.start()]), _EACH, *keys)
+        if loop["item"] == name and (over := _LOOPED_OVER.search(before[: loop.start()])):
+            return (*_in_full(over["path"], before[: over.start()]), _EACH, *keys)
     return (name, *keys)
 
 

@@ -51,6 +51,9 @@ def refund(rules, **arguments):
         ("'cash' in arguments.amount", {"cash": 1}, True),
         ("arguments.amount.exists(a, a.all == true)", [{"all": "true"}], None),
         ("arguments.amount.exists(a, a.all == true)", [{"all": False}], False),
+        ("arguments.amount.filter(a, has(a.all)).exists(b, b.all == true)", [{"all": "true"}], None),
+        ("arguments.amount.filter(a, has(a.all)).exists(b, b.all == true)", [{}, {"all": True}], True),
+        ("arguments.amount.filter(a, a.all == true).exists(b, true)", [{"all": "true"}], None),
         ("arguments.amount.exists(a, a.parts.exists(p, p == 9000))", [{"parts": ["9000"]}], None),
         (
             "arguments.amount.ids.all(a, a == 1) && arguments.amount.names.all(a, a == 'b')",
